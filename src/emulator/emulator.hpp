@@ -1,0 +1,255 @@
+// The emulator's whole public interface: a machine that runs PTX on the CPU, checks it and profiles it.
+//
+//   Machine machine({.arch = 90});
+//   Kernel& kernel = machine.load(ptx).kernel("saxpy");
+//   void* x = machine.allocate(bytes);                 // a device address is a host address
+//   void* args[] = {&x, &n};
+//   machine.launch(kernel, {.grid = {4}, .block = {128}}, args);
+//   std::cerr << to_text(machine.report());
+//
+// Launches are synchronous and run on the calling thread. One thread at a time may use a machine.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace heddle::emulator {
+
+// Bad input: malformed or unsupported PTX, an impossible launch, a tensor map that breaks a rule.
+// What a kernel does wrong while it runs is never thrown; it goes in the report.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct Dim3 {
+  unsigned x = 1, y = 1, z = 1;
+  [[nodiscard]] constexpr std::uint64_t count() const { return std::uint64_t{x} * y * z; }
+  friend constexpr bool operator==(const Dim3&, const Dim3&) = default;
+};
+
+// What an architecture allows. Sizes are in bytes.
+struct Limits {
+  int arch = 0;
+  int sm_count = 0;
+  unsigned threads_per_block = 1024;
+  unsigned threads_per_sm = 0;
+  unsigned blocks_per_sm = 0;
+  std::size_t shared_per_block = std::size_t{48} * 1024;  // without the opt-in
+  std::size_t shared_per_block_opt_in = 0;
+  std::size_t shared_per_sm = 0;
+  unsigned cluster_size = 1;  // portable; twice this with the opt-in
+};
+Limits limits_of(int arch);  // 80, 86, 89 or 90
+
+struct Progress {
+  std::string_view kernel;
+  std::uint64_t blocks_done = 0, blocks = 0;
+  std::uint64_t instructions = 0;  // warp instructions in this launch so far
+  std::uint64_t flops = 0;         // tensor-core operations in this launch so far; persistent kernels progress by this
+  double seconds = 0;              // host time since the launch began
+};
+
+struct Options {
+  int arch = 90;
+  int sm_count = 0;     // 0: that of the architecture's flagship (108, 84, 128, 132)
+  bool checks = true;   // races and uninitialised reads; bounds, alignment and deadlock are always checked
+  bool profile = true;  // shared-memory wavefronts and global sectors by line
+  std::function<void(const Progress&)> progress{};  // about once a second during a long launch; may throw to cancel
+  std::function<void(std::string_view)> print{};    // device printf; standard output if empty
+};
+
+// ---- The report ----
+
+enum class FaultKind : std::uint8_t { race, out_of_bounds, misaligned, uninitialized, deadlock, illegal };
+std::string_view name_of(FaultKind kind);  // "race", "out-of-bounds", ...
+
+// A place in the user's source. PTX without line information gives the module's name and a line of the PTX.
+struct Location {
+  std::string file;
+  int line = 0;
+  friend auto operator<=>(const Location&, const Location&) = default;
+};
+
+struct Fault {
+  FaultKind kind = FaultKind::illegal;
+  std::string kernel;
+  Location where;                 // for a race, the later access
+  std::optional<Location> other;  // for a race, the earlier access
+  std::string message;            // names the lines, the threads and the address of the first occurrence
+  std::uint64_t count = 1;        // occurrences folded into this one
+};
+
+struct SharedLine {
+  Location where;
+  std::uint64_t requests = 0, wavefronts = 0, ideal = 0;
+};
+
+struct GlobalLine {
+  Location where;
+  std::uint64_t requests = 0, sectors = 0, ideal = 0;
+};
+
+// Everything since the machine was made or the report was cleared. The same input gives the same report.
+struct Report {
+  std::vector<Fault> faults;  // in order of discovery
+  std::vector<Fault> warnings;
+  std::vector<SharedLine> shared;  // by file and line
+  std::vector<GlobalLine> global;
+  std::uint64_t launches = 0;
+  std::uint64_t instructions = 0;  // warp instructions
+  std::uint64_t flops = 0;         // tensor-core operations, two to a multiply-add
+};
+
+std::string to_text(const Fault& fault);    // "file:line: kind: message"
+std::string to_text(const Report& report);  // faults, warnings, the lines that miss their ideal, and a summary
+
+// ---- Modules and kernels ----
+
+struct KernelInfo {
+  struct Parameter {
+    std::size_t offset = 0, size = 0;
+  };
+  std::string name;  // as in the PTX, so mangled
+  std::vector<Parameter> parameters;
+  std::size_t static_shared_bytes = 0;
+  std::size_t local_bytes = 0;
+  unsigned max_threads = 1024;           // from .maxntid or .reqntid
+  std::optional<Dim3> required_block;    // .reqntid
+  std::optional<Dim3> required_cluster;  // .reqnctapercluster
+  unsigned max_registers = 0;            // .maxnreg, or 0
+  unsigned min_blocks_per_sm = 0;        // .minnctapersm, or 0
+};
+
+namespace detail {
+struct Function;
+struct Program;
+struct Device;
+}  // namespace detail
+
+// Owned by its module. The two attributes are those of cudaFuncSetAttribute, and a launch obeys them.
+struct Kernel {
+  KernelInfo info;
+  std::size_t max_dynamic_shared_bytes = 0;  // at first, what is left of 48 KiB
+  bool non_portable_cluster = false;
+  const detail::Function* function = nullptr;
+};
+
+struct Symbol {
+  void* address = nullptr;
+  std::size_t size = 0;
+};
+
+// Owned by its machine.
+class Module {
+ public:
+  explicit Module(std::unique_ptr<detail::Program> program);
+  ~Module();
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  [[nodiscard]] std::vector<Kernel>& kernels() { return kernels_; }
+  [[nodiscard]] Kernel* find_kernel(std::string_view name);                      // null if there is none
+  [[nodiscard]] Kernel& kernel(std::string_view name);                           // throws if there is none
+  [[nodiscard]] std::optional<Symbol> find_symbol(std::string_view name) const;  // .global and .const variables
+
+ private:
+  std::unique_ptr<detail::Program> program_;
+  std::vector<Kernel> kernels_;
+};
+
+struct LaunchConfig {
+  Dim3 grid{}, block{};
+  std::optional<Dim3> cluster{};  // if empty, what the kernel requires, or none
+  std::size_t shared_bytes = 0;   // dynamic
+  bool cooperative = false;
+};
+
+// How a launch ended. A kernel with races or uninitialised reads still completes; the rest stop it where it stands.
+enum class Outcome : std::uint8_t { completed, out_of_bounds, misaligned, illegal, trapped, assertion, deadlock };
+
+// ---- Tensor maps ----
+
+// The enumerators have the values of the driver's.
+enum class TensorType : std::uint8_t { u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16, f32_ftz, tf32, tf32_ftz };
+enum class Interleave : std::uint8_t { none, b16, b32 };
+enum class Swizzle : std::uint8_t { none, b32, b64, b128 };
+
+// What tiled and im2col maps have in common. Dimension 0 is the contiguous one.
+struct TensorDescription {
+  TensorType type = TensorType::u8;
+  const void* address = nullptr;
+  std::vector<std::uint64_t> extents{};  // one per dimension
+  std::vector<std::uint64_t> strides{};  // in bytes, for dimension 1 and up
+  std::vector<std::uint32_t> steps{};    // the driver's elementStrides; empty means all 1
+  Interleave interleave = Interleave::none;
+  Swizzle swizzle = Swizzle::none;
+  bool fill_with_nan = false;
+};
+
+struct Im2colBox {
+  std::vector<int> lower_corner{}, upper_corner{};  // one per spatial dimension, W first
+  std::uint32_t channels = 0, pixels = 0;
+};
+
+// The size and alignment of a CUtensorMap. Only the emulator can read the contents.
+struct alignas(64) TensorMap {
+  std::array<std::byte, 128> bytes{};
+};
+
+// These apply the rules of cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col, and throw naming the one broken.
+TensorMap encode_tiled(const TensorDescription& tensor, const std::vector<std::uint32_t>& box);
+TensorMap encode_im2col(const TensorDescription& tensor, const Im2colBox& box);
+void replace_address(TensorMap& map, const void* address);
+
+// ---- The machine ----
+
+struct Allocation {
+  void* address = nullptr;
+  std::size_t size = 0;
+};
+
+class Machine {
+ public:
+  explicit Machine(Options options = {});
+  ~Machine();
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+
+  [[nodiscard]] const Limits& limits() const;
+
+  // Global memory, aligned to 256 bytes. The host reads and writes it directly, between launches.
+  void* allocate(std::size_t bytes);
+  void free(void* address);
+  // Lets kernels use the caller's own memory in place. Ranges may overlap or repeat; detach each once.
+  void attach(const void* address, std::size_t bytes);
+  void detach(const void* address);
+  // The allocation, attached range or module variable that holds this address.
+  [[nodiscard]] std::optional<Allocation> find(const void* address) const;
+
+  // `name` stands for the file in messages about PTX lines. An unsupported instruction is an error only when a
+  // kernel that contains it is launched, so the module's other kernels stay usable.
+  Module& load(std::string_view ptx, std::string_view name = "ptx");
+  void unload(Module& module);
+
+  // `args` points at one pointer per parameter, as for cuLaunchKernel.
+  Outcome launch(const Kernel& kernel, const LaunchConfig& config, void* const* args);
+  // How many blocks of this shape one SM holds, by threads and shared memory; PTX does not fix the registers.
+  [[nodiscard]] unsigned blocks_per_sm(const Kernel& kernel, unsigned threads, std::size_t shared_bytes) const;
+
+  [[nodiscard]] Report report() const;
+  void clear_report();
+
+ private:
+  std::unique_ptr<detail::Device> device_;
+};
+
+}  // namespace heddle::emulator

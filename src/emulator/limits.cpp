@@ -1,0 +1,27 @@
+// The resources of each architecture that the emulator can stand for.
+#include <fmt/format.h>
+
+#include "emulator/emulator.hpp"
+
+namespace heddle::emulator {
+
+Limits limits_of(int arch) {
+  const auto make = [arch](int sms, unsigned threads, unsigned blocks, std::size_t shared_kib, unsigned cluster) {
+    return Limits{.arch = arch,
+                  .sm_count = sms,
+                  .threads_per_sm = threads,
+                  .blocks_per_sm = blocks,
+                  .shared_per_block_opt_in = (shared_kib - 1) * 1024,
+                  .shared_per_sm = shared_kib * 1024,
+                  .cluster_size = cluster};
+  };
+  switch (arch) {
+    case 80: return make(108, 2048, 32, 164, 1);
+    case 86: return make(84, 1536, 16, 100, 1);
+    case 89: return make(128, 1536, 24, 100, 1);
+    case 90: return make(132, 2048, 32, 228, 8);
+    default: throw Error(fmt::format("the emulator has no sm_{}; it has sm_80, sm_86, sm_89 and sm_90", arch));
+  }
+}
+
+}  // namespace heddle::emulator
