@@ -1,0 +1,62 @@
+// What the copy engine (TMA) must be told about a tensor in global memory, and the rules that it has to meet.
+#pragma once
+
+#include "heddle/layout/error.hpp"
+
+namespace heddle {
+
+/// An encoded description, as the driver's CUtensorMap. Kernels take it as a __grid_constant__ parameter.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// The arguments of cuTensorMapEncodeTiled. Dimension 0 is the contiguous one. Elements are moved as unsigned integers;
+/// out-of-range ones load as zero and are not stored.
+struct TensorMapSpec {
+  static constexpr int max_rank = 5;
+
+  const void* data = nullptr;
+  int element_bytes = 0;
+  int rank = 0;
+  i64 extents[max_rank] = {};
+  i64 stride_bytes[max_rank] = {};  ///< Entry 0 is not used.
+  int box[max_rank] = {};
+  int swizzle_bytes = 0;     ///< 0, 32, 64 or 128.
+  int l2_fetch_bytes = 128;  ///< 0, 64, 128 or 256.
+};
+
+/// The rule that a box breaks, if any.
+HEDDLE_HOST_DEVICE constexpr Refusal check_box(const TensorMapSpec& spec) {
+  if (spec.rank < 1 || spec.rank > TensorMapSpec::max_rank) return {"TMA takes 1 to 5 dimensions, not {}", {spec.rank}};
+  for (int d = 0; d < spec.rank; ++d) {
+    if (spec.box[d] < 1 || spec.box[d] > 256) return {"each side of a TMA box must be 1 to 256, not {}", {spec.box[d]}};
+  }
+  const int inner_bytes = spec.box[0] * spec.element_bytes;
+  if (inner_bytes % 16 != 0) {
+    return {"the inner side of a TMA box must be a multiple of 16 bytes, not {}", {inner_bytes}};
+  }
+  if (spec.swizzle_bytes != 0 && inner_bytes > spec.swizzle_bytes) {
+    return {"the inner side of a TMA box, {} bytes, must fit its swizzle of {}", {inner_bytes, spec.swizzle_bytes}};
+  }
+  return {};
+}
+
+/// The rule that the box or the tensor breaks, if any.
+HEDDLE_HOST_DEVICE inline Refusal check(const TensorMapSpec& spec) {
+  if (const Refusal refusal = check_box(spec)) return refusal;
+  if (const auto excess = static_cast<i64>(reinterpret_cast<u64>(spec.data) % 16); excess != 0) {
+    return {"TMA needs a 16-byte-aligned base, but the address is {} bytes past one", {excess}};
+  }
+  for (int d = 0; d < spec.rank; ++d) {
+    if (spec.extents[d] < 1 || spec.extents[d] > i64{1} << 31) {
+      return {"TMA coordinates reach extents of 1 to 2^31, not {}", {spec.extents[d]}};
+    }
+    const i64 stride = spec.stride_bytes[d];
+    if (d > 0 && (stride < 0 || stride % 16 != 0 || stride >= i64{1} << 40)) {
+      return {"TMA needs strides that are multiples of 16 bytes, from 0 to below 2^40, not {} bytes", {stride}};
+    }
+  }
+  return {};
+}
+
+}  // namespace heddle

@@ -1,0 +1,60 @@
+// How heddle says no: a refusal travels inside a value, and becomes an exception or a compiler error where it is used.
+#pragma once
+
+#include "heddle/layout/text.hpp"
+
+#ifndef __CUDACC_RTC__
+#include <exception>
+#endif
+
+namespace heddle {
+
+/// Why a result does not exist. Each `{}` in the sentence stands for the next number.
+struct Refusal {
+  const char* sentence = nullptr;
+  i64 numbers[4] = {};
+
+  HEDDLE_HOST_DEVICE constexpr explicit operator bool() const { return sentence != nullptr; }
+};
+
+HEDDLE_HOST_DEVICE constexpr void write(Text& out, const Refusal& refusal) {
+  const i64* number = refusal.numbers;
+  for (const char* c = refusal.sentence; c != nullptr && *c != '\0'; ++c) {
+    if (c[0] == '{' && c[1] == '}') {
+      out << *number++;
+      ++c;
+    } else {
+      out << *c;
+    }
+  }
+}
+
+#ifndef __CUDACC_RTC__
+/// What every host function of heddle throws.
+class Error : public std::exception {
+ public:
+  explicit Error(const char* message) : message_(text(message)) {}
+  template <class String>
+  requires requires(const String& message) { message.c_str(); }
+  explicit Error(const String& message) : Error(message.c_str()) {}
+
+  [[nodiscard]] const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  Text message_;
+};
+#endif
+
+namespace detail {
+
+/// Throws on the host and traps in a kernel. It is not constexpr, so a constant expression that gets here is an error.
+HEDDLE_HOST_DEVICE inline void used_a_refused_value([[maybe_unused]] const Refusal& refusal) {
+#ifdef __CUDA_ARCH__
+  __trap();
+#else
+  throw Error(text(refusal));
+#endif
+}
+
+}  // namespace detail
+}  // namespace heddle
