@@ -1,0 +1,17 @@
+// The output of --json. This header is slow to compile, so include it only where JSON is built.
+#pragma once
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace heddle::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// One line. Bytes that are not UTF-8, as a file name may have, become U+FFFD.
+inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+inline void print_json(const Json& json) { std::puts(to_text(json).c_str()); }
+
+}  // namespace heddle::cli

@@ -1,0 +1,75 @@
+// From a line of source to a kernel image, by NVRTC and through the disk cache. It needs no GPU, and many threads may
+// compile at once.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/layout/error.hpp"
+
+namespace heddle::runtime {
+
+struct KernelSource {
+  std::string text;                       ///< CUDA C++20. It may include heddle's headers, and no others.
+  std::string entry;                      ///< The name of its `extern "C" __global__` function.
+  int shared_bytes = 0;                   ///< Dynamic shared memory.
+  std::vector<std::string> options = {};  ///< For NVRTC, beyond the language and the architecture.
+
+  friend bool operator==(const KernelSource&, const KernelSource&) = default;
+};
+
+/// A GPU takes a cubin, since its driver may be older than NVRTC. The emulator takes PTX, with line information.
+enum class Format : std::uint8_t { cubin, ptx };
+
+struct Target {
+  int arch = 90;
+  Format format = Format::cubin;
+};
+
+/// What ptxas said about a cubin.
+struct Resources {
+  int registers = 0;
+  int stack_bytes = 0;
+  int spill_store_bytes = 0;
+  int spill_load_bytes = 0;
+  bool serialized_wgmma = false;
+  bool ignored_setmaxnreg = false;
+
+  /// Whether there is none of the things that silently cost a kernel its speed.
+  [[nodiscard]] bool clean() const {
+    return stack_bytes == 0 && spill_store_bytes == 0 && spill_load_bytes == 0 && !serialized_wgmma &&
+           !ignored_setmaxnreg;
+  }
+};
+
+/// The largest figures in a log of `ptxas -v`.
+Resources parse_resources(std::string_view log);
+/// "168 registers", and then whatever is not clean.
+std::string to_string(const Resources& resources);
+
+struct Compiled {
+  std::string image;
+  std::string log;
+  Resources resources;
+  bool from_cache = false;
+};
+
+/// `what()` has the start of the compiler's log.
+class CompileError : public Error {
+ public:
+  CompileError(const std::string& entry, std::string log);
+  [[nodiscard]] const std::string& log() const { return log_; }
+
+ private:
+  std::string log_;
+};
+
+Compiled compile(const KernelSource& source, Target target = {});
+Compiled compile_uncached(const KernelSource& source, Target target = {});
+
+/// Such as "NVRTC 13.0".
+std::string compiler_version();
+
+}  // namespace heddle::runtime

@@ -1,0 +1,153 @@
+// The small interface through which operations reach a GPU or the emulator.
+//
+//   Device& device = current_gpu();
+//   const Kernel& kernel = device.kernel({.text = source, .entry = "scale"});   // compiled once, then cached
+//   Buffer x(device, bytes);
+//   launch(device, kernel, {.grid = {blocks}, .block = {256}}, x.data(), count);
+//   device.synchronize();
+//
+// Every failure throws heddle::Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <shared_mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "heddle/atom/tensor_map.hpp"
+#include "heddle/gemm.hpp"
+#include "runtime/compiler.hpp"
+
+namespace heddle::runtime {
+
+/// What a planner needs to know.
+struct DeviceInfo {
+  std::string name;
+  int arch = 0;  ///< 90 for sm_90.
+  int sm_count = 0;
+  int shared_bytes_per_block = 0;  ///< With the opt-in.
+  std::int64_t l2_bytes = 0;
+  bool emulated = false;
+};
+
+/// The flagship of an architecture (80, 86, 89 or 90), for planning with no GPU.
+DeviceInfo nominal_device(int arch = 90);
+
+struct Dim3 {
+  unsigned x = 1, y = 1, z = 1;
+  [[nodiscard]] constexpr std::uint64_t count() const { return std::uint64_t{x} * y * z; }
+};
+
+/// A kernel loaded on one device. It lasts as long as the device does.
+struct Kernel {
+  void* handle = nullptr;
+  int shared_bytes = 0;  ///< The dynamic shared memory of every launch.
+};
+
+struct Launch {
+  Dim3 grid = {};
+  Dim3 block = {};
+  Dim3 cluster = {};
+  /// Programmatic dependent launch: the kernel may start early, so it must run griddepcontrol.wait before it touches
+  /// memory that the stream's previous kernel uses.
+  bool dependent = false;
+  Stream stream = nullptr;
+};
+
+/// A GPU's members may be called from many threads; the emulator takes one at a time, except for `kernel`.
+class Device {
+ public:
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
+  /// No two devices of a process ever share this, so it can key a cache of plans and kernels.
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+
+  /// Prefer a Buffer. Memory is aligned to 256 bytes.
+  [[nodiscard]] virtual void* allocate(std::size_t bytes) = 0;
+  virtual void free(void* data) noexcept = 0;
+  /// These three are ordered with the default stream, and have finished when they return.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void fill(void* to, std::uint8_t byte, std::size_t bytes) = 0;
+
+  /// Throws the rule that the spec breaks, if any.
+  [[nodiscard]] virtual TensorMap encode(const TensorMapSpec& spec) = 0;
+
+  /// Compiles and loads on first use, which is safe during stream capture. Later calls cost a hash of the source.
+  const Kernel& kernel(const KernelSource& source);
+  /// Does the first use of many kernels, in parallel. One that fails throws when `kernel` asks for it.
+  void prepare(std::span<const KernelSource> sources);
+
+  /// How many clusters (or blocks, if the launch has no clusters) run at once. The grid is ignored. Cache the answer.
+  [[nodiscard]] virtual int max_active_clusters(const Kernel& kernel, const Launch& launch) = 0;
+  /// `parameters` has one pointer for each of the kernel's, whose values are copied before this returns.
+  virtual void launch(const Kernel& kernel, const Launch& launch, void** parameters) = 0;
+  /// Waits for all of the device's work.
+  virtual void synchronize() = 0;
+
+ protected:
+  explicit Device(DeviceInfo info);
+
+ private:
+  /// Returns the kernel's handle. Calls never overlap.
+  virtual void* load(const KernelSource& source, const std::string& image) = 0;
+
+  struct HashSource {
+    std::size_t operator()(const KernelSource& source) const noexcept { return std::hash<std::string>{}(source.text); }
+  };
+
+  DeviceInfo info_;
+  std::uint64_t id_;
+  std::shared_mutex mutex_;
+  std::unordered_map<KernelSource, Kernel, HashSource> kernels_;
+};
+
+/// The GPU of the calling thread's CUDA context. A thread that has none is given the first GPU's primary context, as
+/// the CUDA runtime would. Each context has its own device, which lasts as long as the process.
+Device& current_gpu();
+
+/// Why `current_gpu` would fail, or nothing if there is a GPU.
+std::string why_no_gpu();
+
+template <class... Parameters>
+void launch(Device& device, const Kernel& kernel, const Launch& config, const Parameters&... parameters) {
+  void* pointers[] = {const_cast<void*>(static_cast<const void*>(&parameters))..., nullptr};
+  device.launch(kernel, config, pointers);
+}
+
+/// Device memory that frees itself. It must not outlive its device.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Device& device, std::size_t bytes)
+      : data_(bytes == 0 ? nullptr : device.allocate(bytes), Free{&device}), size_(bytes) {}
+
+  [[nodiscard]] void* data() const { return data_.get(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// Each covers the whole buffer.
+  void upload(const void* from) const { device().upload(data(), from, size_); }
+  void download(void* to) const { device().download(to, data(), size_); }
+  void fill(std::uint8_t byte) const { device().fill(data(), byte, size_); }
+
+ private:
+  struct Free {
+    Device* device;
+    void operator()(void* data) const noexcept { device->free(data); }
+  };
+
+  [[nodiscard]] Device& device() const { return *data_.get_deleter().device; }
+
+  std::unique_ptr<void, Free> data_{nullptr, Free{nullptr}};
+  std::size_t size_ = 0;
+};
+
+}  // namespace heddle::runtime
