@@ -47,6 +47,7 @@ struct Dim3 {
 struct Kernel {
   void* handle = nullptr;
   int shared_bytes = 0;  ///< The dynamic shared memory of every launch.
+  Resources resources;   ///< All zero on the emulator, which does not run ptxas.
 };
 
 struct Launch {

@@ -18,7 +18,7 @@ struct LibrarySearch {
   const char* title;                    ///< For messages: "NVRTC".
   const char* variable;                 ///< The environment variable that names the file outright.
   std::vector<std::string> file_names;  ///< Most preferred first.
-  const char* remedy;                   ///< What to do if it is missing.
+  const char* remedy;                   ///< Follows "was not found" in the message.
   bool in_toolkit = true;               ///< The driver is not: a toolkit has only a stub of it.
 };
 

@@ -1,0 +1,99 @@
+# Programs that nvcc builds: the GPU tests, examples and benchmarks. The library and the command line need none of this.
+#
+#   HEDDLE_NVCC                nvcc, or false if there is none; the functions below then do nothing
+#   HEDDLE_CUDA_INCLUDE_DIR    the toolkit's headers
+#   heddle_real_cudart         NVIDIA's runtime, linked statically
+#
+# nvcc is called directly, because CMake's CUDA language cannot use NVIDIA's Python wheels before version 4.
+find_program(
+  HEDDLE_NVCC nvcc
+  HINTS ENV CUDA_HOME ENV CUDA_PATH ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13
+  PATHS /usr/local/cuda /opt/cuda
+  PATH_SUFFIXES bin)
+if(HEDDLE_NVCC)
+  file(REAL_PATH ${HEDDLE_NVCC} toolkit)
+  cmake_path(GET toolkit PARENT_PATH toolkit)
+  cmake_path(GET toolkit PARENT_PATH toolkit)
+  find_path(HEDDLE_CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include REQUIRED)
+  find_library(HEDDLE_CUDART_STATIC cudart_static HINTS ${toolkit}/lib64 ${toolkit}/lib REQUIRED)
+  find_package(Threads REQUIRED)
+  add_library(heddle_real_cudart INTERFACE)
+  target_link_libraries(heddle_real_cudart INTERFACE ${HEDDLE_CUDART_STATIC} Threads::Threads rt ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "No nvcc, so programs written in CUDA are left out; `make setup` installs one")
+endif()
+
+# heddle_cuda_objects(VARIABLE NAME SOURCES... [ARCH 90a] [PTX_ONLY] [OPTIONS ...] [INCLUDES ...])
+# Compiles each .cu file once, and sets VARIABLE to the objects. They hold PTX that the emulator can read and, unless
+# PTX_ONLY, machine code too.
+function(heddle_cuda_objects variable name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "PTX_ONLY" "ARCH" "OPTIONS;INCLUDES")
+  if(NOT arg_ARCH)
+    set(arg_ARCH 90a)
+  endif()
+  set(flags -std=c++20 -lineinfo --no-compress -gencode=arch=compute_${arg_ARCH},code=compute_${arg_ARCH})
+  if(NOT arg_PTX_ONLY)
+    list(APPEND flags -gencode=arch=compute_${arg_ARCH},code=sm_${arg_ARCH})
+  endif()
+  list(APPEND flags -Xcompiler=-fPIC,-Wall,-Wextra $<$<CONFIG:Debug>:-DHEDDLE_DEBUG>)
+  if(HEDDLE_WERROR)
+    list(APPEND flags -Werror=all-warnings -Xcompiler=-Werror)
+  endif()
+  set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests ${arg_INCLUDES})
+  list(TRANSFORM includes PREPEND -I)
+
+  set(objects "")
+  foreach(source IN LISTS arg_UNPARSED_ARGUMENTS)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source FILENAME file)
+    if(NOT file MATCHES "\\.cu$")
+      list(APPEND objects ${source})
+      continue()
+    endif()
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.${file}.o)
+    add_custom_command(
+      OUTPUT ${object}
+      COMMAND ${HEDDLE_NVCC} ${flags} ${includes} ${arg_OPTIONS} -MD -MF ${object}.d -c ${source} -o ${object}
+      DEPENDS ${source}
+      DEPFILE ${object}.d
+      COMMENT "Building CUDA object ${name}.${file}.o"
+      COMMAND_EXPAND_LISTS VERBATIM)
+    list(APPEND objects ${object})
+  endforeach()
+  set(${variable} ${objects} PARENT_SCOPE)
+endfunction()
+
+# heddle_add_cuda_program(NAME SOURCES... [LIBRARIES ...] [GPU_ONLY] [EMULATOR_ONLY] [ARCH] [OPTIONS ...] [INCLUDES ...])
+# Links the same objects twice: NAME runs on the emulator, and NAME_gpu on a GPU, alone, wherever it is copied.
+function(heddle_add_cuda_program name)
+  if(NOT HEDDLE_NVCC)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU_ONLY;EMULATOR_ONLY" "" "LIBRARIES")
+  if(arg_EMULATOR_ONLY)
+    list(PREPEND arg_UNPARSED_ARGUMENTS PTX_ONLY)
+  endif()
+  heddle_cuda_objects(objects ${name} ${arg_UNPARSED_ARGUMENTS})
+  add_library(${name}_objects STATIC ${objects})
+  set_target_properties(${name}_objects PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(${name}_objects SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
+  target_link_libraries(${name}_objects PRIVATE heddle::headers ${arg_LIBRARIES})
+
+  if(NOT arg_EMULATOR_ONLY)
+    _heddle_link_cuda_program(${name}_gpu ${name}_objects heddle_real_cudart)
+    heddle_link_standalone(${name}_gpu)
+  endif()
+  if(NOT arg_GPU_ONLY AND TARGET heddle_cudart)
+    _heddle_link_cuda_program(${name} ${name}_objects heddle_cudart)
+  endif()
+endfunction()
+
+function(_heddle_link_cuda_program target objects runtime)
+  set(empty ${PROJECT_BINARY_DIR}/empty.cpp)
+  file(CONFIGURE OUTPUT ${empty} CONTENT "")
+  add_executable(${target} ${empty})
+  # Tests and kernels register themselves, so nothing refers to their objects.
+  target_link_libraries(${target} PRIVATE -Wl,--whole-archive $<TARGET_FILE:${objects}> -Wl,--no-whole-archive
+                                          ${objects} ${runtime})
+endfunction()

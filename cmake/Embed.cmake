@@ -1,0 +1,24 @@
+# heddle_embed(TARGET OUTPUT BASE FILES...) writes OUTPUT, which TARGET's sources can include: an initialiser
+# {"name", "text"sv} for each file, named relative to BASE. It is written again whenever one of them changes.
+if(CMAKE_SCRIPT_MODE_FILE)
+  set(entries "")
+  foreach(file IN LISTS FILES)
+    file(READ "${file}" text)
+    file(RELATIVE_PATH name "${BASE}" "${file}")
+    string(APPEND entries "{\"${name}\", R\"heddle_embedded(${text})heddle_embedded\"sv},\n")
+  endforeach()
+  file(WRITE "${OUTPUT}" "${entries}")
+  return()
+endif()
+
+function(heddle_embed target output base)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  add_custom_command(
+    OUTPUT ${path}
+    COMMAND ${CMAKE_COMMAND} "-DOUTPUT=${path}" "-DBASE=${base}" "-DFILES=${ARGN}" -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+    DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+    COMMENT "Embedding ${output}"
+    VERBATIM)
+  target_sources(${target} PRIVATE ${path})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

@@ -1,0 +1,194 @@
+// Driving NVRTC, and reading what ptxas says.
+#include "runtime/compiler.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+
+#include "runtime/cache.hpp"
+#include "runtime/driver.hpp"
+#include "runtime/environment.hpp"
+#include "runtime/headers.hpp"
+#include "runtime/nvrtc.hpp"
+#include "runtime/toolkit.hpp"
+
+namespace heddle::runtime {
+namespace {
+
+struct Compiler : nvrtc::Functions {
+  int major = 0;
+  int minor = 0;
+  std::string version;
+  std::string identity;  // NVRTC does not tell its patch level, so the size of its file stands in.
+
+  Compiler() {
+    // A driver loads only cubins of its own major version or an earlier one.
+    std::vector<std::string> names = {"libnvrtc.so.13", "libnvrtc.so.12"};
+    if (cuda::driver_version() / 1000 == 12) std::ranges::reverse(names);
+    const Library library({.title = "NVRTC",
+                           .variable = "HEDDLE_NVRTC",
+                           .file_names = names,
+                           .remedy = ". Run `make setup` in heddle's checkout, or `pip install nvidia-cuda-nvrtc`, "
+                                     "or set CUDA_HOME to a CUDA toolkit"});
+#define HEDDLE_BIND(symbol, ...) library.bind(symbol, #symbol);
+    HEDDLE_NVRTC_FUNCTIONS(HEDDLE_BIND)
+    HEDDLE_BIND(nvrtcGetErrorString)
+#undef HEDDLE_BIND
+    nvrtcVersion(&major, &minor);
+    const std::string number = std::to_string(major) + "." + std::to_string(minor);
+    version = "NVRTC " + number;
+    std::error_code ignored;
+    identity = version + " " + std::to_string(std::filesystem::file_size(library.path(), ignored));
+    // NVRTC opens its other half by name alone, which finds a wheel's copy only if that is already loaded.
+    dlopen((library.path().parent_path() / ("libnvrtc-builtins.so." + number)).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
+
+  void check(nvrtc::Result result) const {
+    if (result != 0) throw Error(version + " failed: " + nvrtcGetErrorString(result));
+  }
+
+  template <class GetSize, class Get>
+  std::string fetch(nvrtc::Program program, GetSize get_size, Get get) const {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    if (size > 0) check(get(program, bytes.data()));
+    return bytes;
+  }
+};
+
+const Compiler& compiler() {
+  static const Compiler loaded;
+  return loaded;
+}
+
+bool debug_kernels() {
+  const std::string setting = environment("HEDDLE_DEBUG");
+#ifdef HEDDLE_DEBUG
+  return setting != "0";
+#else
+  return !setting.empty() && setting != "0";
+#endif
+}
+
+std::vector<std::string> options_for(const KernelSource& source, Target target) {
+  const bool cubin = target.format == Format::cubin;
+  // Only sm_90a has wgmma and setmaxnreg.
+  const std::string arch = std::to_string(target.arch) + (target.arch == 90 ? "a" : "");
+  std::vector<std::string> options = {"--std=c++20", (cubin ? "-arch=sm_" : "-arch=compute_") + arch,
+                                      cubin ? "--ptxas-options=-v" : "-lineinfo"};
+  // A hit in NVRTC's own cache would come without ptxas's figures.
+  if (compiler().major * 100 + compiler().minor >= 1209) options.emplace_back("--no-cache");
+  if (debug_kernels()) options.emplace_back("-DHEDDLE_DEBUG");
+  options.insert(options.end(), source.options.begin(), source.options.end());
+  for (std::string& option : environment_list("HEDDLE_NVRTC_OPTIONS", ' ')) {
+    if (std::ranges::find(options, option) == options.end()) options.push_back(std::move(option));
+  }
+  return options;
+}
+
+const std::string& digest_of_headers() {
+  static const std::string hex = [] {
+    Digest digest;
+    for (const EmbeddedFile& file : kernel_headers()) digest.add(file.name).add(file.text);
+    return digest.hex();
+  }();
+  return hex;
+}
+
+std::string cache_key(const KernelSource& source, Target target) {
+  std::string key = compiler().identity + "\nheaders " + digest_of_headers() + "\n" + source.entry + "\n";
+  for (const std::string& option : options_for(source, target)) key += option + '\0';
+  return key + "\n" + source.text;
+}
+
+std::string without_terminator(std::string text) {
+  if (text.ends_with('\0')) text.pop_back();
+  return text;
+}
+
+// The largest number that stands just before these words.
+int largest_before(std::string_view log, std::string_view words) {
+  int largest = 0;
+  for (std::size_t end = log.find(words); end != std::string_view::npos; end = log.find(words, end + 1)) {
+    std::size_t start = end;
+    while (start > 0 && log[start - 1] >= '0' && log[start - 1] <= '9') --start;
+    int number = 0;
+    std::from_chars(log.data() + start, log.data() + end, number);
+    largest = std::max(largest, number);
+  }
+  return largest;
+}
+
+}  // namespace
+
+Resources parse_resources(std::string_view log) {
+  const auto says = [log](std::string_view words) { return log.find(words) != std::string_view::npos; };
+  return {.registers = largest_before(log, " registers"),
+          .stack_bytes = largest_before(log, " bytes stack frame"),
+          .spill_store_bytes = largest_before(log, " bytes spill stores"),
+          .spill_load_bytes = largest_before(log, " bytes spill loads"),
+          .serialized_wgmma = says(" serialized"),
+          .ignored_setmaxnreg = says("'setmaxnreg' ignored")};
+}
+
+std::string to_string(const Resources& resources) {
+  std::string words = std::to_string(resources.registers) + " registers";
+  if (resources.stack_bytes > 0) words += ", " + std::to_string(resources.stack_bytes) + " bytes of stack";
+  if (const int spilled = std::max(resources.spill_store_bytes, resources.spill_load_bytes); spilled > 0) {
+    words += ", " + std::to_string(spilled) + " bytes spilled";
+  }
+  if (resources.serialized_wgmma) words += ", wgmma serialized";
+  if (resources.ignored_setmaxnreg) words += ", setmaxnreg ignored";
+  return words;
+}
+
+CompileError::CompileError(const std::string& entry, std::string log)
+    : Error(entry + " does not compile:\n" + log), log_(std::move(log)) {}
+
+std::string compiler_version() { return compiler().version; }
+
+Compiled compile_uncached(const KernelSource& source, Target target) {
+  const Compiler& api = compiler();
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : kernel_headers()) {
+    names.push_back(file.name);
+    texts.push_back(file.text.data());
+  }
+  const std::vector<std::string> options = options_for(source, target);
+  std::vector<const char*> arguments(options.size());
+  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+
+  nvrtc::Program program = nullptr;
+  api.check(api.nvrtcCreateProgram(&program, source.text.c_str(), (source.entry + ".cu").c_str(),
+                                   static_cast<int>(names.size()), texts.data(), names.data()));
+  const std::unique_ptr<nvrtc::Program, decltype(api.nvrtcDestroyProgram)> owner(&program, api.nvrtcDestroyProgram);
+  const nvrtc::Result result = api.nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
+
+  Compiled compiled;
+  compiled.log = without_terminator(api.fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
+  if (result != 0)
+    throw CompileError(source.entry, compiled.log.empty() ? api.nvrtcGetErrorString(result) : compiled.log);
+  compiled.image = target.format == Format::cubin
+                       ? api.fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+                       : without_terminator(api.fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX));
+  compiled.resources = parse_resources(compiled.log);
+  return compiled;
+}
+
+Compiled compile(const KernelSource& source, Target target) {
+  const DiskCache cache = DiskCache::from_environment();
+  const std::string key = cache_key(source, target);
+  if (auto entry = cache.load(key)) {
+    const Resources resources = parse_resources(entry->log);
+    return {std::move(entry->image), std::move(entry->log), resources, true};
+  }
+  Compiled compiled = compile_uncached(source, target);
+  cache.store(key, {compiled.image, compiled.log});
+  return compiled;
+}
+
+}  // namespace heddle::runtime

@@ -1,0 +1,70 @@
+// What every device shares: its table of loaded kernels.
+#include "runtime/device.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+namespace heddle::runtime {
+
+DeviceInfo nominal_device(int arch) {
+  constexpr int kib = 1024;
+  constexpr std::int64_t mib = std::int64_t{kib} * kib;
+  switch (arch) {
+    case 80: return {"A100", arch, 108, 163 * kib, 40 * mib};
+    case 86: return {"RTX 3090 Ti", arch, 84, 99 * kib, 6 * mib};
+    case 89: return {"RTX 4090", arch, 128, 99 * kib, 72 * mib};
+    case 90: return {"H100", arch, 132, 227 * kib, 50 * mib};
+    default: throw Error(text("sm_", arch, " is not one of sm_80, sm_86, sm_89 and sm_90"));
+  }
+}
+
+Device::Device(DeviceInfo info) : info_(std::move(info)) {
+  static std::atomic<std::uint64_t> devices = 0;
+  id_ = ++devices;
+}
+
+const Kernel& Device::kernel(const KernelSource& source) {
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
+  }
+  if (source.shared_bytes > info_.shared_bytes_per_block) {
+    throw Error(text(source.entry.c_str(), " needs ", source.shared_bytes, " bytes of shared memory, but a block on ",
+                     info_.name.c_str(), " has ", info_.shared_bytes_per_block));
+  }
+  // No lock is held here, so calls that are cached go on meanwhile.
+  const Compiled compiled = compile(source, {info_.arch, info_.emulated ? Format::ptx : Format::cubin});
+
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
+  return kernels_.emplace(source, Kernel{load(source, compiled.image), source.shared_bytes, compiled.resources})
+      .first->second;
+}
+
+void Device::prepare(std::span<const KernelSource> sources) {
+  std::vector<const KernelSource*> distinct;
+  for (const KernelSource& source : sources) {
+    if (std::ranges::none_of(distinct, [&](const KernelSource* seen) { return *seen == source; })) {
+      distinct.push_back(&source);
+    }
+  }
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < distinct.size(); i = next++) {
+      try {
+        kernel(*distinct[i]);
+      } catch (const std::exception&) {
+        continue;  // Whoever asks for this kernel gets the error.
+      }
+    }
+  };
+  // Each compilation holds a few hundred megabytes.
+  const std::size_t threads = std::min<std::size_t>({distinct.size(), std::thread::hardware_concurrency(), 32});
+  std::vector<std::jthread> helpers;
+  for (std::size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+  work();
+}
+
+}  // namespace heddle::runtime

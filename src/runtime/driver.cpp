@@ -1,0 +1,44 @@
+// Loading the CUDA driver, and wording its errors.
+#include "runtime/driver.hpp"
+
+#include <string>
+
+#include "runtime/toolkit.hpp"
+
+namespace heddle::runtime::cuda {
+
+const Driver& driver() {
+  static const Driver loaded = [] {
+    const Library library({.title = "the NVIDIA driver",
+                           .variable = "HEDDLE_DRIVER",
+                           .file_names = {"libcuda.so.1"},
+                           .remedy = "",
+                           .in_toolkit = false});
+    Driver functions;
+#define HEDDLE_BIND(symbol, ...) library.bind(functions.symbol, #symbol);
+    HEDDLE_DRIVER_FUNCTIONS(HEDDLE_BIND)
+#undef HEDDLE_BIND
+    return functions;
+  }();
+  return loaded;
+}
+
+int driver_version() {
+  try {
+    int version = 0;
+    return driver().cuDriverGetVersion(&version) == success ? version : 0;
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+void fail(Result result, const char* action) {
+  const char* name = nullptr;
+  const char* reason = nullptr;
+  if (driver().cuGetErrorName(result, &name) != success || driver().cuGetErrorString(result, &reason) != success) {
+    throw Error(std::string("cannot ") + action + ": CUDA error " + std::to_string(result));
+  }
+  throw Error(std::string("cannot ") + action + ": " + reason + " (" + name + ")");
+}
+
+}  // namespace heddle::runtime::cuda

@@ -1,0 +1,124 @@
+// The part of the CUDA driver's API that heddle uses, declared here so that the library builds and loads with no CUDA.
+// A test holds these declarations to NVIDIA's header.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "heddle/gemm.hpp"
+
+namespace heddle::runtime::cuda {
+
+using Result = int;
+using Address = unsigned long long;
+using Context = struct OpaqueContext*;
+using Module = struct OpaqueModule*;
+using Function = struct OpaqueFunction*;
+using Event = struct OpaqueEvent*;
+using Graph = struct OpaqueGraph*;
+using GraphExec = struct OpaqueGraphExec*;
+
+inline constexpr Result success = 0;
+inline constexpr Result error_out_of_memory = 2;
+inline constexpr Result error_no_device = 100;
+inline constexpr Result error_invalid_image = 200;
+inline constexpr Result error_no_binary_for_gpu = 209;
+
+inline constexpr int device_multiprocessor_count = 16;
+inline constexpr int device_l2_cache_size = 38;
+inline constexpr int device_capability_major = 75;
+inline constexpr int device_capability_minor = 76;
+inline constexpr int device_shared_per_block_opt_in = 97;
+
+inline constexpr int function_max_dynamic_shared_bytes = 8;
+inline constexpr int launch_cluster_dimension = 4;
+inline constexpr int launch_programmatic_serialization = 6;
+inline constexpr int capture_thread_local = 1;
+inline constexpr int capture_relaxed = 2;
+
+inline constexpr int map_u8 = 0;
+inline constexpr int map_u16 = 1;
+inline constexpr int map_u32 = 2;
+inline constexpr int map_u64 = 4;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) unsigned value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Stream stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+// Each is X(symbol, parameters...), and returns a Result.
+#define HEDDLE_DRIVER_FUNCTIONS(X)                                                                                    \
+  X(cuInit, unsigned)                                                                                                 \
+  X(cuDriverGetVersion, int*)                                                                                         \
+  X(cuGetErrorName, Result, const char**)                                                                             \
+  X(cuGetErrorString, Result, const char**)                                                                           \
+  X(cuDeviceGet, int*, int)                                                                                           \
+  X(cuDeviceGetName, char*, int, int)                                                                                 \
+  X(cuDeviceGetAttribute, int*, int, int)                                                                             \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                                                          \
+  X(cuCtxGetCurrent, Context*)                                                                                        \
+  X(cuCtxSetCurrent, Context)                                                                                         \
+  X(cuCtxPushCurrent_v2, Context)                                                                                     \
+  X(cuCtxPopCurrent_v2, Context*)                                                                                     \
+  X(cuCtxGetId, Context, unsigned long long*)                                                                         \
+  X(cuCtxGetDevice, int*)                                                                                             \
+  X(cuCtxSynchronize, void)                                                                                           \
+  X(cuMemAlloc_v2, Address*, std::size_t)                                                                             \
+  X(cuMemFree_v2, Address)                                                                                            \
+  X(cuMemcpyHtoD_v2, Address, const void*, std::size_t)                                                               \
+  X(cuMemcpyDtoH_v2, void*, Address, std::size_t)                                                                     \
+  X(cuMemsetD8_v2, Address, unsigned char, std::size_t)                                                               \
+  X(cuModuleLoadData, Module*, const void*)                                                                           \
+  X(cuModuleUnload, Module)                                                                                           \
+  X(cuModuleGetFunction, Function*, Module, const char*)                                                              \
+  X(cuFuncSetAttribute, Function, int, int)                                                                           \
+  X(cuOccupancyMaxActiveClusters, int*, Function, const LaunchConfig*)                                                \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Function, int, std::size_t)                                    \
+  X(cuLaunchKernelEx, const LaunchConfig*, Function, void**, void**)                                                  \
+  X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const unsigned*, \
+    const unsigned*, int, int, int, int)                                                                              \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                                          \
+  X(cuStreamCreate, Stream*, unsigned)                                                                                \
+  X(cuStreamDestroy_v2, Stream)                                                                                       \
+  X(cuStreamSynchronize, Stream)                                                                                      \
+  X(cuStreamBeginCapture_v2, Stream, int)                                                                             \
+  X(cuStreamEndCapture, Stream, Graph*)                                                                               \
+  X(cuGraphInstantiateWithFlags, GraphExec*, Graph, unsigned long long)                                               \
+  X(cuGraphLaunch, GraphExec, Stream)                                                                                 \
+  X(cuGraphExecDestroy, GraphExec)                                                                                    \
+  X(cuGraphDestroy, Graph)                                                                                            \
+  X(cuEventCreate, Event*, unsigned)                                                                                  \
+  X(cuEventDestroy_v2, Event)                                                                                         \
+  X(cuEventRecord, Event, Stream)                                                                                     \
+  X(cuEventSynchronize, Event)                                                                                        \
+  X(cuEventElapsedTime, float*, Event, Event)
+
+struct Driver {
+#define HEDDLE_DECLARE(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;
+  HEDDLE_DRIVER_FUNCTIONS(HEDDLE_DECLARE)
+#undef HEDDLE_DECLARE
+};
+
+/// Loads the driver on first use, without initialising it. Throws if there is none.
+const Driver& driver();
+
+/// The CUDA version that the driver supports, as 1000 * major + 10 * minor, or 0 with no driver.
+int driver_version();
+
+[[noreturn]] void fail(Result result, const char* action);
+
+/// Throws "cannot ACTION: the driver's reason".
+inline void check(Result result, const char* action) {
+  if (result != success) fail(result, action);
+}
+
+}  // namespace heddle::runtime::cuda

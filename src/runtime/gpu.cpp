@@ -1,0 +1,264 @@
+// The device interface over the CUDA driver: one device for each context.
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "runtime/device.hpp"
+#include "runtime/driver.hpp"
+
+namespace heddle::runtime {
+namespace {
+
+using cuda::check;
+using cuda::driver;
+
+cuda::Address address_of(const void* pointer) { return reinterpret_cast<cuda::Address>(pointer); }
+
+// Makes a context current for a scope, and costs one query if it already is.
+class InContext {
+ public:
+  explicit InContext(cuda::Context context) noexcept {
+    cuda::Context current = nullptr;
+    driver().cuCtxGetCurrent(&current);
+    pushed_ = current != context && driver().cuCtxPushCurrent_v2(context) == cuda::success;
+  }
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext() {
+    cuda::Context popped = nullptr;
+    if (pushed_) driver().cuCtxPopCurrent_v2(&popped);
+  }
+
+ private:
+  bool pushed_ = false;
+};
+
+// Under the stricter capture modes, a call that may allocate would spoil any graph that is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  int mode_ = cuda::capture_relaxed;
+};
+
+DeviceInfo describe_current_gpu() {
+  int device = 0;
+  check(driver().cuCtxGetDevice(&device), "identify the GPU");
+  std::array<char, 256> name = {};
+  check(driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()) - 1, device), "identify the GPU");
+  const auto attribute = [device](int which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "read the GPU's attributes");
+    return value;
+  };
+  return {.name = name.data(),
+          .arch = 10 * attribute(cuda::device_capability_major) + attribute(cuda::device_capability_minor),
+          .sm_count = attribute(cuda::device_multiprocessor_count),
+          .shared_bytes_per_block = attribute(cuda::device_shared_per_block_opt_in),
+          .l2_bytes = attribute(cuda::device_l2_cache_size)};
+}
+
+using LaunchAttributes = std::array<cuda::LaunchAttribute, 2>;
+
+cuda::LaunchConfig configure(const Kernel& kernel, const Launch& launch, LaunchAttributes& attributes) {
+  unsigned count = 0;
+  if (launch.cluster.count() > 1) {
+    attributes[count++] = {cuda::launch_cluster_dimension, {launch.cluster.x, launch.cluster.y, launch.cluster.z}};
+  }
+  if (launch.dependent) attributes[count++] = {cuda::launch_programmatic_serialization, {1}};
+  return {.grid = {launch.grid.x, launch.grid.y, launch.grid.z},
+          .block = {launch.block.x, launch.block.y, launch.block.z},
+          .shared_bytes = static_cast<unsigned>(kernel.shared_bytes),
+          .stream = launch.stream,
+          .attributes = attributes.data(),
+          .attribute_count = count};
+}
+
+int map_type(int element_bytes) {
+  switch (element_bytes) {
+    case 1: return cuda::map_u8;
+    case 2: return cuda::map_u16;
+    case 4: return cuda::map_u32;
+    case 8: return cuda::map_u64;
+    default: throw Error(text("TMA moves elements of 1, 2, 4 or 8 bytes, not ", element_bytes));
+  }
+}
+
+// The driver numbers a choice of sizes 0 for none, 1 for the least, 2 for twice that, and so on.
+int size_code(int bytes, int least) { return static_cast<int>(std::bit_width(static_cast<unsigned>(bytes / least))); }
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(cuda::Context context) : Device(describe_current_gpu()), context_(context) {}
+
+  void* allocate(std::size_t bytes) override {
+    const InContext scope(context_);
+    cuda::Address address = 0;
+    const cuda::Result result = driver().cuMemAlloc_v2(&address, bytes);
+    if (result == cuda::error_out_of_memory) {
+      throw Error("out of GPU memory: " + info().name + " has no room for " + std::to_string(bytes) + " more bytes");
+    }
+    check(result, "allocate GPU memory");
+    return std::bit_cast<void*>(address);
+  }
+
+  void free(void* data) noexcept override {
+    const InContext scope(context_);
+    driver().cuMemFree_v2(address_of(data));
+  }
+
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const InContext scope(context_);
+    check(driver().cuMemcpyHtoD_v2(address_of(to), from, bytes), "copy to the GPU");
+    // A copy from pageable memory returns once it is staged.
+    check(driver().cuStreamSynchronize(nullptr), "copy to the GPU");
+  }
+
+  void download(void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const InContext scope(context_);
+    check(driver().cuMemcpyDtoH_v2(to, address_of(from), bytes), "copy from the GPU");
+  }
+
+  void fill(void* to, std::uint8_t byte, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const InContext scope(context_);
+    check(driver().cuMemsetD8_v2(address_of(to), byte, bytes), "fill GPU memory");
+    check(driver().cuStreamSynchronize(nullptr), "fill GPU memory");
+  }
+
+  // Some drivers wrongly set bit 85 in the maps of small tensors. That faults on Blackwell, where heddle uses no TMA;
+  // Hopper ignores the bit.
+  TensorMap encode(const TensorMapSpec& spec) override {
+    if (const Refusal refusal = heddle::check(spec)) throw Error(text(refusal));
+    std::uint64_t extents[TensorMapSpec::max_rank] = {};
+    std::uint64_t strides[TensorMapSpec::max_rank] = {};
+    unsigned box[TensorMapSpec::max_rank] = {};
+    const unsigned steps[TensorMapSpec::max_rank] = {1, 1, 1, 1, 1};
+    for (int d = 0; d < spec.rank; ++d) {
+      extents[d] = static_cast<std::uint64_t>(spec.extents[d]);
+      strides[d] = static_cast<std::uint64_t>(spec.stride_bytes[d]);
+      box[d] = static_cast<unsigned>(spec.box[d]);
+    }
+    const InContext scope(context_);
+    alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
+    check(driver().cuTensorMapEncodeTiled(&map, map_type(spec.element_bytes), static_cast<unsigned>(spec.rank),
+                                          const_cast<void*>(spec.data), extents, strides + 1, box, steps, 0,
+                                          size_code(spec.swizzle_bytes, 32), size_code(spec.l2_fetch_bytes, 64), 0),
+          "encode a tensor map");
+    return map;
+  }
+
+  int max_active_clusters(const Kernel& kernel, const Launch& launch) override {
+    const InContext scope(context_);
+    const OutsideCapture relaxed;
+    auto* const function = static_cast<cuda::Function>(kernel.handle);
+    int count = 0;
+    if (launch.cluster.count() == 1) {
+      check(
+          driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function, static_cast<int>(launch.block.count()),
+                                                               static_cast<std::size_t>(kernel.shared_bytes)),
+          "count the resident blocks");
+      return count * info().sm_count;
+    }
+    LaunchAttributes attributes;
+    const cuda::LaunchConfig config =
+        configure(kernel, {.grid = launch.cluster, .block = launch.block, .cluster = launch.cluster}, attributes);
+    check(driver().cuOccupancyMaxActiveClusters(&count, function, &config), "count the resident clusters");
+    return count;
+  }
+
+  void launch(const Kernel& kernel, const Launch& launch, void** parameters) override {
+    const InContext scope(context_);
+    LaunchAttributes attributes;
+    const cuda::LaunchConfig config = configure(kernel, launch, attributes);
+    check(driver().cuLaunchKernelEx(&config, static_cast<cuda::Function>(kernel.handle), parameters, nullptr),
+          "launch a kernel");
+  }
+
+  void synchronize() override {
+    const InContext scope(context_);
+    check(driver().cuCtxSynchronize(), "finish the GPU's work");
+  }
+
+ private:
+  void* load(const KernelSource& source, const std::string& image) override {
+    const InContext scope(context_);
+    const OutsideCapture relaxed;
+    cuda::Module module = nullptr;
+    const cuda::Result result = driver().cuModuleLoadData(&module, image.data());
+    if (result == cuda::error_invalid_image || result == cuda::error_no_binary_for_gpu) {
+      const int version = cuda::driver_version();
+      throw Error(text("the driver, for CUDA ", version / 1000, ".", version % 1000 / 10, ", cannot load what ",
+                       compiler_version().c_str(), " compiled; install an NVRTC of the driver's major version"));
+    }
+    check(result, "load a kernel");
+    try {
+      cuda::Function function = nullptr;
+      check(driver().cuModuleGetFunction(&function, module, source.entry.c_str()), ("find " + source.entry).c_str());
+      check(driver().cuFuncSetAttribute(function, cuda::function_max_dynamic_shared_bytes, source.shared_bytes),
+            "reserve a kernel's shared memory");
+      return function;
+    } catch (...) {
+      driver().cuModuleUnload(module);
+      throw;
+    }
+  }
+
+  cuda::Context context_;
+};
+
+cuda::Context current_context() {
+  static const cuda::Result started = driver().cuInit(0);
+  if (started == cuda::error_no_device) throw Error("the NVIDIA driver finds no GPU");
+  check(started, "start the NVIDIA driver");
+
+  cuda::Context context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), "find the current CUDA context");
+  if (context == nullptr) {
+    // The reference is kept, like the CUDA runtime's, until the process ends.
+    int device = 0;
+    check(driver().cuDeviceGet(&device, 0), "open the first GPU");
+    check(driver().cuDevicePrimaryCtxRetain(&context, device), "open the first GPU");
+    check(driver().cuCtxSetCurrent(context), "open the first GPU");
+  }
+  return context;
+}
+
+}  // namespace
+
+Device& current_gpu() {
+  // A new context may get a destroyed one's address, but never its id.
+  const cuda::Context context = current_context();
+  unsigned long long id = 0;
+  check(driver().cuCtxGetId(context, &id), "identify the current CUDA context");
+
+  thread_local unsigned long long last_id = 0;
+  thread_local Device* last = nullptr;
+  if (last == nullptr || last_id != id) {
+    // Never destroyed: the driver may have shut down before static destructors run.
+    static auto& gpus = *new std::map<unsigned long long, Gpu>;
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    last = &gpus.try_emplace(id, context).first->second;
+    last_id = id;
+  }
+  return *last;
+}
+
+std::string why_no_gpu() {
+  try {
+    current_gpu();
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace heddle::runtime

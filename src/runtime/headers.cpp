@@ -1,0 +1,51 @@
+// The embedded headers, and the folder that can stand in for them while a kernel is being written.
+#include "runtime/headers.hpp"
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "heddle/layout/error.hpp"
+#include "runtime/environment.hpp"
+#include "runtime/file.hpp"
+
+namespace heddle::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+constexpr EmbeddedFile built_in[] = {
+#include "embedded_headers.inc"
+};
+
+struct HeaderFolder {
+  std::map<std::string, std::string> texts;
+  std::vector<EmbeddedFile> files;
+
+  explicit HeaderFolder(const fs::path& folder) {
+    std::error_code error;
+    if (!fs::is_directory(folder / "heddle", error)) {
+      throw Error("HEDDLE_INCLUDE_DIR is " + folder.string() + ", which has no heddle folder");
+    }
+    for (const auto& entry : fs::recursive_directory_iterator(folder / "heddle", error)) {
+      const fs::path& path = entry.path();
+      if (path.extension() != ".hpp" && path.extension() != ".cuh") continue;
+      texts[path.lexically_relative(folder).string()] = read_file(path, std::size_t{16} << 20);
+    }
+    for (const auto& [name, text] : texts) files.push_back({name.c_str(), text});
+  }
+};
+
+}  // namespace
+
+std::span<const EmbeddedFile> embedded_headers() { return built_in; }
+
+std::span<const EmbeddedFile> kernel_headers() {
+  static const std::string folder = environment("HEDDLE_INCLUDE_DIR");
+  if (folder.empty()) return built_in;
+  static const HeaderFolder headers(folder);
+  return headers.files;
+}
+
+}  // namespace heddle::runtime

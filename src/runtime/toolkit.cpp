@@ -1,0 +1,159 @@
+// Where NVIDIA's libraries and programs are looked for.
+#include "runtime/toolkit.hpp"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <link.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "heddle/layout/error.hpp"
+#include "runtime/environment.hpp"
+
+namespace heddle::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_program(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+}
+
+fs::path find_on_path(const char* program) {
+  for (const fs::path folder : environment_list("PATH", ':')) {
+    if (is_program(folder / program)) return folder / program;
+  }
+  return {};
+}
+
+// The program or shared library that holds this code.
+fs::path own_binary() {
+  Dl_info info = {};
+  link_map* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_binary), &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP);
+  std::error_code ignored;
+  return fs::canonical(map != nullptr && map->l_name[0] != '\0' ? map->l_name : "/proc/self/exe", ignored);
+}
+
+// Another user could have made a folder such as /tmp/.deps.
+bool is_trusted(const fs::path& folder) {
+  struct stat status = {};
+  struct stat binary = {};
+  return stat(folder.c_str(), &status) == 0 && stat(own_binary().c_str(), &binary) == 0 &&
+         (status.st_uid == geteuid() || status.st_uid == binary.st_uid || status.st_uid == 0);
+}
+
+// Adds the folders under `base` that match the pattern, last match first, so that later versions are preferred.
+void add_matches(std::vector<fs::path>& folders, const fs::path& base, const char* pattern) {
+  if (base.empty()) return;
+  std::string escaped;
+  for (const char c : base.string()) {
+    if (std::string_view("\\*?[]{},").find(c) != std::string_view::npos) escaped += '\\';
+    escaped += c;
+  }
+  glob_t found = {};
+  if (glob((escaped + "/" + pattern).c_str(), GLOB_ONLYDIR | GLOB_BRACE, nullptr, &found) == 0) {
+    for (std::size_t i = found.gl_pathc; i-- > 0;) {
+      std::error_code error;
+      const fs::path folder = fs::canonical(found.gl_pathv[i], error);
+      if (!error && std::ranges::find(folders, folder) == folders.end()) folders.push_back(folder);
+    }
+  }
+  globfree(&found);
+}
+
+// Wheels for CUDA 13 share one folder; those for 12 have one each.
+void add_wheels(std::vector<fs::path>& folders, const fs::path& site_packages) {
+  add_matches(folders, site_packages, "nvidia/{cublas,cuda_nvrtc,cu[0-9]*}");
+}
+
+void add_python(std::vector<fs::path>& folders, const fs::path& prefix) {
+  std::vector<fs::path> sites;
+  add_matches(sites, prefix, "lib/python3*/{dist,site}-packages");
+  for (const fs::path& site : sites) add_wheels(folders, site);
+}
+
+void* open_library(const fs::path& path, int flags = 0) { return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | flags); }
+
+// In order: the copy that the process already has, the toolkits' and wheels', and the dynamic loader's choice.
+void* search_for(const std::string& file_name, bool in_toolkit) {
+  if (void* handle = open_library(file_name, RTLD_NOLOAD)) return handle;
+  for (const fs::path& folder : in_toolkit ? toolkit_folders() : std::vector<fs::path>{}) {
+    for (const char* libraries : {"lib64", "lib"}) {
+      if (void* handle = open_library(folder / libraries / file_name)) return handle;
+    }
+  }
+  return open_library(file_name);
+}
+
+}  // namespace
+
+std::vector<fs::path> toolkit_folders() {
+  std::vector<fs::path> folders;
+  add_matches(folders, environment("CUDA_HOME"), ".");
+  add_matches(folders, environment("CUDA_PATH"), ".");
+
+  // A build sits in the checkout's build/bin, and a Python extension just inside site-packages.
+  fs::path above = own_binary().parent_path();
+  for (int level = 0; level < 4; ++level, above = above.parent_path()) {
+    if (is_trusted(above / ".deps")) add_wheels(folders, above / ".deps/cuda");
+    if (above.filename().string().ends_with("-packages")) add_wheels(folders, above);
+  }
+
+  std::error_code ignored;
+  add_matches(folders, fs::canonical(find_on_path("nvcc"), ignored).parent_path(), "..");
+  add_matches(folders, "/usr/local", "{cuda-[0-9]*,cuda}");
+  add_matches(folders, "/opt", "cuda");
+
+  add_matches(folders, environment("CONDA_PREFIX"), ".");
+  for (const std::string& site : environment_list("PYTHONPATH", ':')) add_wheels(folders, site);
+  add_python(folders, environment("VIRTUAL_ENV"));
+  add_python(folders, environment("CONDA_PREFIX"));
+  add_python(folders, find_on_path("python3").parent_path().parent_path());
+  if (const fs::path home = environment("HOME"); !home.empty()) add_python(folders, home / ".local");
+  add_python(folders, "/usr/local");
+  return folders;
+}
+
+fs::path find_nvcc() {
+  if (const std::string chosen = environment("HEDDLE_NVCC"); !chosen.empty()) {
+    if (!is_program(chosen)) throw Error("HEDDLE_NVCC is " + chosen + ", which is not a program");
+    return chosen;
+  }
+  for (const fs::path& folder : toolkit_folders()) {
+    if (is_program(folder / "bin/nvcc")) return folder / "bin/nvcc";
+  }
+  throw Error(
+      "nvcc was not found. Run `make setup` in heddle's checkout, or `pip install 'cuda-toolkit[nvcc,cccl]==13.0.*'`, "
+      "or set CUDA_HOME to a CUDA toolkit");
+}
+
+Library::Library(const LibrarySearch& search) : title_(search.title) {
+  if (const std::string chosen = environment(search.variable); !chosen.empty()) {
+    handle_ = open_library(chosen);
+    if (handle_ == nullptr)
+      throw Error(std::string(title_) + " cannot be loaded from " + search.variable + ": " + dlerror());
+  }
+  for (const std::string& file_name : search.file_names) {
+    if (handle_ == nullptr) handle_ = search_for(file_name, search.in_toolkit);
+  }
+  if (handle_ == nullptr) {
+    throw Error(std::string(title_) + " (" + search.file_names.front() + ") was not found" + search.remedy);
+  }
+  link_map* map = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) path_ = map->l_name;
+}
+
+void* Library::find(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) {
+    throw Error(std::string(title_) + " at " + path_.string() + " has no " + symbol +
+                "; heddle needs CUDA 12 or later");
+  }
+  return address;
+}
+
+}  // namespace heddle::runtime
