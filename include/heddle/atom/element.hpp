@@ -26,9 +26,12 @@ HEDDLE_HOST_DEVICE constexpr bool is_integer(Type type) { return type >= Type::s
 
 HEDDLE_HOST_DEVICE constexpr void write(Text& out, Type type) { out << name(type); }
 
-/// Which index of a matrix runs along memory: in `row` order the elements of a row are adjacent.
-enum class Order { row, col };
+/// Which index of a matrix runs along memory: in `row` order the elements of a row are adjacent. `any` is for a
+/// global tensor whose strides are both known only at run time.
+enum class Order { row, col, any };
 
-HEDDLE_HOST_DEVICE constexpr Order opposite(Order order) { return order == Order::row ? Order::col : Order::row; }
+HEDDLE_HOST_DEVICE constexpr Order opposite(Order order) {
+  return order == Order::row ? Order::col : order == Order::col ? Order::row : order;
+}
 
 }  // namespace heddle

@@ -1,0 +1,165 @@
+// Multiply-add instructions, described by which thread holds which element of each operand.
+#pragma once
+
+#include "heddle/atom/element.hpp"
+#include "heddle/atom/ownership.hpp"
+
+namespace heddle {
+
+/// A is M x K, B is N x K, and C is M x N.
+enum class Operand { a, b, c };
+
+/// One instruction that computes C += A * B.
+struct MmaAtom {
+  enum class Kind { fma, mma, wgmma };
+
+  Kind kind = Kind::fma;
+  int m = 1;
+  int n = 1;
+  int k = 1;
+  Type c = Type::f32;
+  Type a = Type::f32;
+  Type b = Type::f32;
+
+  /// Volta's instruction runs four products in a warp, each on eight of its lanes.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_volta() const { return m == 8 && a == Type::f16; }
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int threads() const {
+    return kind == Kind::fma ? 1 : kind == Kind::wgmma ? 128 : is_volta() ? 8 : 32;
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int rows(Operand operand) const { return operand == Operand::b ? n : m; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cols(Operand operand) const { return operand == Operand::c ? n : k; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Type type(Operand operand) const {
+    return operand == Operand::a ? a : operand == Operand::b ? b : c;
+  }
+
+  constexpr bool operator==(const MmaAtom&) const = default;
+};
+
+/// As in "mma.m16n8k16.f32.f16.f16.f32", "wgmma.m64n256k16.f32.bf16.bf16" or "fma.f32".
+HEDDLE_HOST_DEVICE constexpr void write(Text& out, const MmaAtom& atom) {
+  if (atom.kind == MmaAtom::Kind::fma) {
+    out << "fma." << atom.c;
+    return;
+  }
+  out << (atom.kind == MmaAtom::Kind::mma ? "mma.m" : "wgmma.m") << atom.m << 'n' << atom.n << 'k' << atom.k;
+  out << '.' << atom.c << '.' << atom.a << '.' << atom.b;
+  if (atom.kind == MmaAtom::Kind::mma) out << '.' << atom.c;
+}
+
+HEDDLE_HOST_DEVICE constexpr void write(Text& out, Operand operand) { out << "ABC"[static_cast<int>(operand)]; }
+
+namespace detail {
+
+HEDDLE_HOST_DEVICE constexpr bool is_fp8(Type type) { return type == Type::e4m3 || type == Type::e5m2; }
+
+HEDDLE_HOST_DEVICE constexpr Refusal check_tensor_core_types(const MmaAtom& atom) {
+  if (atom.a == Type::f32 || (is_integer(atom.a) && bits(atom.a) == 32)) {
+    return {"tensor cores do not multiply f32 or 32-bit integers: use tf32, or the FMA atom"};
+  }
+  const bool may_mix = is_fp8(atom.a) ? is_fp8(atom.b) : is_integer(atom.a) && is_integer(atom.b);
+  if (atom.a != atom.b && !(may_mix && bits(atom.a) == bits(atom.b))) {
+    return {"A and B must have one type, apart from the sign of integers and the two forms of fp8"};
+  }
+  const Type sum = is_integer(atom.a) ? Type::s32 : atom.a == Type::f64 ? Type::f64 : Type::f32;
+  const bool may_sum_in_f16 = atom.a == Type::f16 || (is_fp8(atom.a) && atom.kind == MmaAtom::Kind::wgmma);
+  if (atom.c != sum && !(atom.c == Type::f16 && may_sum_in_f16)) {
+    return {"integers are summed in s32, f64 in f64, and the rest in f32; f16, and fp8 under wgmma, also in f16"};
+  }
+  return {};
+}
+
+HEDDLE_HOST_DEVICE constexpr Refusal check_warp_shape(const MmaAtom& atom) {
+  const i64 depth = i64{atom.k} * bits(atom.a);
+  bool exists = false;
+  if (atom.m == 8) exists = is_integer(atom.a) ? depth == 128 : atom.k == 4 && (atom.is_volta() || atom.a == Type::f64);
+  if (atom.m == 16 && atom.a == Type::f64) exists = atom.k == 4 || atom.k == 8 || atom.k == 16;
+  if (atom.m == 16 && atom.a != Type::f64) exists = depth == 256 || (depth == 128 && !is_fp8(atom.a));
+  if (exists && atom.n == 8) return {};
+  return {"mma.sync has no shape m{}n{}k{} for this type; the usual one is m16n8k{}",
+          {atom.m, atom.n, atom.k, 256 / bits(atom.a)}};
+}
+
+HEDDLE_HOST_DEVICE constexpr Refusal check_warpgroup_shape(const MmaAtom& atom) {
+  if (bits(atom.a) == 4 || bits(atom.a) == 64) return {"wgmma has no {}-bit form: use mma.sync", {bits(atom.a)}};
+  if (atom.m != 64 || atom.k != 256 / bits(atom.a)) {
+    return {"wgmma has M = 64 and K = {} for this type, not {} and {}", {256 / bits(atom.a), atom.m, atom.k}};
+  }
+  if (atom.n < 8 || atom.n > 256 || atom.n % 8 != 0) return {"wgmma's N is 8 to 256 by 8, not {}", {atom.n}};
+  if (is_integer(atom.a) && atom.n > 32 && atom.n % 16 != 0) {
+    return {"above 32, an integer wgmma's N is a multiple of 16, not {}", {atom.n}};
+  }
+  return {};
+}
+
+/// The modes whose size is above 1, as a tuple if there are several.
+HEDDLE_HOST_DEVICE constexpr Layout without_unit_modes(const Layout& a, const Layout& b, const Layout& c = {}) {
+  const Layout* const modes[] = {&a, &b, &c};
+  Layout kept;
+  for (const Layout* next : modes) {
+    if (size(*next) > 1) kept = size(kept) == 1 ? *next : flatten(make_layout(kept, *next));
+  }
+  return kept;
+}
+
+HEDDLE_HOST_DEVICE constexpr Layout volta_layout(const MmaAtom& atom, Operand operand) {
+  if (operand != Operand::c || atom.c == Type::f16) return col_major(8, atom.cols(operand));
+  return make_layout(make_layout(Layout(2, 1), Layout(2, 16), Layout(2, 4)),
+                     make_layout(Layout(2, 8), Layout(2, 2), Layout(2, 32)));
+}
+
+}  // namespace detail
+
+/// Why the hardware has no such instruction, if it has none.
+HEDDLE_HOST_DEVICE constexpr Refusal check(const MmaAtom& atom) {
+  if (atom.kind == MmaAtom::Kind::fma) {
+    const bool plain = atom.c == Type::f32 || atom.c == Type::f64 || atom.c == Type::s32;
+    if (plain && atom == MmaAtom{.c = atom.c, .a = atom.c, .b = atom.c}) return {};
+    return {"the FMA atom is 1x1x1, in f32, f64 or s32 throughout"};
+  }
+  if (const Refusal why = detail::check_tensor_core_types(atom)) return why;
+  return atom.kind == MmaAtom::Kind::mma ? detail::check_warp_shape(atom) : detail::check_warpgroup_shape(atom);
+}
+
+/// The oldest architecture that heddle runs the atom on: 80 for sm_80, and so on.
+HEDDLE_HOST_DEVICE constexpr int first_arch(const MmaAtom& atom) {
+  if (atom.kind == MmaAtom::Kind::wgmma || (atom.a == Type::f64 && atom.m == 16)) return 90;
+  return detail::is_fp8(atom.a) ? 89 : 80;
+}
+
+/// The atom's thread -> lane of the warp, or thread of the warpgroup.
+HEDDLE_HOST_DEVICE constexpr Layout thread_ids(const MmaAtom& atom) {
+  return atom.is_volta() ? make_layout(Layout(4, 1), Layout(2, 16)) : Layout(atom.threads(), 1);
+}
+
+/// wgmma reads an operand in shared memory as a whole, so there every thread has all of it.
+HEDDLE_HOST_DEVICE constexpr Ownership shared_ownership(const MmaAtom& atom, Operand operand) {
+  const int rows = atom.rows(operand);
+  return {rows, atom.k, make_layout(Layout(atom.threads(), 0), col_major(rows, atom.k))};
+}
+
+/// Which elements of an operand each thread holds, in the order of the instruction's registers.
+HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand operand) {
+  if (const Refusal why = check(atom)) return detail::refused_ownership(why);
+  const int rows = atom.rows(operand);
+  const int cols = atom.cols(operand);
+  if (atom.kind == MmaAtom::Kind::fma) return {1, 1, make_layout(Layout(), Layout())};
+  if (atom.is_volta()) return {rows, cols, detail::volta_layout(atom, operand)};
+  if (atom.kind == MmaAtom::Kind::wgmma && operand == Operand::b) return shared_ownership(atom, operand);
+
+  // One pattern serves all the rest. Four lanes share a row, with `run` adjacent columns each, and a warp covers eight
+  // rows. A thread's further values lie eight rows down, then further along the row.
+  const i64 run = operand == Operand::c ? 2 : detail::greater(1, 32 / bits(atom.a));
+  const Layout across(4, run * rows);
+  const Layout down(8, 1);
+  const Layout adjacent(run, rows);
+  const Layout lower(rows == 8 ? 1 : 2, 8);
+  const Layout further(cols / (4 * run), 4 * run * rows);
+  const Layout values = atom.kind == MmaAtom::Kind::wgmma && operand == Operand::c
+                            ? make_layout(adjacent, lower, further)
+                            : detail::without_unit_modes(adjacent, lower, further);
+  if (atom.kind == MmaAtom::Kind::mma) return {rows, cols, make_layout(make_layout(across, down), values)};
+  return {rows, cols, make_layout(make_layout(across, down, Layout(4, 16)), values)};
+}
+
+}  // namespace heddle

@@ -1,0 +1,95 @@
+// The TMA atom: the box in which the copy engine moves a shared tile, derived from the tile's layout.
+#pragma once
+
+#include "heddle/atom/hardware_layout.hpp"
+#include "heddle/atom/tensor_map.hpp"
+
+namespace heddle {
+
+/// A box is `outer` lines of `inner` adjacent elements, stored one after another. A tile is a whole number of boxes.
+struct TmaBox {
+  Order order = Order::row;
+  int inner = 0;
+  int outer = 0;
+  int swizzle_bytes = 0;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int rows() const { return order == Order::col ? inner : outer; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cols() const { return order == Order::col ? outer : inner; }
+
+  constexpr bool operator==(const TmaBox&) const = default;
+};
+
+struct DerivedBox {
+  TmaBox box = {};
+  Refusal refusal = {};
+};
+
+/// The largest box for a (rows, cols) layout. With `shares` above 1, that many blocks each fetch an equal part of the
+/// lines and multicast it.
+HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int element_bits, int shares = 1) {
+  if (const Refusal why = detail::check_hardware_swizzle(layout, element_bits)) return {.refusal = why};
+  if (element_bits < 8) return {.refusal = {"TMA moves whole bytes: recast the tile to a byte type"}};
+  const Layout plain = unswizzled(layout);
+  const bool down = detail::leading_run(mode(plain, 0), 1) > 1;
+  const Layout along = mode(plain, down ? 0 : 1);
+  const Layout across = mode(plain, down ? 1 : 0);
+  const int element_bytes = element_bits / 8;
+  const int line_bytes = swizzle_line_bytes(layout.swizzle, element_bits);
+
+  // The box must divide the runs that the layout has, and no side may pass 256.
+  const auto longest_side = [](i64 run, i64 multiple) {
+    i64 side = detail::lesser<i64>(run, 256);
+    while (side > 0 && (run % side != 0 || side % multiple != 0)) --side;
+    return static_cast<int>(side);
+  };
+  const i64 run = detail::leading_run(along, 1);
+  const int inner = line_bytes > 16 ? line_bytes / element_bytes : longest_side(run, 16 / element_bytes);
+  if (inner == 0 || run % inner != 0) {
+    return {.refusal = {"TMA needs lines of {} adjacent bytes under this swizzle, but the layout has runs of {}",
+                        {line_bytes, run * element_bytes}}};
+  }
+  if (size(across) % shares != 0)
+    return {.refusal = {"{} lines cannot be shared among {} blocks", {size(across), shares}}};
+  i64 lines = detail::leading_run(across, inner);
+  while (lines > 1 && (size(across) / shares % lines != 0 || detail::leading_run(across, inner) % lines != 0)) --lines;
+  const int outer = longest_side(lines, 1);
+
+  const int boundary = line_bytes > 16 ? 8 * line_bytes : 128;
+  const Layout starts = make_layout(composition(along, Layout(size(along) / inner, inner)),
+                                    composition(across, Layout(size(across) / outer, outer)));
+  if (!starts.ok()) return {.refusal = {"the layout is not a whole number of boxes of {} by {}", {inner, outer}}};
+  for (const Leaf& leaf : starts) {
+    if (leaf.extent > 1 && leaf.stride * element_bytes % boundary != 0) {
+      return {
+          .refusal = {"TMA needs its boxes on {}-byte boundaries, but those of {} lines by {} bytes lie {} bytes apart",
+                      {boundary, outer, inner * element_bytes, leaf.stride * element_bytes}}};
+    }
+  }
+  return {{down ? Order::col : Order::row, inner, outer, line_bytes > 16 ? line_bytes : 0}};
+}
+
+/// The description of a matrix whose order is the box's. `pitch` counts the elements from one line to the next.
+HEDDLE_HOST_DEVICE constexpr TensorMapSpec tensor_map_spec(const TmaBox& box, const void* data, int element_bits,
+                                                           i64 rows, i64 cols, i64 pitch) {
+  const bool down = box.order == Order::col;
+  TensorMapSpec spec{.data = data,
+                     .element_bytes = element_bits / 8,
+                     .rank = 2,
+                     .extents = {down ? rows : cols, down ? cols : rows},
+                     .stride_bytes = {0, pitch * (element_bits / 8)},
+                     .box = {box.inner, box.outer},
+                     .swizzle_bytes = box.swizzle_bytes};
+  // The stride of a single line is never used, whatever the caller had for it.
+  if (spec.extents[1] == 1) spec.stride_bytes[1] = round_up(spec.extents[0] * spec.element_bytes, 16);
+  return spec;
+}
+
+/// The same with one more dimension, of which a box takes one index.
+HEDDLE_HOST_DEVICE constexpr TensorMapSpec with_batch(TensorMapSpec spec, i64 extent, i64 stride) {
+  spec.extents[spec.rank] = extent;
+  spec.stride_bytes[spec.rank] = extent == 1 ? 0 : stride * spec.element_bytes;
+  spec.box[spec.rank++] = 1;
+  return spec;
+}
+
+}  // namespace heddle
