@@ -1,0 +1,154 @@
+// What becomes of an ownership when its tile is cut into parts, reduced, or read as another type. No data changes
+// hands.
+#pragma once
+
+#include "heddle/solve/digits.hpp"
+
+namespace heddle {
+
+/// A new ownership, and (its slot, part) -> the slot of the old one.
+struct Regrouping {
+  Ownership owners = {};
+  Layout slots = {};
+};
+
+/// Cuts the tile into parts of rows x cols, numbered down and then across. Every thread must hold some of each.
+HEDDLE_HOST_DEVICE constexpr Regrouping plan_parts(const Ownership& whole, int rows, int cols) {
+  using detail::Digit;
+  using detail::far;
+  if (rows < 1 || cols < 1 || whole.rows % rows != 0 || whole.cols % cols != 0) {
+    return {detail::refused_ownership(
+        {"a {}x{} tile does not divide into parts of {}x{}", {whole.rows, whole.cols, rows, cols}})};
+  }
+  const i64 down = whole.rows / rows;
+  const Layout cut =
+      make_layout(Layout(rows, 1), Layout(down, far), Layout(cols, rows), Layout(whole.cols / cols, far * down));
+  const detail::Placement placed = detail::place(whole.tv, cut);
+  bool even = placed.separable;
+  for (const Digit& digit : placed.threads) even &= digit.offset < far;
+  detail::Digits within;
+  detail::Digits parts;
+  for (const Digit& digit : placed.values) {
+    even &= digit.offset < far || digit.offset % far == 0;
+    if (digit.offset < far) within.push(digit);
+  }
+  for (bool found = true; found;) {
+    found = false;
+    for (const Digit& digit : placed.values) {
+      if (digit.offset != far * parts.size()) continue;
+      parts.push(digit);
+      found = true;
+    }
+  }
+  if (!even || parts.size() != down * (whole.cols / cols)) {
+    return {detail::refused_ownership({"parts of {}x{} would not give every thread the same slots", {rows, cols}})};
+  }
+  return {{rows, cols, make_layout(placed.threads.layout(&Digit::offset), within.layout(&Digit::offset)), whole.terms},
+          make_layout(within.layout(&Digit::weight), parts.layout(&Digit::weight))};
+}
+
+/// What a reduction gives one result for.
+enum class Each { row, col };
+
+namespace detail {
+
+/// Sends an element to its row or column, and the other coordinate beyond `far`.
+HEDDLE_HOST_DEVICE constexpr Layout keeping(const Ownership& owners, Each each, i64 other) {
+  return make_layout(Layout(owners.rows, each == Each::row ? 1 : other),
+                     Layout(owners.cols, each == Each::row ? other : 1));
+}
+
+HEDDLE_HOST_DEVICE constexpr Ownership vector_ownership(const Ownership& owners, Each each, const Layout& tv) {
+  return {each == Each::row ? owners.rows : 1, each == Each::row ? 1 : owners.cols, tv};
+}
+
+}  // namespace detail
+
+/// The part of a reduction that needs no other thread: each folds what it has of a row or column into one term.
+HEDDLE_HOST_DEVICE constexpr Regrouping plan_fold(const Ownership& owners, Each each) {
+  using detail::Digit;
+  using detail::far;
+  detail::Placement placed = detail::place(owners.tv, detail::keeping(owners, each, far));
+  detail::Digits kept;
+  detail::Digits folded;
+  bool apart = placed.separable;
+  for (const Digit& digit : placed.values) {
+    apart &= digit.offset < far || digit.offset % far == 0;
+    if (digit.index != 0) (digit.offset < far ? kept : folded).push(digit);
+  }
+  detail::LayoutBuilder threads;
+  detail::LayoutBuilder terms;
+  i64 term = 1;
+  for (const Digit& digit : placed.threads) {
+    apart &= digit.offset < far || digit.offset % far == 0;
+    threads.merge(digit.extent, digit.offset % far);
+    terms.merge(digit.extent, digit.offset < far ? 0 : term);
+    if (digit.offset >= far) term *= digit.extent;
+  }
+  if (!apart) return {detail::refused_ownership({"the ownership runs across both rows and columns with one mode"})};
+  Ownership result = detail::vector_ownership(owners, each, make_layout(threads.flat(), kept.layout(&Digit::offset)));
+  if (term > 1) result.terms = terms.flat();
+  return {result, make_layout(kept.layout(&Digit::weight), folded.layout(&Digit::weight))};
+}
+
+/// The ownership of a one-column or one-row tile in which each slot has the entry for that slot's row or column.
+HEDDLE_HOST_DEVICE constexpr Ownership project(const Ownership& owners, Each each) {
+  return detail::vector_ownership(owners, each,
+                                  composition(detail::keeping(owners, each, 0), coalesce_modes(owners.tv)));
+}
+
+/// How the threads that hold the terms of a sum find one another.
+struct Summation {
+  int lane_mask = 0;   ///< Terms that differ by these bits of the lane meet by shuffles.
+  Layout first = {};   ///< thread -> the thread that holds the first of the remaining terms.
+  Layout others = {};  ///< remaining term -> how many threads further its holder is.
+};
+
+HEDDLE_HOST_DEVICE constexpr Summation plan_summation(const Ownership& owners) {
+  Summation plan;
+  detail::LayoutBuilder first;
+  detail::LayoutBuilder others;
+  i64 weight = 1;
+  for (const Leaf& leaf : coalesce(owners.terms)) {
+    i64 extent = leaf.extent;
+    const bool in_whole_warps = owners.threads() % 32 == 0;
+    for (; leaf.stride != 0 && in_whole_warps && extent % 2 == 0 && weight < 32 && detail::is_power_of_two(weight);
+         extent /= 2) {
+      plan.lane_mask |= static_cast<int>(weight);
+      first.merge(2, weight);
+      weight *= 2;
+    }
+    first.merge(extent, leaf.stride == 0 ? weight : 0);
+    if (leaf.stride != 0) others.merge(extent, weight);
+    weight *= extent;
+  }
+  plan.first = first.flat();
+  plan.others = others.flat();
+  return plan;
+}
+
+/// The same bits as elements of another width. The dimension along which a thread's first slots run grows or shrinks.
+HEDDLE_HOST_DEVICE constexpr Ownership recast(const Ownership& owners, int from_bits, int to_bits) {
+  if (from_bits == to_bits) return owners;
+  const bool down = coalesce(mode(owners.tv, 1)).leaves[0].stride == 1 && owners.rows > 1;
+  const Ownership along = down ? owners : transpose(owners);
+  Ownership result = along;
+  if (to_bits < from_bits) {
+    const int factor = from_bits / to_bits;
+    const Layout spread = composition(Layout(i64{along.rows} * along.cols, factor), along.tv);
+    result.rows *= factor;
+    result.tv = make_layout(mode(spread, 0), coalesce(make_layout(Layout(factor, 1), mode(spread, 1))));
+  } else {
+    const int factor = to_bits / from_bits;
+    const Leaf first = coalesce(mode(along.tv, 1)).leaves[0];
+    result.rows /= factor;
+    result.tv = upcast(coalesce_modes(along.tv), factor);
+    if (first.stride != 1 || first.extent % factor != 0 || along.rows % factor != 0 || !result.ok()) {
+      return detail::refused_ownership(
+          {"a wider element takes {} neighbours of the tile, and they must be in neighbouring slots", {factor}});
+    }
+  }
+  return down ? result : transpose(result);
+}
+
+}  // namespace heddle
