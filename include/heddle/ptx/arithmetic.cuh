@@ -1,0 +1,58 @@
+// Conversions between number formats, and moves of bytes between registers and lanes.
+#pragma once
+
+#include "heddle/layout/portable.hpp"
+
+namespace heddle::ptx {
+
+// Each `pack` rounds to nearest even, and puts its first argument in the low bits.
+
+HEDDLE_DEVICE u32 pack_f16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+HEDDLE_DEVICE u32 pack_bf16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+/// Saturates. Needs sm_89.
+HEDDLE_DEVICE u16 pack_e4m3(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+/// Saturates. Needs sm_89.
+HEDDLE_DEVICE u16 pack_e5m2(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+HEDDLE_DEVICE float widen_f16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+/// Needs sm_89.
+HEDDLE_DEVICE float widen_e4m3(u8 bits) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16{bits}));
+  return widen_f16(static_cast<u16>(halves));
+}
+
+/// Byte i of the result is byte `(selector >> 4 * i) & 7` of the eight in `low` and `high`.
+HEDDLE_DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+HEDDLE_DEVICE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(0xffffffffU, value, static_cast<int>(lane)); }
+
+HEDDLE_DEVICE u32 from_partner(u32 value, u32 lane_mask) {
+  return __shfl_xor_sync(0xffffffffU, value, static_cast<int>(lane_mask));
+}
+
+}  // namespace heddle::ptx

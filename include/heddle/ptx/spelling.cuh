@@ -1,0 +1,23 @@
+// Lets one asm statement serve a family of instructions, by computing part of its text.
+#pragma once
+
+#include "heddle/layout/text.hpp"
+
+namespace heddle::ptx {
+
+/// An asm operand with the "C" constraint must be a named array of characters.
+template <char... Letters>
+struct Spelling {
+  static constexpr char chars[] = {Letters..., '\0'};
+};
+
+/// The Spelling of `Source::words()`, which returns a Text.
+template <class Source, class = heddle::detail::Indices<Source::words().length>>
+struct Spelled;
+template <class Source, i64... I>
+struct Spelled<Source, Ints<I...>> {
+  static constexpr Text words = Source::words();
+  using type = Spelling<words.chars[I]...>;
+};
+
+}  // namespace heddle::ptx

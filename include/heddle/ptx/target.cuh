@@ -1,0 +1,32 @@
+// The architecture that is being compiled for.
+#pragma once
+
+#include "heddle/layout/portable.hpp"
+
+namespace heddle::ptx {
+
+/// 80 for sm_80, and so on. nvcc's host pass checks device code too, and takes it as written for Hopper.
+#ifdef __CUDA_ARCH__
+inline constexpr int arch = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int arch = 90;
+#endif
+
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+inline constexpr bool is_sm_90a = false;
+#else
+inline constexpr bool is_sm_90a = true;
+#endif
+
+/// A class is instantiated once, so a whole file gets one error however many such instructions it has.
+template <bool Present>
+struct NeedsSm90a {
+  static_assert(Present, "heddle: wgmma and setmaxnreg need the flag -gencode arch=compute_90a,code=sm_90a");
+  static constexpr bool met = Present;
+};
+
+/// The argument only delays the check until the instruction is used.
+template <int Delay>
+inline constexpr bool on_sm_90a = NeedsSm90a<is_sm_90a && Delay == Delay>::met;
+
+}  // namespace heddle::ptx

@@ -1,0 +1,94 @@
+// The copy engine's instructions, for tensors of 2 to 5 dimensions. Coordinate 0 is the contiguous one.
+#pragma once
+
+#include "heddle/layout/portable.hpp"
+
+namespace heddle::ptx {
+
+/// How soon L2 should give up the lines that a copy touches.
+enum class Eviction { normal, first, last };
+
+HEDDLE_DEVICE u64 cache_policy(Eviction eviction) {
+  u64 policy;
+  if (eviction == Eviction::first) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
+  }
+  return policy;
+}
+
+HEDDLE_DEVICE void prefetch_tensor_map(const void* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+// Every form gets the same operands, and its text picks those that it needs.
+#define HEDDLE_TMA(words)                                                                                         \
+  asm volatile(words ";" ::"r"(shared), "l"(map), "r"(barrier), "h"(blocks), "l"(policy), "r"(at[0]), "r"(at[1]), \
+               "r"(at[2]), "r"(at[3]), "r"(at[4])                                                                 \
+               : "memory")
+#define HEDDLE_TMA_RANKS(before, after)                                           \
+  if constexpr (Rank == 2) HEDDLE_TMA(before("2d") " [%1, {%5,%6}]" after);       \
+  if constexpr (Rank == 3) HEDDLE_TMA(before("3d") " [%1, {%5,%6,%7}]" after);    \
+  if constexpr (Rank == 4) HEDDLE_TMA(before("4d") " [%1, {%5,%6,%7,%8}]" after); \
+  if constexpr (Rank == 5) HEDDLE_TMA(before("5d") " [%1, {%5,%6,%7,%8,%9}]" after)
+#define HEDDLE_LOAD(d) "cp.async.bulk.tensor." d ".shared::cluster.global.mbarrier::complete_tx::bytes"
+#define HEDDLE_LOAD_PLAIN(d) HEDDLE_LOAD(d) " [%0],"
+#define HEDDLE_LOAD_HINTED(d) HEDDLE_LOAD(d) ".L2::cache_hint [%0],"
+#define HEDDLE_MULTICAST_PLAIN(d) HEDDLE_LOAD(d) ".multicast::cluster [%0],"
+#define HEDDLE_MULTICAST_HINTED(d) HEDDLE_LOAD(d) ".multicast::cluster.L2::cache_hint [%0],"
+#define HEDDLE_STORE_PLAIN(d) "cp.async.bulk.tensor." d ".global.shared::cta.bulk_group"
+#define HEDDLE_STORE_HINTED(d) HEDDLE_STORE_PLAIN(d) ".L2::cache_hint"
+
+/// With `Multicast`, the box and its bytes arrive at the same addresses in every block of the mask.
+template <int Rank, bool Multicast>
+HEDDLE_DEVICE void load_box(u32 shared, const void* map, const int (&at)[5], u32 barrier, u16 blocks,
+                            Eviction eviction) {
+  const u64 policy = eviction == Eviction::normal ? 0 : cache_policy(eviction);
+  if (Multicast && eviction == Eviction::normal) {
+    HEDDLE_TMA_RANKS(HEDDLE_MULTICAST_PLAIN, ", [%2], %3");
+  } else if (Multicast) {
+    HEDDLE_TMA_RANKS(HEDDLE_MULTICAST_HINTED, ", [%2], %3, %4");
+  } else if (eviction == Eviction::normal) {
+    HEDDLE_TMA_RANKS(HEDDLE_LOAD_PLAIN, ", [%2]");
+  } else {
+    HEDDLE_TMA_RANKS(HEDDLE_LOAD_HINTED, ", [%2], %4");
+  }
+}
+
+template <int Rank>
+HEDDLE_DEVICE void store_box(const void* map, const int (&at)[5], u32 shared, Eviction eviction) {
+  const u64 policy = eviction == Eviction::normal ? 0 : cache_policy(eviction);
+  const u32 barrier = 0;
+  const u16 blocks = 0;
+  if (eviction == Eviction::normal) {
+    HEDDLE_TMA_RANKS(HEDDLE_STORE_PLAIN, ", [%0]");
+  } else {
+    HEDDLE_TMA_RANKS(HEDDLE_STORE_HINTED, ", [%0], %4");
+  }
+}
+
+#undef HEDDLE_TMA
+#undef HEDDLE_TMA_RANKS
+#undef HEDDLE_LOAD
+#undef HEDDLE_LOAD_PLAIN
+#undef HEDDLE_LOAD_HINTED
+#undef HEDDLE_MULTICAST_PLAIN
+#undef HEDDLE_MULTICAST_HINTED
+#undef HEDDLE_STORE_PLAIN
+#undef HEDDLE_STORE_HINTED
+
+HEDDLE_DEVICE void commit_bulk_copies() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until all but the latest `Pending` groups have read their sources.
+template <int Pending>
+HEDDLE_DEVICE void wait_bulk_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+template <int Pending>
+HEDDLE_DEVICE void wait_bulk_copies() {
+  asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace heddle::ptx
