@@ -1,5 +1,7 @@
-// Layouts, their algebra and their notation. It needs no CUDA and no standard library.
+// Layouts, their algebra, their notation and their tags. It needs no CUDA.
 #pragma once
 
-#include "heddle/layout/algebra.hpp"   // IWYU pragma: export
-#include "heddle/layout/notation.hpp"  // IWYU pragma: export
+#include "heddle/layout/algebra.hpp"         // IWYU pragma: export
+#include "heddle/layout/cute_source.hpp"     // IWYU pragma: export
+#include "heddle/layout/notation.hpp"        // IWYU pragma: export
+#include "heddle/layout/static_algebra.hpp"  // IWYU pragma: export

@@ -2,12 +2,20 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(fmt REQUIRED)
 
-# Everything in this folder is part of the program; a command's file registers it.
+# The evaluator of layout expressions also serves the tests and the bindings.
+add_library(heddle_eval STATIC eval_expression.cpp eval_functions.cpp eval_scanner.cpp)
+target_include_directories(heddle_eval PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(heddle_eval PUBLIC heddle::headers)
+target_compile_options(heddle_eval PRIVATE $<$<CONFIG:Release>:-O1>)
+
+# Everything else in this folder is part of the program; a command's file registers it.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/eval_[a-z]+\\.cpp$")
 add_executable(heddle_cli ${sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_include_directories(heddle_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(heddle_cli PRIVATE heddle_runtime CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
+target_link_libraries(heddle_cli PRIVATE heddle_eval)
 # Commands only read arguments and print, and their headers take three times as long to optimise as to compile.
 target_compile_options(heddle_cli PRIVATE -O0)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")

@@ -67,9 +67,22 @@ struct Radix {
   }
 };
 
+/// How a failed composition is put to the user, who may have asked for a divide or a product.
+struct Wording {
+  /// The extent and step of a leaf, the length of its even runs, and its extent again.
+  const char* uneven =
+      "no layout nested like B has the values A(B(i)): along B's mode {}:{} they are evenly spaced in runs of {}, "
+      "which does not divide {}";
+  /// An index, its offset, and the sum of its parts' offsets.
+  const char* uncomposable =
+      "no layout nested like B has the values A(B(i)): where B gives {}, A gives {}, but B's modes taken apart add up "
+      "to {}";
+};
+
 class Composer {
  public:
-  HEDDLE_HOST_DEVICE constexpr Composer(const Layout& a, const Layout& b) : a_(a), start_(b.origin) {
+  HEDDLE_HOST_DEVICE constexpr Composer(const Layout& a, const Layout& b, const Wording& wording)
+      : a_(a), wording_(wording), start_(b.origin) {
     // A leaf that runs backwards is walked forwards from its other end.
     for (int i = 0; i < b.count; ++i) {
       if (b.leaves[i].stride < 0) start_ += (b.leaves[i].extent - 1) * b.leaves[i].stride;
@@ -79,8 +92,7 @@ class Composer {
   /// Writes the modes of the result, and gives its origin.
   HEDDLE_HOST_DEVICE constexpr i64 run(const Layout& b, LayoutBuilder& out) {
     if (start_ < 0 && a_.last > 0) {
-      out.refuse(
-          {"no layout has the values A(B(i)): B reaches index {}, and an A of several modes starts at 0", {start_}});
+      out.refuse({"index {} is negative, and only a layout of one mode extends to negative indices", {start_}});
       return 0;
     }
     base_ = a_(start_);
@@ -104,7 +116,7 @@ class Composer {
   };
 
   HEDDLE_HOST_DEVICE static constexpr Refusal gave_up() {
-    return {"deciding whether a layout has the values A(B(i)) takes more than the limit of {} steps", {search_limit()}};
+    return {"deciding whether the result is a layout takes more than the limit of {} steps", {search_limit()}};
   }
 
   /// How far the offset has moved `distance` indices after the start.
@@ -121,10 +133,7 @@ class Composer {
       const i64 run = stride == overflowed ? left : even_run(left, step, stride);
       if (steps_ < 0) return out.refuse(gave_up());
       if (left % run != 0) {
-        return out.refuse(
-            {"no layout has the values A(B(i)): along mode {}:{} of B they are evenly spaced in runs of "
-             "{}, which does not divide {}",
-             {leaf.extent, leaf.stride, leaf.extent / left * run, leaf.extent}});
+        return out.refuse({wording_.uneven, {leaf.extent, leaf.stride, leaf.extent / left * run, leaf.extent}});
       }
       out.push(run, leaf.stride < 0 ? multiply(stride, -1) : stride);
       if (out.ok()) pieces_[count_++] = {run, step, stride};
@@ -139,15 +148,11 @@ class Composer {
   HEDDLE_HOST_DEVICE constexpr i64 even_run(i64 limit, i64 step, i64 stride) {
     for (i64 j = 0;; --steps_) {
       const i64 ahead = a_.first_carry(start_ + j * step, step);
+      // From a start other than 0 the first step may have carried, and then it is a step without a carry that differs.
+      if (start_ != 0 && ahead > 1 && a_(step) != stride) return j + 1;
       if (ahead >= limit - j || steps_ < 0) return limit;
       j += ahead;
       if (rise(j * step) != multiply(j, stride)) return j;
-      // From a start of 0 the first step carries nothing. From elsewhere it may, and then a step without one differs.
-      if (j == 1 && limit > 2 && rise(2 * step) != multiply(2, stride)) return 2;
-      if (ahead > 1 && j > ahead) {
-        const i64 after = j - ahead + 1;
-        if (rise(after * step) != multiply(after, stride)) return after;
-      }
       if (j > a_.period(step)) return limit;
     }
   }
@@ -173,8 +178,7 @@ class Composer {
     const i64 actual = rise(distance);
     if (actual == overflowed || sum == overflowed) return overflow();
     if (actual == sum) return {};
-    return {"no layout has the values A(B(i)): where B gives {}, A gives {}, but the modes taken apart add up to {}",
-            {start_ + distance, add(base_, actual), add(base_, sum)}};
+    return {wording_.uncomposable, {start_ + distance, add(base_, actual), add(base_, sum)}};
   }
 
   /// Compares the pieces with A at the far corner, and then at every coordinate up to one period along each piece.
@@ -198,6 +202,7 @@ class Composer {
   }
 
   Radix a_;
+  Wording wording_;
   i64 start_;
   i64 base_ = 0;
   i64 steps_ = search_limit();
@@ -206,8 +211,8 @@ class Composer {
 };
 
 /// Where A puts `bits` bits of its index, from bit `low` up, if they stay together and nothing else reaches them.
-/// Otherwise -1.
-HEDDLE_HOST_DEVICE constexpr int moved_bits(const Radix& a, int low, int bits) {
+/// Otherwise -1. Unless the indices are `bounded` by A's size, the last mode may reach any bit.
+HEDDLE_HOST_DEVICE constexpr int moved_bits(const Radix& a, int low, int bits, bool bounded) {
   const i64 first = i64{1} << low;
   const i64 width = i64{1} << bits;
   const i64 target = a(first);
@@ -221,7 +226,7 @@ HEDDLE_HOST_DEVICE constexpr int moved_bits(const Radix& a, int low, int bits) {
       found = first % place == 0 && (k == a.last || a.extents[k] % (first / place * width) == 0);
       below += target - a.strides[k];
     } else if (a.strides[k] % (target * width) != 0) {
-      if (a.strides[k] < 0 || k == a.last) return -1;
+      if (a.strides[k] < 0 || (k == a.last && !bounded)) return -1;
       below += (a.extents[k] - 1) * a.strides[k];
     }
   }
@@ -229,10 +234,12 @@ HEDDLE_HOST_DEVICE constexpr int moved_bits(const Radix& a, int low, int bits) {
 }
 
 /// Moves B's swizzle to the other side of A: the result S has S(A(x)) = A(B.swizzle(x)). Its bits are -1 if none does.
-HEDDLE_HOST_DEVICE constexpr Swizzle swizzle_after(const Layout& a, const Swizzle& before) {
+HEDDLE_HOST_DEVICE constexpr Swizzle swizzle_after(const Layout& a, const Layout& b) {
+  const Swizzle& before = b.swizzle;
+  const bool bounded = cosize(b) <= size(a) && cosize(unswizzled(b)) <= size(a);
   const Radix radix(a);
-  const int written = moved_bits(radix, before.base - lesser(before.shift, 0), before.bits);
-  const int read = moved_bits(radix, before.base + greater(before.shift, 0), before.bits);
+  const int written = moved_bits(radix, before.base - lesser(before.shift, 0), before.bits, bounded);
+  const int read = moved_bits(radix, before.base + greater(before.shift, 0), before.bits, bounded);
   if (written < 0 || read < 0 || a.origin != 0 || a.swizzle.bits != 0) return {-1};
   return {before.bits, lesser(written, read), read - written};
 }
@@ -250,27 +257,32 @@ HEDDLE_HOST_DEVICE constexpr Layout composition(const Swizzle& swizzle, Layout l
   return layout;
 }
 
+namespace detail {
+
+/// The composition with `b`, but for b's swizzle.
+HEDDLE_HOST_DEVICE constexpr Layout composed(const Layout& a, const Layout& b, const Wording& wording) {
+  if (!a.ok()) return a;
+  if (!b.ok()) return b;
+  LayoutBuilder out;
+  const i64 origin = Composer(a, b, wording).run(b, out);
+  out.place(a.swizzle, add(a.origin, origin));
+  return out.finish();
+}
+
+}  // namespace detail
+
 /// The layout R with R(c) = a(b(c)), nested like b, where each leaf of b may become a tuple. The last mode of `a` runs
 /// on without end.
 HEDDLE_HOST_DEVICE constexpr Layout composition(const Layout& a, const Layout& b) {
-  if (!a.ok()) return a;
-  if (!b.ok()) return b;
-  detail::LayoutBuilder modes;
-  const i64 origin = detail::Composer(a, b).run(b, modes);
-  Layout out = modes.finish();
-  if (!out.ok()) return out;
-  out.swizzle = a.swizzle;
-  out.origin = detail::add(a.origin, origin);
-  if (out.origin != 0) out.check();
-  if (b.swizzle.bits == 0) return out;
-  const Swizzle moved = detail::swizzle_after(a, b.swizzle);
+  if (b.swizzle.bits == 0 || !a.ok()) return detail::composed(a, b, {});
+  const Swizzle moved = detail::swizzle_after(a, b);
   if (moved.bits < 0) {
     return Refusal{
-        "the result has no form swizzle o layout: A is swizzled itself, or does not keep together the bits "
+        "the result has no form swizzle o layout: A has its own swizzle or origin, or does not keep together the bits "
         "that Sw<{},{},{}> reads and writes",
         {b.swizzle.bits, b.swizzle.base, b.swizzle.shift}};
   }
-  return composition(moved, out);
+  return composition(moved, detail::composed(a, b, {}));
 }
 
 namespace detail {

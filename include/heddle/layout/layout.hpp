@@ -239,8 +239,12 @@ class LayoutBuilder {
         (out_.swizzle != layout.swizzle || out_.origin != layout.origin)) {
       return refuse({"modes with different swizzles or origins cannot form one layout"});
     }
-    out_.swizzle = layout.swizzle;
-    out_.origin = layout.origin;
+    place(layout.swizzle, layout.origin);
+  }
+
+  HEDDLE_HOST_DEVICE constexpr void place(const Swizzle& swizzle, i64 origin) {
+    out_.swizzle = swizzle;
+    out_.origin = origin;
   }
 
   /// Adds a whole layout as one mode.

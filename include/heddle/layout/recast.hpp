@@ -92,18 +92,16 @@ HEDDLE_HOST_DEVICE constexpr Layout downcast(const Layout& layout, i64 factor) {
     if (i == grows) {
       modes.push(detail::multiply(leaf.extent, factor), 1, leaf.opens, leaf.closes);
     } else if (i == 0 && grows < 0) {
-      modes.push(factor, 1, leaf.opens + (layout.count == 1 && leaf.opens == 0 ? 2 : 1));
-      modes.push(leaf.extent, detail::multiply(leaf.stride, factor), 0,
-                 leaf.closes + (layout.count == 1 && leaf.opens == 0 ? 2 : 1));
+      const int brackets = leaf.opens == 0 ? 2 : 1;  // A bare layout needs an outer pair to keep rank 1.
+      modes.push(factor, 1, leaf.opens + brackets);
+      modes.push(leaf.extent, detail::multiply(leaf.stride, factor), 0, leaf.closes + brackets);
     } else {
       modes.push(leaf.extent, detail::multiply(leaf.stride, factor), leaf.opens, leaf.closes);
     }
   }
-  Layout out = modes.finish();
-  if (layout.swizzle.bits != 0) out.swizzle = downcast(layout.swizzle, factor);
-  out.origin = detail::multiply(layout.origin, factor);
-  out.check();
-  return out;
+  modes.place(layout.swizzle.bits == 0 ? Swizzle{} : downcast(layout.swizzle, factor),
+              detail::multiply(layout.origin, factor));
+  return modes.finish();
 }
 
 }  // namespace heddle

@@ -12,7 +12,13 @@ namespace heddle {
 /// (the elements that `tile` picks, the places of the tiles). The number of tiles rounds up, along the last mode.
 HEDDLE_HOST_DEVICE constexpr Layout logical_divide(const Layout& layout, const Layout& tile) {
   if (!layout.ok()) return layout;
-  return composition(layout, make_layout(tile, complement(tile, size(layout))));
+  if (tile.swizzle.bits != 0 || tile.origin != 0)
+    return Refusal{"a tile to divide by cannot have a swizzle or an origin"};
+  const detail::Wording wording = {
+      "no layout of shape (tile, rest) has these offsets: over the indices {}:{} they are evenly spaced in runs of {}, "
+      "which does not divide {}",
+      "the tiles are not shifted copies of one layout: index {} lies at offset {}, but its parts add up to {}"};
+  return detail::composed(layout, make_layout(tile, complement(tile, size(layout))), wording);
 }
 
 namespace detail {
@@ -26,7 +32,11 @@ HEDDLE_HOST_DEVICE constexpr Layout places(const Layout& block, const Layout& gr
   }
   const i64 copies = cosize(grid);
   const i64 bound = multiply(size(block), copies);
-  return composition(gaps(block, bound == overflowed ? 1 : bound, copies), grid);
+  const Wording wording = {
+      "no layout has the places of the copies: along the mode {}:{} of copies they are evenly spaced in runs of {}, "
+      "which does not divide {}",
+      "no layout has the places of the copies: copy {} lies at offset {}, but its modes taken apart add up to {}"};
+  return composed(gaps(block, bound == overflowed ? 1 : bound, copies), grid, wording);
 }
 
 }  // namespace detail

@@ -194,10 +194,8 @@ HEDDLE_HOST_DEVICE constexpr Layout slice(const Layout& layout, const Tuple& coo
   if (tuple) kept.open();
   if (const Refusal why = detail::pick(layout, coord, origin, kept)) return why;
   if (tuple) kept.close();
-  Layout out = kept.finish();
-  out.swizzle = layout.swizzle;
-  out.origin = origin;
-  return out;
+  kept.place(layout.swizzle, origin);
+  return kept.finish();
 }
 
 /// The offset of a coordinate, given at any depth. Unlike `layout(index)`, it refuses one that is out of range.
