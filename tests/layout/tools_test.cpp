@@ -60,12 +60,17 @@ const std::string refused_chain = R"cpp(
 const std::string reason = "evenly spaced in runs of 4, which does not divide 6";
 
 TEST_F(Tools, ARefusalIsOneErrorUnderNvrtc) {
+  // NVRTC prints the computed sentence itself, and leaves it out of its log.
+  testing::internal::CaptureStdout();
+  testing::internal::CaptureStderr();
   std::string log;
   try {
     runtime::compile_uncached({.text = refused_chain, .entry = "none"});
   } catch (const runtime::CompileError& error) {
     log = error.log();
   }
+  log += testing::internal::GetCapturedStderr();
+  log += testing::internal::GetCapturedStdout();
   EXPECT_TRUE(contains(log, reason));
   EXPECT_EQ(occurrences(log, "error:"), 1) << log;
 }

@@ -35,9 +35,12 @@ struct Sentence {
   }
 };
 
-/// Never defined: a host compiler spells out the argument when it complains of that.
-template <Sentence>
-struct heddle_says;
+/// A host compiler spells out the argument when the assertion fails. Failing here, and not in the caller, leaves the
+/// caller a constant expression, so that no second error follows.
+template <Sentence Message>
+struct heddle_says {
+  static_assert(sizeof(Message) == 0, "heddle refuses this; the reason is quoted above");
+};
 #endif
 
 }  // namespace detail

@@ -35,7 +35,7 @@ class Error : public std::exception {
  public:
   explicit Error(const char* message) : message_(text(message)) {}
   template <class String>
-  requires requires(const String& message) { message.c_str(); }
+    requires requires(const String& message) { message.c_str(); }
   explicit Error(const String& message) : Error(message.c_str()) {}
 
   [[nodiscard]] const char* what() const noexcept override { return message_.c_str(); }

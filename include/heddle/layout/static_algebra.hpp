@@ -58,7 +58,7 @@ struct Meaning<StaticLayout<Parts...>> {
   HEDDLE_HOST_DEVICE static constexpr Layout tiler() { return StaticLayout<Parts...>::value(); }
 };
 template <class Spelled>
-requires requires { Spelled::tiler(); }
+  requires requires { Spelled::tiler(); }
 struct Meaning<Spelled> : Spelled {};
 template <i64... Values>
 struct Meaning<Ints<Values...>> {
@@ -69,13 +69,9 @@ struct Meaning<Ints<Values...>> {
 template <class T>
 concept LayoutOperand = LayoutTag<T> || any_invalid<T>;
 template <class T>
-concept TilerOperand = any_invalid<T> || requires {
-  Meaning<T>::tiler();
-};
+concept TilerOperand = any_invalid<T> || requires { Meaning<T>::tiler(); };
 template <class T>
-concept TupleOperand = requires {
-  Meaning<T>::tuple();
-};
+concept TupleOperand = requires { Meaning<T>::tuple(); };
 
 }  // namespace detail
 

@@ -38,7 +38,7 @@ struct Text {
   HEDDLE_HOST_DEVICE constexpr Text& operator<<(const Text& other) { return *this << other.c_str(); }
 
   template <class T>
-  requires requires(Text& out, const T& value) { write(out, value); }
+    requires requires(Text& out, const T& value) { write(out, value); }
   HEDDLE_HOST_DEVICE constexpr Text& operator<<(const T& value) {
     write(*this, value);
     return *this;
