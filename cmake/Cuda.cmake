@@ -7,7 +7,7 @@
 # nvcc is called directly, because CMake's CUDA language cannot use NVIDIA's Python wheels before version 4.
 find_program(
   HEDDLE_NVCC nvcc
-  HINTS ENV CUDA_HOME ENV CUDA_PATH ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH
   PATHS /usr/local/cuda /opt/cuda
   PATH_SUFFIXES bin)
 if(HEDDLE_NVCC)

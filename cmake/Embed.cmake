@@ -11,6 +11,9 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
+# The generated sources alone, which is all that a linter needs built.
+add_custom_target(heddle_generated)
+
 function(heddle_embed target output base)
   set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
   add_custom_command(
@@ -19,6 +22,9 @@ function(heddle_embed target output base)
     DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     COMMENT "Embedding ${output}"
     VERBATIM)
-  target_sources(${target} PRIVATE ${path})
+  string(MAKE_C_IDENTIFIER embed_${target}_${output} step)
+  add_custom_target(${step} DEPENDS ${path})
+  add_dependencies(${target} ${step})
+  add_dependencies(heddle_generated ${step})
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "cli/command.hpp"
-#include "heddle/layout/error.hpp"
+#include "runtime/device.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -115,10 +115,10 @@ Status dispatch(std::vector<std::string> words) {
   throw Error(problem + "; choose from " + join(names, ", ") + " (see heddle --help)");
 }
 
-Status report(const char* message) {
+Status report(const char* message, Status status = Status::bad_input) {
   std::fflush(stdout);
   std::fprintf(stderr, "heddle: error: %s\n", message);
-  return Status::bad_input;
+  return status;
 }
 
 Status run_program(int argc, char** argv) {
@@ -126,6 +126,8 @@ Status run_program(int argc, char** argv) {
     const Status status = dispatch({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) return report("cannot write to standard output");
     return status;
+  } catch (const runtime::KernelFault& fault) {
+    return report(fault.what(), Status::fault);
   } catch (const std::bad_alloc&) {
     return report("out of host memory");
   } catch (const std::exception& error) {

@@ -7,3 +7,7 @@ target_compile_definitions(heddle_runtime PRIVATE $<$<CONFIG:Debug>:HEDDLE_DEBUG
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.hpp ${PROJECT_SOURCE_DIR}/include/*.cuh)
 heddle_embed(heddle_runtime embedded_headers.inc ${PROJECT_SOURCE_DIR}/include ${headers})
+
+# Apart, so that a program that only ever runs on a GPU does not carry the emulator.
+add_library(heddle_emulated_device STATIC emulated.cpp)
+target_link_libraries(heddle_emulated_device PUBLIC heddle_runtime heddle_emulator)

@@ -8,7 +8,6 @@
 #include <memory>
 
 #include "runtime/cache.hpp"
-#include "runtime/driver.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/headers.hpp"
 #include "runtime/nvrtc.hpp"
@@ -24,12 +23,9 @@ struct Compiler : nvrtc::Functions {
   std::string identity;  // NVRTC does not tell its patch level, so the size of its file stands in.
 
   Compiler() {
-    // A driver loads only cubins of its own major version or an earlier one.
-    std::vector<std::string> names = {"libnvrtc.so.13", "libnvrtc.so.12"};
-    if (cuda::driver_version() / 1000 == 12) std::ranges::reverse(names);
     const Library library({.title = "NVRTC",
                            .variable = "HEDDLE_NVRTC",
-                           .file_names = names,
+                           .file_names = cuda_file_names("libnvrtc.so"),
                            .remedy = ". Run `make setup` in heddle's checkout, or `pip install nvidia-cuda-nvrtc`, "
                                      "or set CUDA_HOME to a CUDA toolkit"});
 #define HEDDLE_BIND(symbol, ...) library.bind(symbol, #symbol);

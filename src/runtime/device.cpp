@@ -25,6 +25,16 @@ Device::Device(DeviceInfo info) : info_(std::move(info)) {
   id_ = ++devices;
 }
 
+void Device::require_encodable(const TensorMapSpec& spec) {
+  const auto require_one_of = [](const char* what, int value, std::initializer_list<int> allowed) {
+    if (std::ranges::count(allowed, value) == 0) throw Error(text("TMA has no ", what, " of ", value, " bytes"));
+  };
+  require_one_of("element", spec.element_bytes, {1, 2, 4, 8});
+  require_one_of("swizzle", spec.swizzle_bytes, {0, 32, 64, 128});
+  require_one_of("L2 fetch", spec.l2_fetch_bytes, {0, 64, 128, 256});
+  if (const Refusal refusal = check(spec)) throw Error(text(refusal));
+}
+
 const Kernel& Device::kernel(const KernelSource& source) {
   {
     const std::shared_lock lock(mutex_);

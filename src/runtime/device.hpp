@@ -25,6 +25,17 @@
 
 namespace heddle::runtime {
 
+/// A kernel went wrong as it ran. On a GPU, nothing more can run in its context.
+class KernelFault : public Error {
+ public:
+  using Error::Error;
+};
+
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// What a planner needs to know.
 struct DeviceInfo {
   std::string name;
@@ -96,6 +107,8 @@ class Device {
 
  protected:
   explicit Device(DeviceInfo info);
+
+  static void require_encodable(const TensorMapSpec& spec);
 
  private:
   /// Returns the kernel's handle. Calls never overlap.

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "runtime/device.hpp"
 #include "runtime/toolkit.hpp"
 
 namespace heddle::runtime::cuda {
@@ -38,7 +39,9 @@ void fail(Result result, const char* action) {
   if (driver().cuGetErrorName(result, &name) != success || driver().cuGetErrorString(result, &reason) != success) {
     throw Error(std::string("cannot ") + action + ": CUDA error " + std::to_string(result));
   }
-  throw Error(std::string("cannot ") + action + ": " + reason + " (" + name + ")");
+  const std::string cause = std::string(reason) + " (" + name + ")";
+  if (is_kernel_fault(result)) throw KernelFault("a kernel failed on the GPU: " + cause);
+  throw Error(std::string("cannot ") + action + ": " + cause);
 }
 
 }  // namespace heddle::runtime::cuda

@@ -24,6 +24,11 @@ inline constexpr Result error_no_device = 100;
 inline constexpr Result error_invalid_image = 200;
 inline constexpr Result error_no_binary_for_gpu = 209;
 
+/// An illegal address, a failed assertion, or one of the run from a bad stack to a trap.
+constexpr bool is_kernel_fault(Result result) {
+  return result == 700 || result == 710 || (result >= 714 && result <= 719);
+}
+
 inline constexpr int device_multiprocessor_count = 16;
 inline constexpr int device_l2_cache_size = 38;
 inline constexpr int device_capability_major = 75;
@@ -33,6 +38,7 @@ inline constexpr int device_shared_per_block_opt_in = 97;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 inline constexpr int launch_cluster_dimension = 4;
 inline constexpr int launch_programmatic_serialization = 6;
+inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int capture_thread_local = 1;
 inline constexpr int capture_relaxed = 2;
 

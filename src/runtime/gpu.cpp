@@ -84,8 +84,7 @@ int map_type(int element_bytes) {
     case 1: return cuda::map_u8;
     case 2: return cuda::map_u16;
     case 4: return cuda::map_u32;
-    case 8: return cuda::map_u64;
-    default: throw Error(text("TMA moves elements of 1, 2, 4 or 8 bytes, not ", element_bytes));
+    default: return cuda::map_u64;
   }
 }
 
@@ -101,7 +100,8 @@ class Gpu final : public Device {
     cuda::Address address = 0;
     const cuda::Result result = driver().cuMemAlloc_v2(&address, bytes);
     if (result == cuda::error_out_of_memory) {
-      throw Error("out of GPU memory: " + info().name + " has no room for " + std::to_string(bytes) + " more bytes");
+      throw OutOfMemory("out of GPU memory: " + info().name + " has no room for " + std::to_string(bytes) +
+                        " more bytes");
     }
     check(result, "allocate GPU memory");
     return std::bit_cast<void*>(address);
@@ -136,7 +136,7 @@ class Gpu final : public Device {
   // Some drivers wrongly set bit 85 in the maps of small tensors. That faults on Blackwell, where heddle uses no TMA;
   // Hopper ignores the bit.
   TensorMap encode(const TensorMapSpec& spec) override {
-    if (const Refusal refusal = heddle::check(spec)) throw Error(text(refusal));
+    require_encodable(spec);
     std::uint64_t extents[TensorMapSpec::max_rank] = {};
     std::uint64_t strides[TensorMapSpec::max_rank] = {};
     unsigned box[TensorMapSpec::max_rank] = {};

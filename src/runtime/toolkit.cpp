@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "heddle/layout/error.hpp"
+#include "runtime/driver.hpp"
 #include "runtime/environment.hpp"
 
 namespace heddle::runtime {
@@ -129,6 +130,12 @@ fs::path find_nvcc() {
   throw Error(
       "nvcc was not found. Run `make setup` in heddle's checkout, or `pip install 'cuda-toolkit[nvcc,cccl]==13.0.*'`, "
       "or set CUDA_HOME to a CUDA toolkit");
+}
+
+std::vector<std::string> cuda_file_names(const std::string& stem) {
+  // A driver runs only code of its own major version or an earlier one.
+  if (cuda::driver_version() / 1000 == 12) return {stem + ".12", stem + ".13"};
+  return {stem + ".13", stem + ".12"};
 }
 
 Library::Library(const LibrarySearch& search) : title_(search.title) {

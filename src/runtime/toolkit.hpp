@@ -14,6 +14,9 @@ std::vector<std::filesystem::path> toolkit_folders();
 /// $HEDDLE_NVCC, or the first nvcc of those folders. Throws, saying how to get one.
 std::filesystem::path find_nvcc();
 
+/// The names of a toolkit's library for CUDA 13 and 12, with the one that suits the installed driver first.
+std::vector<std::string> cuda_file_names(const std::string& stem);
+
 struct LibrarySearch {
   const char* title;                    ///< For messages: "NVRTC".
   const char* variable;                 ///< The environment variable that names the file outright.

@@ -1,0 +1,44 @@
+# A thin front for CMake. Each target first installs what it needs and lacks, and says so; `make help` lists them.
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+.PHONY: build demo test gpu-tests setup format lint clean help
+.NOTPARALLEL:
+
+build: ## build build/bin/heddle
+	@scripts/setup build
+	@cmake --preset release $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset release --parallel $(JOBS)
+
+demo: build ## run a verified GEMM on the GPU, or else on the emulator
+	build/bin/heddle gemm 512x512x512 --type bf16
+
+test: setup ## build everything, and run every test that this machine can
+	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset test --parallel $(JOBS)
+	@ctest --preset test --parallel $(JOBS)
+
+gpu-tests: setup ## fill build/gpu-tests, which runs on any machine with a GPU
+	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
+	@rm -rf build/gpu-tests/tests
+	@cmake --build --preset test --parallel $(JOBS) --target gpu-tests
+	@echo "Copy build/gpu-tests to a machine with a GPU, and there: gpu-tests/run [--sanitize]"
+
+setup: ## only install what the tests and `heddle check` need
+	@scripts/setup build test
+
+format: ## format all code
+	@scripts/setup lint
+	@scripts/lint format $(FILES)
+
+lint: ## check formatting, then run clang-tidy, ruff and mypy; FILES="..." narrows it
+	@scripts/setup build test lint
+	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset test --target heddle_generated >/dev/null
+	@JOBS=$(JOBS) scripts/lint check $(FILES)
+
+clean: ## remove the builds, but not what was downloaded into .deps
+	rm -rf build build-debug build-sanitize
+
+help: ## show this list
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 17

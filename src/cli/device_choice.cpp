@@ -1,0 +1,64 @@
+// Choosing between the GPU and the emulator.
+#include "cli/device_choice.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace heddle::cli {
+namespace {
+
+// About what one core emulates with every check on.
+constexpr double emulated_flops_per_second = 1e9;
+constexpr double most_unasked_seconds = 120;
+
+std::string whole(double number) { return std::to_string(std::llround(std::min(number, 1e18))); }
+
+}  // namespace
+
+void DeviceOptions::declare(Arguments& arguments) {
+  arguments.add("--device", device, "Where to run; auto takes the GPU if there is one")
+      .choices({"auto", "gpu", "emulator"});
+  arguments.add("--arch", arch, "What the emulator stands for (default sm_90)")
+      .choices({"sm_80", "sm_86", "sm_89", "sm_90"});
+}
+
+DeviceChoice::DeviceChoice(const DeviceOptions& options) {
+  if (options.device != "emulator") why_no_gpu_ = runtime::why_no_gpu();
+  if (options.device == "gpu" && !why_no_gpu_.empty()) {
+    throw Error("there is no GPU: " + why_no_gpu_ + "; --device emulator runs the same kernel on the CPU");
+  }
+  if (options.device != "emulator" && why_no_gpu_.empty()) {
+    if (!options.arch.empty()) throw Error("--arch describes the emulator, so it needs --device emulator");
+    info_ = runtime::current_gpu().info();
+    return;
+  }
+  if (!options.arch.empty()) emulation_.arch = std::stoi(options.arch.substr(3));
+  info_ = runtime::EmulatedDevice::describe(emulation_);
+}
+
+runtime::Device& DeviceChoice::open(double flops) {
+  if (!info_.emulated) return runtime::current_gpu();
+  if (!why_no_gpu_.empty()) {
+    if (const double seconds = flops / emulated_flops_per_second; seconds > most_unasked_seconds) {
+      throw Error("there is no GPU (" + why_no_gpu_ + "), and the emulator would take about " + whole(seconds / 60) +
+                  " minutes; pass --device emulator to run it anyway");
+    }
+    runtime::compiler_version();  // If NVRTC is missing too, that is the one thing to say.
+    std::fprintf(stderr, "heddle: no GPU (%s), so this runs on the emulator\n", why_no_gpu_.c_str());
+  }
+  emulation_.progress = [this, flops, last = 0.0](const emulator::Progress& now) mutable {
+    if (!progress_.on_terminal() && now.seconds < std::min(last + 10, 2 * last)) return;
+    last = now.seconds;
+    const double share = std::min(static_cast<double>(now.flops) / flops, 0.99);
+    progress_.show("emulating: " + whole(100 * share) + "% after " + whole(now.seconds) + " s");
+  };
+  emulator_ = std::make_unique<runtime::EmulatedDevice>(emulation_);
+  return *emulator_;
+}
+
+emulator::Report DeviceChoice::report() {
+  progress_.clear();
+  return emulator_->machine().report();
+}
+
+}  // namespace heddle::cli

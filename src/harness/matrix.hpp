@@ -1,0 +1,77 @@
+// Matrices that own their memory, on the host and on a device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "harness/problem.hpp"
+#include "runtime/device.hpp"
+
+namespace heddle::harness {
+
+/// Dense.
+struct HostMatrix {
+  Type type = Type::f32;
+  std::int64_t rows = 0, cols = 0;
+  Order order = Order::row;
+  std::vector<std::byte> bytes = {};
+};
+
+HostMatrix in_row_order(HostMatrix matrix);
+
+/// The bytes of so many elements. Throws past 2^40, so that no size derived from it can overflow.
+std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols);
+
+/// The leading dimension is the extent itself, or that padded to a multiple of 16 bytes.
+enum class Pitch : std::uint8_t { tight, padded };
+
+struct MatrixShape {
+  Type type = Type::f32;
+  std::int64_t rows = 0, cols = 0;
+  Order order = Order::row;
+  Pitch pitch = Pitch::padded;
+
+  /// The view of such a matrix at this address.
+  [[nodiscard]] MatrixView at(void* data) const;
+  [[nodiscard]] std::size_t bytes() const;
+};
+
+/// The shapes of a problem's operands.
+struct Operands {
+  MatrixShape a, b, d;
+  std::size_t bytes = 0;
+
+  Operands(const Problem& problem, Pitch pitch);
+
+  /// Views at made-up, well-aligned addresses, for asking what the planner would do before any memory is taken.
+  struct Views {
+    MatrixView a, b, c, d;
+  };
+  [[nodiscard]] Views placeholders() const;
+};
+
+/// One or more matrices of a shape, between two guard zones.
+class DeviceMatrix {
+ public:
+  DeviceMatrix(runtime::Device& device, const MatrixShape& shape, int copies = 1);
+  /// A copy with a padded pitch. The padding is poison.
+  static DeviceMatrix upload(runtime::Device& device, const HostMatrix& matrix);
+
+  [[nodiscard]] MatrixView view(int copy = 0) const;
+
+  /// Fills every copy with its own normal random numbers.
+  void randomize(std::uint64_t seed) const;
+  void poison() const;
+  /// Whether the poison just outside the first copy is still there.
+  [[nodiscard]] bool guards_intact() const;
+  [[nodiscard]] HostMatrix download() const;
+
+ private:
+  runtime::Device* device_;
+  MatrixShape shape_;
+  std::size_t copy_bytes_;
+  runtime::Buffer buffer_;
+};
+
+}  // namespace heddle::harness

@@ -1,0 +1,254 @@
+// A .npy file is a magic string, a version, a length, a Python dictionary and then the elements.
+#include "harness/npy.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <charconv>
+#include <fstream>
+#include <sstream>
+
+#include "harness/numbers.hpp"
+#include "harness/problem.hpp"
+#include "runtime/file.hpp"
+
+namespace heddle::harness {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+struct Dtype {
+  Type type;
+  char kind;
+};
+constexpr Dtype dtypes[] = {{Type::f16, 'f'}, {Type::f32, 'f'}, {Type::f64, 'f'}, {Type::s8, 'i'},
+                            {Type::s32, 'i'}, {Type::u8, 'u'},  {Type::u32, 'u'}};
+
+struct Header {
+  std::optional<std::string> descr;
+  std::optional<bool> fortran_order;
+  std::optional<std::vector<std::int64_t>> shape;
+};
+
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  Header parse() {
+    Header header;
+    expect("{");
+    while (!take("}")) {
+      const std::string key = string();
+      expect(":");
+      if (key == "descr") {
+        if (take("[")) throw Error("it holds records, not numbers");
+        header.descr = string();
+      } else if (key == "fortran_order") {
+        header.fortran_order = take("True");
+        if (header.fortran_order == false) expect("False");
+      } else if (key == "shape") {
+        header.shape = tuple();
+      } else {
+        malformed("descr, fortran_order or shape");
+      }
+      if (!take(",") && !rest_.starts_with('}')) malformed("a comma");
+    }
+    return header;
+  }
+
+ private:
+  [[noreturn]] static void malformed(std::string_view wanted) {
+    throw Error("its header is malformed: expected " + std::string(wanted));
+  }
+
+  bool take(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!take(token)) malformed(token);
+  }
+
+  std::string string() {
+    const std::string_view quote = take("'") ? "'" : "\"";
+    if (quote != "'" && !take(quote)) malformed("a string");
+    const std::string word(rest_.substr(0, rest_.find(quote)));
+    rest_.remove_prefix(word.size());
+    expect(quote);
+    return word;
+  }
+
+  std::vector<std::int64_t> tuple() {
+    std::vector<std::int64_t> extents;
+    expect("(");
+    while (!take(")")) {
+      std::int64_t& extent = extents.emplace_back();
+      const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
+      if (error != std::errc{} || extent < 0 || extent > largest_extent) {
+        malformed("an extent of 0 to " + std::to_string(largest_extent));
+      }
+      rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
+      take("L");  // Python 2 wrote long integers so.
+      if (!take(",") && !rest_.starts_with(')')) malformed("a comma");
+    }
+    return extents;
+  }
+
+  std::string_view rest_;
+};
+
+// Memory is taken as the data arrives, so a header cannot claim more of it than the file has.
+template <class Bytes>
+Bytes read_bytes(std::istream& in, std::size_t count, const char* what) {
+  Bytes bytes;
+  while (bytes.size() < count) {
+    const std::size_t have = bytes.size();
+    bytes.resize(std::min(count, 4 * have + (std::size_t{1} << 20)));
+    if (!in.read(reinterpret_cast<char*>(&bytes[have]), static_cast<std::streamsize>(bytes.size() - have))) {
+      throw Error(std::string("it is cut short: ") + what + " should take " + std::to_string(count) +
+                  " bytes, but only " + std::to_string(have + static_cast<std::size_t>(in.gcount())) + " are there");
+    }
+  }
+  return bytes;
+}
+
+Header read_header(std::istream& in) {
+  std::string start(magic.size(), '\0');
+  in.read(start.data(), static_cast<std::streamsize>(start.size()));
+  if (start.starts_with("PK")) throw Error("it is an .npz archive; save each matrix with numpy.save");
+  if (start != magic) throw Error("it is not a .npy file");
+  const auto version = read_bytes<std::vector<u8>>(in, 2, "the version");
+  if (version[0] < 1 || version[0] > 3 || version[1] != 0) {
+    throw Error(text("its version is ", int{version[0]}, ".", int{version[1]}, "; versions 1.0 to 3.0 are known"));
+  }
+  std::size_t length = 0;
+  const auto field = read_bytes<std::vector<u8>>(in, version[0] == 1 ? 2 : 4, "the header's length");
+  std::memcpy(&length, field.data(), field.size());
+  if (length > largest_npy_header) {
+    throw Error("its header is past the limit of " + std::to_string(largest_npy_header) + " bytes");
+  }
+  return HeaderParser(read_bytes<std::string>(in, length, "the header")).parse();
+}
+
+double element(const NpyMatrix& matrix, std::optional<Type> type, i64 index) {
+  if (type) return decode(*type, load_bits(bits(*type), matrix.bytes.data(), index));
+  u64 stored = 0;
+  const auto size = static_cast<std::size_t>(matrix.element_bytes);
+  std::memcpy(&stored, &matrix.bytes[static_cast<std::size_t>(index) * size], size);
+  const int spare_bits = 64 - 8 * matrix.element_bytes;
+  if (matrix.kind == 'i') return static_cast<double>(static_cast<i64>(stored << spare_bits) >> spare_bits);
+  return static_cast<double>(stored);
+}
+
+}  // namespace
+
+std::string NpyMatrix::dtype() const {
+  if (kind == 'b') return "bool";
+  const std::string integer = kind == 'u' ? "uint" : "int";
+  return (kind == 'f' ? "float" : integer) + std::to_string(8 * element_bytes);
+}
+
+std::optional<Type> NpyMatrix::type() const {
+  for (const Dtype& dtype : dtypes) {
+    if (dtype.kind == kind && bits(dtype.type) == 8 * element_bytes) return dtype.type;
+  }
+  return std::nullopt;
+}
+
+NpyMatrix read_npy(std::istream& in) {
+  const Header header = read_header(in);
+  if (!header.descr || !header.fortran_order || !header.shape) {
+    throw Error("its header lacks descr, fortran_order or shape");
+  }
+  std::string_view code = *header.descr;
+  const bool big_endian = code.starts_with('>');
+  if (code.find_first_of("<>=|") == 0) code.remove_prefix(1);
+  constexpr std::string_view known[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
+  if (std::ranges::count(known, code) == 0) {
+    throw Error("its dtype, '" + *header.descr + "', is not an integer or a float of up to 64 bits" +
+                (code.starts_with('V') ? "; save bf16 or fp8 as float32 and pass --type" : ""));
+  }
+  const std::vector<std::int64_t>& shape = *header.shape;
+  if (shape.size() != 2) {
+    throw Error("its array is " + std::to_string(shape.size()) + "-dimensional, but a matrix has 2 dimensions");
+  }
+
+  NpyMatrix matrix = {code[0], code[1] - '0', shape[0], shape[1], *header.fortran_order ? Order::col : Order::row};
+  const std::size_t size =
+      bytes_of(Type::u8, matrix.rows, matrix.cols) * static_cast<std::size_t>(matrix.element_bytes);
+  matrix.bytes = read_bytes<std::vector<std::byte>>(in, size, "the elements");
+  for (auto at = matrix.bytes.begin(); big_endian && at != matrix.bytes.end(); at += matrix.element_bytes) {
+    std::reverse(at, at + matrix.element_bytes);
+  }
+  return matrix;
+}
+
+NpyMatrix read_npy(const std::filesystem::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  if (in.is_open()) in.peek();
+  if (!in.is_open() || in.bad())
+    throw Error("cannot read " + path.string() + ": " + std::generic_category().message(errno));
+  try {
+    return read_npy(in);
+  } catch (const Error& error) {
+    throw Error(path.string() + ": " + error.what());
+  }
+}
+
+HostMatrix convert(NpyMatrix matrix, Type type) {
+  HostMatrix result = {type, matrix.rows, matrix.cols, matrix.order};
+  const std::optional<Type> own_type = matrix.type();
+  if (own_type == type) {
+    result.bytes = std::move(matrix.bytes);
+    return result;
+  }
+  result.bytes.resize(bytes_of(type, matrix.rows, matrix.cols));
+  for (i64 i = 0; i < matrix.rows * matrix.cols; ++i) {
+    const double value = element(matrix, own_type, i);
+    const u64 stored = encode(type, value);
+    if (is_integer(type) ? decode(type, stored) != value : is_finite(value) && !is_finite(decode(type, stored))) {
+      const bool by_rows = matrix.order == Order::row;
+      std::ostringstream words;
+      words << "the element at [" << (by_rows ? i / matrix.cols : i % matrix.rows) << ", "
+            << (by_rows ? i % matrix.cols : i / matrix.rows) << "], " << value << ", does not fit "
+            << heddle::name(type);
+      throw Error(words.str());
+    }
+    store_bits(bits(type), result.bytes.data(), i, stored);
+  }
+  return result;
+}
+
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix) {
+  const Dtype* dtype = std::ranges::find(dtypes, matrix.type, &Dtype::type);
+  if (dtype == std::end(dtypes)) {
+    HostMatrix wide = {Type::f32, matrix.rows, matrix.cols, matrix.order};
+    wide.bytes.resize(bytes_of(Type::f32, matrix.rows, matrix.cols));
+    for (i64 i = 0; i < matrix.rows * matrix.cols; ++i) {
+      const double value = decode(matrix.type, load_bits(bits(matrix.type), matrix.bytes.data(), i));
+      store_bits(bits(Type::f32), wide.bytes.data(), i, encode(Type::f32, value));
+    }
+    write_npy(path, wide);
+    return;
+  }
+  std::ostringstream dictionary;
+  dictionary << "{'descr': '" << (bits(matrix.type) == 8 ? '|' : '<') << dtype->kind << bits(matrix.type) / 8
+             << "', 'fortran_order': " << (matrix.order == Order::row ? "False" : "True") << ", 'shape': ("
+             << matrix.rows << ", " << matrix.cols << "), }";
+  // Spaces and a newline bring the elements to a multiple of 64 bytes.
+  std::string header = dictionary.str();
+  const std::size_t prefix = magic.size() + 4;
+  header.resize(round_up(prefix + header.size() + 1, std::size_t{64}) - prefix, ' ');
+  header.back() = '\n';
+  const std::string version_and_length = {1, 0, static_cast<char>(header.size()), 0};
+  runtime::write_file(
+      path,
+      {magic, version_and_length, header, {reinterpret_cast<const char*>(matrix.bytes.data()), matrix.bytes.size()}});
+}
+
+}  // namespace heddle::harness

@@ -1,0 +1,40 @@
+// NumPy's .npy files, for matrices of real numbers.
+#pragma once
+
+#include <filesystem>
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+#include "harness/matrix.hpp"
+
+namespace heddle::harness {
+
+inline constexpr std::size_t largest_npy_header = 65535;
+
+/// A file's matrix, in the file's own element type and the host's byte order.
+struct NpyMatrix {
+  char kind = 'f';  ///< NumPy's letter: f, i, u or b.
+  int element_bytes = 4;
+  std::int64_t rows = 0, cols = 0;
+  Order order = Order::row;
+  std::vector<std::byte> bytes = {};
+
+  /// Such as "float32".
+  [[nodiscard]] std::string dtype() const;
+  /// The same type in heddle, if there is one.
+  [[nodiscard]] std::optional<Type> type() const;
+};
+
+/// Takes either order, either byte order, and versions 1.0 to 3.0.
+NpyMatrix read_npy(std::istream& in);
+/// Errors name the file.
+NpyMatrix read_npy(const std::filesystem::path& path);
+
+/// Rounds to nearest. Throws rather than make a finite number infinite, or change a number to fit an integer type.
+HostMatrix convert(NpyMatrix matrix, Type type);
+
+/// Version 1.0, written atomically. A type that NumPy lacks is saved as float32, which holds it exactly.
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix);
+
+}  // namespace heddle::harness

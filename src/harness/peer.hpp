@@ -1,0 +1,33 @@
+// cuBLASLt as the benchmark's peer. It is loaded at run time, and nothing but the benchmark calls it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/cublaslt.hpp"
+#include "harness/problem.hpp"
+#include "runtime/device.hpp"
+
+namespace heddle::harness {
+
+class Peer {
+ public:
+  /// Queues D = A * B for dense operands that are aligned to 256 bytes. It must not outlive its peer.
+  using Gemm = std::function<void(const void* a, const void* b, void* d, Stream stream)>;
+
+  /// Throws if cuBLASLt is missing.
+  explicit Peer(runtime::Device& device);
+
+  /// Such as "cuBLASLt 13.1.0".
+  [[nodiscard]] std::string name() const;
+  /// Its top 8 heuristic choices with 128 MiB of workspace; none if it does not support the problem.
+  [[nodiscard]] std::vector<Gemm> choices(const Problem& problem) const;
+
+ private:
+  std::shared_ptr<cublaslt::OpaqueHandle> handle_;
+  runtime::Buffer workspace_;
+};
+
+}  // namespace heddle::harness

@@ -1,0 +1,69 @@
+// Reading and writing the names of problems.
+#include "harness/problem.hpp"
+
+#include <charconv>
+
+namespace heddle::harness {
+namespace {
+
+constexpr Type input_types[] = {Type::f16,  Type::bf16, Type::tf32, Type::f32, Type::f64,
+                                Type::e4m3, Type::e5m2, Type::s8,   Type::u8};
+
+}  // namespace
+
+std::string Problem::shape() const { return std::to_string(m) + "x" + std::to_string(n) + "x" + std::to_string(k); }
+
+std::string Problem::label() const { return shape() + " " + heddle::name(type) + " " + name(a) + " " + name(b); }
+
+Type result_type(Type input) {
+  if (is_integer(input)) return Type::s32;
+  if (bits(input) == 8) return Type::bf16;
+  return input == Type::tf32 ? Type::f32 : input;
+}
+
+std::vector<std::string> input_type_names() {
+  std::vector<std::string> names;
+  for (const Type type : input_types) names.emplace_back(heddle::name(type));
+  return names;
+}
+
+std::string lower_case(std::string_view word) {
+  std::string lower(word);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
+Type parse_type(std::string_view word) {
+  std::string known;
+  for (const Type type : input_types) {
+    if (lower_case(word) == heddle::name(type)) return type;
+    known.append(known.empty() ? "" : ", ").append(heddle::name(type));
+  }
+  throw Error("the type '" + std::string(word) + "' is not one of " + known);
+}
+
+Order parse_order(std::string_view word) {
+  const std::string lower = lower_case(word);
+  if (lower == "row") return Order::row;
+  if (lower == "col" || lower == "column") return Order::col;
+  throw Error("the order '" + std::string(word) + "' is neither row nor col");
+}
+
+Problem parse_shape(std::string_view word, Problem problem) {
+  const std::string lower = lower_case(word);
+  const char* next = lower.c_str();
+  const char* const end = next + lower.size();
+  for (std::int64_t* extent : {&problem.m, &problem.n, &problem.k}) {
+    const auto [after, error] = std::from_chars(next, end, *extent);
+    if (error == std::errc::invalid_argument || (extent == &problem.k ? after != end : *after != 'x')) {
+      throw Error("'" + std::string(word) + "' is not a shape MxNxK, such as 512x512x512");
+    }
+    if (error != std::errc{} || *extent < 1 || *extent > largest_extent) {
+      throw Error("each extent of " + std::string(word) + " must be 1 to " + std::to_string(largest_extent));
+    }
+    next = after + 1;
+  }
+  return problem;
+}
+
+}  // namespace heddle::harness

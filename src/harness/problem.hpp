@@ -1,0 +1,46 @@
+// A matrix product as people name one: a type, three extents and two orders.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "heddle/gemm.hpp"
+
+namespace heddle::harness {
+
+inline constexpr std::int64_t largest_extent = (std::int64_t{1} << 31) - 1;
+
+/// D (M x N, in row order) = A (M x K) * B (K x N).
+struct Problem {
+  Type type = Type::bf16;
+  std::int64_t m = 0, n = 0, k = 0;
+  Order a = Order::row, b = Order::col;
+
+  [[nodiscard]] double flops() const {
+    return 2 * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
+  }
+  /// "MxNxK".
+  [[nodiscard]] std::string shape() const;
+  /// "4096x4096x4096 bf16 row col".
+  [[nodiscard]] std::string label() const;
+};
+
+/// 8-bit integers give s32, fp8 gives bf16, tf32 gives f32, and every other type gives itself.
+Type result_type(Type input);
+
+/// The names of the types that a product may have as inputs.
+std::vector<std::string> input_type_names();
+
+inline const char* name(Order order) { return order == Order::row ? "row" : "col"; }
+
+/// These take any letter case, and throw naming what they take.
+Type parse_type(std::string_view word);
+Order parse_order(std::string_view word);
+/// Sets the extents from "MxNxK".
+Problem parse_shape(std::string_view word, Problem problem = {});
+
+std::string lower_case(std::string_view word);
+
+}  // namespace heddle::harness

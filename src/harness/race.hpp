@@ -1,0 +1,31 @@
+// One row of the benchmark: heddle's kernels and cuBLASLt's, verified and then timed in turns on the same buffers.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/peer.hpp"
+#include "harness/verify.hpp"
+
+namespace heddle::harness {
+
+/// Queues D = A * B.
+using Contender = std::function<void(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, Stream)>;
+
+struct Outcome {
+  std::optional<Verdict> verdict = {};
+  std::optional<double> microseconds = {};  ///< Absent for a wrong result of ours.
+  std::string failure = {};                 ///< Why it did not run.
+};
+
+struct RaceResult {
+  std::vector<Outcome> ours;
+  Outcome peer;  ///< Its fastest choice.
+};
+
+/// The peer may be null. Buffers are tight, hold normal random numbers, and rotate through more than twice the L2.
+RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer);
+
+}  // namespace heddle::harness

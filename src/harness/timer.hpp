@@ -1,0 +1,49 @@
+// Timing work on a GPU: about a millisecond of launches in a CUDA graph, replayed after a rest.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/driver.hpp"
+
+namespace heddle::harness {
+
+/// Queues one run of the work on the stream, using the given set of buffers.
+using Work = std::function<void(int set, Stream stream)>;
+
+inline constexpr int timing_rounds = 7;
+
+/// Works in the current CUDA context.
+class Timer {
+ public:
+  template <class Handle>
+  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, runtime::cuda::Result (*)(Handle)>;
+
+  struct Recording {
+    Owned<runtime::cuda::GraphExec> graph;
+    int runs = 0;
+    std::vector<double> microseconds = {};  ///< For one run, from each round so far.
+
+    [[nodiscard]] double median() const;
+  };
+
+  Timer();
+
+  /// Records about 1 ms of runs, at least two, that go through the sets in whole turns.
+  [[nodiscard]] Recording record(const Work& work, int sets) const;
+  /// One round: rests 15 ms, since power limits would slow a GPU that never did, then replays once untimed and once
+  /// timed.
+  void measure(Recording& recording) const;
+  /// The median of the usual number of rounds, in microseconds.
+  [[nodiscard]] double time(const Work& work) const;
+
+ private:
+  [[nodiscard]] Recording capture(const Work& work, int sets, int least_runs) const;
+  [[nodiscard]] double replay(const Recording& recording) const;
+
+  Owned<Stream> stream_;
+  Owned<runtime::cuda::Event> start_, stop_;
+};
+
+}  // namespace heddle::harness

@@ -1,0 +1,30 @@
+// Running a matrix product and holding its result to the reference.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "harness/matrix.hpp"
+
+namespace heddle::harness {
+
+struct Verdict {
+  std::int64_t elements = 0;
+  std::int64_t checked = 0;  ///< How many were recomputed. All are searched for poison.
+  std::int64_t wrong = 0;    ///< Among those.
+  double worst = 0;          ///< The largest error, as a share of its bound.
+  std::string fault = {};    ///< The worst thing found, in words; empty if the result is right.
+
+  [[nodiscard]] bool correct() const { return fault.empty(); }
+};
+
+/// One line for people.
+std::string to_string(const Verdict& verdict);
+
+/// Poisons D, calls `run`, waits, and checks the first copy of D against alpha * A * B + beta * C, with its padding
+/// and its guard zones. D is in row order. Unless beta is 0, the options name a C apart from D.
+Verdict verify_gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const DeviceMatrix& d,
+                    const GemmOptions& options, const std::function<void()>& run);
+
+}  // namespace heddle::harness

@@ -1,0 +1,99 @@
+// Translating the device interface for the emulator, which knows nothing of heddle's types.
+#include "runtime/emulated.hpp"
+
+#include <bit>
+#include <cstring>
+
+namespace heddle::runtime {
+namespace {
+
+template <class Action>
+auto translating_errors(Action action) try {
+  return action();
+} catch (const emulator::Error& error) {
+  throw Error(std::string("the emulator refuses: ") + error.what());
+}
+
+emulator::Dim3 convert(Dim3 dim) { return {dim.x, dim.y, dim.z}; }
+
+const emulator::Kernel& unwrap(const Kernel& kernel) { return *static_cast<const emulator::Kernel*>(kernel.handle); }
+
+emulator::TensorType map_type(int element_bytes) {
+  switch (element_bytes) {
+    case 1: return emulator::TensorType::u8;
+    case 2: return emulator::TensorType::u16;
+    case 4: return emulator::TensorType::u32;
+    default: return emulator::TensorType::u64;
+  }
+}
+
+}  // namespace
+
+DeviceInfo EmulatedDevice::describe(const emulator::Options& options) {
+  DeviceInfo info = nominal_device(options.arch);
+  info.name = "emulated " + info.name;
+  info.emulated = true;
+  if (options.sm_count > 0) info.sm_count = options.sm_count;
+  return info;
+}
+
+EmulatedDevice::EmulatedDevice(const emulator::Options& options) : Device(describe(options)), machine_(options) {}
+
+void* EmulatedDevice::allocate(std::size_t bytes) {
+  return translating_errors([&] { return machine_.allocate(bytes); });
+}
+
+void EmulatedDevice::free(void* data) noexcept try { machine_.free(data); } catch (const emulator::Error&) {
+  return;  // A GPU, too, can only ignore an address that is not its own.
+}
+
+void EmulatedDevice::upload(void* to, const void* from, std::size_t bytes) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+void EmulatedDevice::download(void* to, const void* from, std::size_t bytes) { upload(to, from, bytes); }
+
+void EmulatedDevice::fill(void* to, std::uint8_t byte, std::size_t bytes) {
+  if (bytes > 0) std::memset(to, byte, bytes);
+}
+
+TensorMap EmulatedDevice::encode(const TensorMapSpec& spec) {
+  require_encodable(spec);
+  const emulator::TensorDescription tensor = {
+      .type = map_type(spec.element_bytes),
+      .address = spec.data,
+      .extents = {spec.extents, spec.extents + spec.rank},
+      .strides = {spec.stride_bytes + 1, spec.stride_bytes + spec.rank},
+      .swizzle = static_cast<emulator::Swizzle>(std::bit_width(static_cast<unsigned>(spec.swizzle_bytes / 32)))};
+  return translating_errors(
+      [&] { return std::bit_cast<TensorMap>(emulator::encode_tiled(tensor, {spec.box, spec.box + spec.rank})); });
+}
+
+int EmulatedDevice::max_active_clusters(const Kernel& kernel, const Launch& launch) {
+  const unsigned per_sm = machine_.blocks_per_sm(unwrap(kernel), static_cast<unsigned>(launch.block.count()),
+                                                 static_cast<std::size_t>(kernel.shared_bytes));
+  return static_cast<int>(per_sm) * info().sm_count / static_cast<int>(launch.cluster.count());
+}
+
+void EmulatedDevice::launch(const Kernel& kernel, const Launch& launch, void** parameters) {
+  emulator::LaunchConfig config = {.grid = convert(launch.grid),
+                                   .block = convert(launch.block),
+                                   .shared_bytes = static_cast<std::size_t>(kernel.shared_bytes)};
+  if (launch.cluster.count() > 1) config.cluster = convert(launch.cluster);
+  const auto outcome = translating_errors([&] { return machine_.launch(unwrap(kernel), config, parameters); });
+  if (outcome == emulator::Outcome::completed) return;
+  std::string message = unwrap(kernel).info.name + " stopped on the emulator";
+  const emulator::Report report = machine_.report();
+  if (!report.faults.empty()) message += ": " + to_text(report.faults.back());
+  throw KernelFault(message);
+}
+
+void* EmulatedDevice::load(const KernelSource& source, const std::string& image) {
+  return translating_errors([&] {
+    emulator::Kernel& kernel = machine_.load(image, source.entry + ".ptx").kernel(source.entry);
+    kernel.max_dynamic_shared_bytes = static_cast<std::size_t>(source.shared_bytes);
+    return &kernel;
+  });
+}
+
+}  // namespace heddle::runtime

@@ -1,0 +1,38 @@
+// The emulator as a device. Link heddle_emulated_device.
+#pragma once
+
+#include <functional>
+
+#include "emulator/emulator.hpp"
+#include "runtime/device.hpp"
+
+namespace heddle::runtime {
+
+/// Its addresses are host addresses, and a launch has finished when it returns. A kernel that cannot go on throws
+/// KernelFault; lesser faults, such as races, are only in the report.
+class EmulatedDevice final : public Device {
+ public:
+  explicit EmulatedDevice(const emulator::Options& options = {});
+
+  /// The description that such a device would have.
+  static DeviceInfo describe(const emulator::Options& options);
+
+  [[nodiscard]] emulator::Machine& machine() { return machine_; }
+
+  void* allocate(std::size_t bytes) override;
+  void free(void* data) noexcept override;
+  void upload(void* to, const void* from, std::size_t bytes) override;
+  void download(void* to, const void* from, std::size_t bytes) override;
+  void fill(void* to, std::uint8_t byte, std::size_t bytes) override;
+  TensorMap encode(const TensorMapSpec& spec) override;
+  int max_active_clusters(const Kernel& kernel, const Launch& launch) override;
+  void launch(const Kernel& kernel, const Launch& launch, void** parameters) override;
+  void synchronize() override {}
+
+ private:
+  void* load(const KernelSource& source, const std::string& image) override;
+
+  emulator::Machine machine_;
+};
+
+}  // namespace heddle::runtime

@@ -1,0 +1,123 @@
+// The two formats that the harness reads: .npy files and suites.
+#include "harness/npy.hpp"
+#include "harness/numbers.hpp"
+#include "harness/suite.hpp"
+#include "support.hpp"
+
+namespace heddle::harness {
+namespace {
+
+using namespace std::string_literals;
+using test::throws;
+
+NpyMatrix npy(const std::string& dictionary, const std::string& data, char version = 1) {
+  std::string length(version == 1 ? 2 : 4, '\0');
+  length[0] = static_cast<char>(dictionary.size());
+  std::istringstream in("\x93NUMPY"s + version + '\0' + length + dictionary + data);
+  return read_npy(in);
+}
+
+std::string header(const std::string& descr, const std::string& shape) {
+  return "{'descr': " + descr + ", 'fortran_order': False, 'shape': " + shape + ", }  \n";
+}
+
+double element(const HostMatrix& matrix, i64 i) {
+  return decode(matrix.type, load_bits(bits(matrix.type), matrix.bytes.data(), i));
+}
+
+TEST(Npy, ReadsEveryVersionAndByteOrder) {
+  for (const char version : {'\1', '\2', '\3'}) {
+    for (const NpyMatrix& file : {npy(header("'<f2'", "(1, 2)"), "\x00\x3c\x00\xc0"s, version),
+                                  npy(header("'>f2'", "(1L, 2L)"), "\x3c\x00\xc0\x00"s, version),
+                                  npy(header("'>i2'", "(1,2,)"), "\x00\x01\xff\xfe"s, version)}) {
+      const HostMatrix matrix = convert(file, Type::bf16);
+      EXPECT_EQ(matrix.cols, 2);
+      EXPECT_EQ(element(matrix, 0), 1);
+      EXPECT_EQ(element(matrix, 1), -2);
+    }
+  }
+  const NpyMatrix fortran = npy(R"({"shape":(2,2),"fortran_order":True,"descr":"|u1"})", "\1\2\3\4");
+  EXPECT_EQ(element(in_row_order(convert(fortran, Type::u8)), 1), 3);
+}
+
+TEST(Npy, RefusesWithTheCause) {
+  EXPECT_TRUE(throws([] { npy(header("'<f2'", "(2, 2)"), "abc"); }, "should take 8 bytes, but only 3"));
+  EXPECT_TRUE(throws([] { npy(header("'<f8'", "(1000000, 1000000)"), ""); }, "cut short"));
+  EXPECT_TRUE(throws([] { npy(header("'<f8'", "(2000000000, 2000000000)"), ""); }, "limit of 1 TiB"));
+  EXPECT_TRUE(throws([] { npy(header("'<f2'", "(-1, 2)"), ""); }, "an extent"));
+  EXPECT_TRUE(throws([] { npy(header("'<f2'", "(2,)"), "abcd"); }, "1-dimensional"));
+  EXPECT_TRUE(throws([] { npy(header("'<c8'", "(1, 1)"), ""); }, "'<c8'"));
+  EXPECT_TRUE(throws([] { npy(header("'|V2'", "(1, 1)"), ""); }, "--type"));
+  EXPECT_TRUE(throws([] { npy(header("[('x', '<f4')]", "(1, 1)"), ""); }, "records"));
+  EXPECT_TRUE(throws([] { npy("{'descr': '<f2'}", ""); }, "lacks"));
+  EXPECT_TRUE(throws([] { npy("{}", "", 4); }, "version is 4.0"));
+  const std::string whole = header("'<f2'", "(1, 1)");
+  for (std::size_t size = 0; size <= whole.find('}'); ++size) {
+    EXPECT_TRUE(throws([&] { npy(whole.substr(0, size), "ab"); }, "malformed")) << size;
+  }
+}
+
+TEST(Npy, ConversionNeverOverflowsSilently) {
+  EXPECT_TRUE(throws([] { convert(npy(header("'<i4'", "(1, 2)"), "\0\0\0\0\0\0\2\0"s), Type::f16); },
+                     "[0, 1], 131072, does not fit f16"));
+  EXPECT_TRUE(throws([] { convert(npy(header("'<f2'", "(1, 1)"), "\x00\x38"s), Type::s8); }, "0.5, does not fit s8"));
+}
+
+TEST(Npy, WritesWhatNumPyWouldAndWidensBf16) {
+  const test::ScratchFolder folder;
+  write_npy(folder / "d.npy", {Type::bf16, 1, 1, Order::row, {std::byte{0x80}, std::byte{0x3f}}});
+  const std::string dictionary = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 1), }";
+  EXPECT_EQ(test::read(folder / "d.npy"),
+            "\x93NUMPY\1\0v\0"s + dictionary + std::string(117 - dictionary.size(), ' ') + "\n\0\0\x80\x3f"s);
+}
+
+TEST(Suite, ReadsWhatSpreadsheetsSave) {
+  const std::string clean = "group\ttype\tm\tn\tk\ta\tb\nsquare\tbf16\t4096\t16\t65536\trow\tcol\n";
+  std::string utf16 = "\xff\xfe";
+  for (const char c : clean) utf16 += {c, '\0'};
+  for (const std::string& text : {
+           clean,
+           utf16,
+           "\xef\xbb\xbfGroup,Type,M,N,K,A,B\r\nSquare,BF16,4096,16,65536,Row,COL\r\n,,,,,,\r\n"s,
+           "sep=;\rMy \"suite\r\rb;a;k;n;m;type;group;;\rcol;row;65.536;16,0;4\xc2\xa0"
+           "096;bf16;square;;"s,
+           "# why\ngroup, type, m, n, k, a, b\n# not\n\"square\", bf16 ,\"4,096\",16.0,65536,row,col"s,
+           "group  type m    n  k     a   b\nsquare bf16 4096 16 65536 row col  \n\n"s,
+       }) {
+    const std::vector<SuiteRow> rows = parse_suite(text);
+    ASSERT_EQ(rows.size(), 1U) << text;
+    EXPECT_EQ(rows[0].group + " " + rows[0].problem.label(), "square 4096x16x65536 bf16 row col") << text;
+  }
+}
+
+TEST(Suite, KeepsOtherColumns) {
+  const SuiteRow row = parse_suite("type,m,n,k,a,b,note\ns8,1,2,3,col,row,\"a, \"\"b\"\"\nc\"\n").at(0);
+  EXPECT_EQ(row.other_columns.at(0), std::pair("note"s, "a, \"b\"\nc"s));
+}
+
+TEST(Suite, RefusesWithTheLine) {
+  const auto row = [](const std::string& cells) { return [=] { parse_suite("type,m,n,k,a,b\n\n" + cells); }; };
+  EXPECT_TRUE(throws(row("f17,1,1,1,row,row"), "line 3: the type 'f17'"));
+  EXPECT_TRUE(throws(row("f16,0,1,1,row,row"), "m is '0'"));
+  EXPECT_TRUE(throws(row("f16,1,1.5,1,row,row"), "n is '1.5'"));
+  EXPECT_TRUE(throws(row("f16,1,1,4.000,row,row"), "ambiguous"));
+  EXPECT_TRUE(throws(row("f16,1,1,1,row"), "'b' is empty"));
+  EXPECT_TRUE(throws(row("f16,4,096,1,1,row,row"), "7 cells but 6 columns"));
+  EXPECT_TRUE(throws(row("\"f16,1"), "never closed"));
+  EXPECT_TRUE(throws(row(""), "no rows"));
+  EXPECT_TRUE(throws([] { parse_suite("m,n,k,a,b"); }, "no column 'type'"));
+  EXPECT_TRUE(throws([] { parse_suite(""); }, "heading"));
+}
+
+TEST(Shape, IsThreePositiveExtents) {
+  EXPECT_EQ(parse_shape("1X22x333").shape(), "1x22x333");
+  for (const char* bad : {"", "1x2", "1x2x", "1x2x3x4", "1 x2x3", "axbxc"}) {
+    EXPECT_TRUE(throws([&] { parse_shape(bad); }, "not a shape")) << bad;
+  }
+  for (const char* bad : {"0x1x1", "1x-1x1", "1x1x99999999999999999999"}) {
+    EXPECT_TRUE(throws([&] { parse_shape(bad); }, "must be 1 to")) << bad;
+  }
+}
+
+}  // namespace
+}  // namespace heddle::harness
