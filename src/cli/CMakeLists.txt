@@ -29,5 +29,6 @@ target_include_directories(heddle_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(heddle_cli PRIVATE ${libraries} CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
 # Commands only read arguments and print, and their headers take three times as long to optimise as to compile.
 target_compile_options(heddle_cli PRIVATE -O0)
+set_source_files_properties(tile_report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>) # It runs the solver.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
 heddle_link_standalone(heddle_cli)

@@ -1,0 +1,224 @@
+// Decides which bits of the tile's index choose the bank.
+//
+// Every bit gets a colour: the set of bank bits that it flips, as a vector over GF(2). A phase has no conflict when the
+// bits that its lanes step through have independent colours, and each one that depends on the others doubles its
+// wavefronts. For ldmatrix on rows of 64 halves beside a copy of whole rows, the phases are {row 1, 2, 4} and
+// {col 8, 16, 32}. Three colours, each given to one bit of either, solve that: they are the swizzle Sw<3,3,3>.
+#pragma once
+
+#include "heddle/solve/arrangement.hpp"
+
+namespace heddle::detail {
+
+/// XORs `flips[i]` into an offset that has bit i set. It stands for several swizzles at once.
+struct Flips {
+  static constexpr int max_bits = 26;
+
+  i64 flips[max_bits] = {};
+
+  HEDDLE_HOST_DEVICE constexpr i64 operator()(i64 offset) const {
+    i64 result = offset;
+    for (int i = 0; offset != 0; ++i, offset >>= 1) result ^= flips[i] & -(offset & 1);
+    return result;
+  }
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr i64 period() const {
+    int bits = max_bits;
+    while (bits > 0 && flips[bits - 1] == 0) --bits;
+    return i64{1} << bits;
+  }
+};
+
+enum class Palette {
+  pairs,    ///< One bank bit each, and at most two index bits to a bank bit: what one swizzle can do.
+  singles,  ///< One bank bit each.
+  sums      ///< Any set of bank bits.
+};
+
+/// A search by branch and bound. Bank bits come into use in order, so no two colourings differ only by their names.
+class BankColouring {
+ public:
+  /// The first `pinned` digits of `start` stay where they are.
+  HEDDLE_HOST_DEVICE constexpr BankColouring(const Arrangement& start, int pinned, BankBits banks, Palette palette)
+      : start_(start),
+        pinned_(pinned),
+        palette_(palette),
+        spare_(greater(banks.word - pinned, 0)),
+        bank_bits_(banks.row - pinned - spare_) {}
+
+  HEDDLE_HOST_DEVICE constexpr void add(const Trace& trace) {
+    for (int i = 0; i < trace.lane_bits; ++i) {
+      const int digit = start_.find(trace.indices[i]);
+      if (digit < pinned_ || start_.extents[digit] != 2 || (members_[digit] >> phases_ & 1) != 0) continue;
+      members_[digit] |= 1 << phases_;
+      ++left_[phases_];
+    }
+    weights_[phases_] = trace.ideal;
+    spans_[phases_++] = 1;
+  }
+
+  /// Looks at up to `steps` choices for a colouring with no avoidable conflict, and as many for the cheapest.
+  HEDDLE_HOST_DEVICE constexpr void search(i64 steps) {
+    for (int pass = 0; pass < 2; ++pass) {
+      for (int i = pinned_; i < start_.count; ++i) {
+        if (start_.extents[i] == 2 && (members_[i] != 0) == (pass == 0)) order_[bits_++] = i;
+      }
+    }
+    least_ = bound();
+    best_cost_ = least_ + 1;
+    steps_ = steps;
+    visit(0);
+    if (best_cost_ == least_) return;
+    best_cost_ = largest;
+    steps_ = steps + bits_;
+    visit(0);
+  }
+
+  /// The order that realises the colouring, and in `flips` what must be XORed into its offsets.
+  HEDDLE_HOST_DEVICE constexpr Arrangement arrangement(Flips& flips) const {
+    int pivots[5] = {-1, -1, -1, -1, -1};
+    int shared = 0;  // The bank bits that further index bits flip.
+    Arrangement out = start_;
+    int next = pinned_;
+    const auto put = [&](int digit) { out.move(out.find(start_.places[digit]), next++); };
+    for (int i = 0; i < bits_; ++i) {
+      const int colour = best_[i];
+      if (colour == in_word) put(order_[i]);
+      if (is_power_of_two(colour) && pivots[floor_log2(colour)] < 0) {
+        pivots[floor_log2(colour)] = i;
+      } else if (colour > 0) {
+        shared |= colour;
+      }
+    }
+    // One swizzle writes adjacent bits, so the shared bank bits stay together.
+    i64 targets[5] = {};
+    for (int pass = 0; pass < 2; ++pass) {
+      for (int bank = 0; bank < bank_bits_; ++bank) {
+        if (pivots[bank] < 0 || ((shared >> bank ^ shared) & 1) != pass) continue;
+        targets[bank] = i64{1} << next;
+        put(order_[pivots[bank]]);
+      }
+    }
+    for (int colour = 1; colour < 1 << bank_bits_; ++colour) {
+      for (int i = 0; i < bits_ && (colour & ~shared) == 0; ++i) {
+        if (best_[i] != colour || pivots[floor_log2(colour)] == i) continue;
+        for (int bank = 0; bank < bank_bits_; ++bank) flips.flips[next] |= (colour >> bank & 1) * targets[bank];
+        put(order_[i]);
+      }
+    }
+    // An odd digit would carry into the bits above it, so it goes beyond all that a phase steps through.
+    for (int i = 0; i < bits_; ++i) {
+      const int at = out.find(start_.places[order_[i]]);
+      for (int j = next; j < at && members_[order_[i]] != 0; ++j) {
+        if (out.extents[j] == 2) continue;
+        out.move(at, j);
+        break;
+      }
+    }
+    return out;
+  }
+
+ private:
+  static constexpr int in_word = -1;  // The colour of a bit that tells apart the elements of one 32-bit word.
+
+  /// A span is a set of colours, one bit for each. This is the set with `colour` added to every member.
+  HEDDLE_HOST_DEVICE static constexpr u32 shifted(u32 span, int colour) {
+    const u32 halves[] = {0x55555555, 0x33333333, 0x0f0f0f0f, 0x00ff00ff, 0x0000ffff};
+    for (int i = 0; colour >> i != 0; ++i) {
+      if ((colour >> i & 1) != 0) span = (span & halves[i]) << (1 << i) | (span >> (1 << i) & halves[i]);
+    }
+    return span;
+  }
+
+  /// The wavefronts if all the bits that are left get the best colours that there is still room for.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr i64 bound() const {
+    i64 cost = 0;
+    for (int p = 0; p < phases_; ++p) {
+      const int excess = left_[p] - (bank_bits_ - ranks_[p]) - spare_;
+      cost += weights_[p] << (losses_[p] + (excess > 0 ? excess : 0));
+    }
+    return cost;
+  }
+
+  HEDDLE_HOST_DEVICE constexpr void paint(int bit, int colour) {
+    if (best_cost_ == least_ || (best_cost_ != largest && steps_ < 0)) return;
+    --steps_;
+    const int members = members_[order_[bit]];
+    u32 before[max_uses] = {};
+    for (int p = 0; p < phases_; ++p) {
+      if ((members >> p & 1) == 0) continue;
+      before[p] = spans_[p];
+      --left_[p];
+      if (colour == in_word) continue;
+      spans_[p] |= shifted(spans_[p], colour);
+      ++(spans_[p] == before[p] ? losses_ : ranks_)[p];
+    }
+    colours_[bit] = colour;
+    if (bound() < best_cost_) visit(bit + 1);
+    for (int p = 0; p < phases_; ++p) {
+      if ((members >> p & 1) == 0) continue;
+      ++left_[p];
+      if (colour != in_word) --(spans_[p] == before[p] ? losses_ : ranks_)[p];
+      spans_[p] = before[p];
+    }
+  }
+
+  HEDDLE_HOST_DEVICE constexpr void visit(int bit) {
+    if (bit == bits_) {
+      best_cost_ = bound();
+      for (int i = 0; i < bits_; ++i) best_[i] = colours_[i];
+      return;
+    }
+    const bool matters = members_[order_[bit]] != 0;
+    const int vacancies = spare_ + bank_bits_ - used_;
+    if (spare_ > 0) {
+      --spare_;
+      paint(bit, in_word);
+      ++spare_;
+      if (!matters) return;
+    }
+    if (used_ < bank_bits_) {
+      paint(bit, 1 << used_++);
+      --used_;
+      if (!matters) return;
+    }
+    if (bits_ - bit <= vacancies) return;  // The word and the bank row must be filled.
+    for (int bank = 0; bank < used_ && matters; ++bank) {
+      if (palette_ == Palette::pairs && (paired_ >> bank & 1) != 0) continue;
+      paired_ ^= 1 << bank;
+      paint(bit, 1 << bank);
+      paired_ ^= 1 << bank;
+    }
+    for (int colour = 3; colour < 1 << used_ && matters && palette_ == Palette::sums; ++colour) {
+      if (!is_power_of_two(colour)) paint(bit, colour);
+    }
+    paint(bit, 0);
+  }
+
+  Arrangement start_;
+  int pinned_;
+  Palette palette_;
+  int spare_;  // Places within the word that no bit has taken yet.
+  int bank_bits_;
+  int used_ = 0;
+  int paired_ = 0;
+
+  int members_[Layout::max_leaves] = {};  // For each digit, the phases whose lanes step through it.
+  int bits_ = 0;
+  int order_[Layout::max_leaves] = {};
+  int colours_[Layout::max_leaves] = {};
+  int best_[Layout::max_leaves] = {};
+
+  int phases_ = 0;
+  i64 weights_[max_uses] = {};
+  u32 spans_[max_uses] = {};
+  int ranks_[max_uses] = {};
+  int losses_[max_uses] = {};
+  int left_[max_uses] = {};
+
+  i64 least_ = 0;
+  i64 best_cost_ = 0;
+  i64 steps_ = 0;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,317 @@
+// The sentences with which the compiler and the command line explain a refusal: what the instruction needs, what it
+// got, and what would work.
+#pragma once
+
+#include "heddle/solve/convert_plan.hpp"
+#include "heddle/solve/remedy.hpp"
+
+namespace heddle {
+namespace detail {
+
+inline constexpr int max_explanation = 399;
+
+HEDDLE_HOST_DEVICE constexpr bool demands_matrices(const CopyRequest& request) {
+  return request.demand.method == CopyDemand::Method::matrix ||
+         request.demand.method == CopyDemand::Method::transposed_matrix;
+}
+
+HEDDLE_HOST_DEVICE constexpr CopyAtom demanded_atom(const CopyRequest& request) {
+  using Kind = CopyAtom::Kind;
+  const int bytes = request.demand.bytes;
+  if (!demands_matrices(request)) {
+    return {request.store ? Kind::store : Kind::load, bytes == 0 ? greater(1, request.element_bits / 8) : bytes};
+  }
+  return {request.store ? Kind::store_matrix : Kind::load_matrix, bytes == 0 ? 4 : bytes,
+          request.demand.method == CopyDemand::Method::transposed_matrix};
+}
+
+HEDDLE_HOST_DEVICE constexpr void write_demand(Text& out, const CopyRequest& request) {
+  const CopyAtom atom = demanded_atom(request);
+  if (!atom.is_matrix() || request.demand.bytes != 0) return write(out, atom);
+  out << (request.store ? "stmatrix" : "ldmatrix") << (atom.transposed ? ".trans" : "");
+}
+
+/// What rules the instruction out in every layout, to follow its name.
+HEDDLE_HOST_DEVICE constexpr Refusal never_fits(const Ownership& owners, const CopyRequest& request) {
+  const CopyAtom atom = demanded_atom(request);
+  const int bits = request.element_bits;
+  if (8 * atom.bytes < bits && !atom.is_matrix()) return {"moves less than one element of {} bits", {bits}};
+  if (atom.is_matrix()) {
+    if (!request.shared) return {"works only on shared memory, and this tile is in global memory"};
+    if (request.store && request.arch < 90) return {"needs sm_90, and this is sm_{}", {request.arch}};
+    if (const int unit = atom.transposed ? 16 : 32; bits > unit) {
+      return {"deals out pieces of {} bits, and these elements have {}", {unit, bits}};
+    }
+    if (owners.threads() % 32 != 0) return {"needs whole warps, and there are {} threads", {owners.threads()}};
+    const IndexBits lanes(owners.tv, 0, true);
+    for (int i = 0; i < lesser(lanes.count, 5) && request.store; ++i) {
+      if (lanes.indices[i] == 0)
+        return {"stores from every lane, but threads 0 and {} hold the same elements", {1 << i}};
+    }
+  }
+  const i64 held = size(filter(mode(owners.tv, 1)));
+  if (held * bits % (i64{8} * atom.bytes) == 0) return {};
+  return {"moves {} elements for each thread, which does not divide the {} that a thread holds",
+          {8 * atom.bytes / bits, held}};
+}
+
+HEDDLE_HOST_DEVICE constexpr Coordinate coordinate_of(const Ownership& owners, i64 index) {
+  return {static_cast<int>(index % owners.rows), static_cast<int>(index / owners.rows)};
+}
+
+HEDDLE_HOST_DEVICE constexpr void write_bytes(Text& out, i64 bits) {
+  if (bits % 8 != 0) out << bits << " bits";
+  if (bits % 8 == 0) out << bits / 8 << (bits == 8 ? " byte" : " bytes");
+}
+
+/// Thread 0's run of `width` elements, and whose element comes after it.
+HEDDLE_HOST_DEVICE constexpr void write_short_run(Text& out, const Ownership& owners, const Layout& memory, i64 width,
+                                                  int element_bits) {
+  Layout plain = unswizzled(memory);
+  plain.origin = 0;
+  const Layout element = right_inverse(plain);
+  out << "thread 0 has a run of ";
+  write_bytes(out, width * element_bits);
+  out << ", " << Coordinate{};
+  if (width > 1 && size(element) >= width) out << " to " << coordinate_of(owners, element(width - 1));
+  if (size(element) <= width) {
+    out << ", with no element after it";
+    return;
+  }
+  const Layout holder = right_inverse(owners.tv);
+  const i64 thread = element(width) < size(holder) ? holder(element(width)) % owners.threads() : 0;
+  if (thread != 0) out << "; next in memory is thread " << thread << "'s " << coordinate_of(owners, element(width));
+}
+
+/// Names the first run that does not start on a multiple of `run` elements, if there is one.
+HEDDLE_HOST_DEVICE constexpr bool write_misaligned(Text& out, const Ownership& owners, const Digits& threads,
+                                                   const Digits& values, i64 run, int element_bits) {
+  const Digits* const both[] = {&threads, &values};
+  for (const Digits* digits : both) {
+    for (const Digit& digit : *digits) {
+      if (digit.offset % run == 0) continue;
+      out << "thread " << (digits == &threads ? digit.weight : 0) << "'s " << coordinate_of(owners, digit.index)
+          << " starts ";
+      write_bytes(out, magnitude(digit.offset) % run * element_bits);
+      out << " off a boundary";
+      return true;
+    }
+  }
+  return false;
+}
+
+/// What the instruction got, after "but in LAYOUT ".
+HEDDLE_HOST_DEVICE constexpr void write_obstacle(Text& out, const Ownership& owners, const Layout& memory,
+                                                 const CopyRequest& request) {
+  const int bits = request.element_bits;
+  const i64 run = greater(1, 8 * demanded_atom(request).addressed_bytes() / bits);
+  const RunForm form = demands_matrices(request) ? run_form(request) : RunForm{floor_log2(run)};
+  Placement placed = place(owners.tv, memory);
+  if (!placed.separable) {
+    out << "the layout's modes cut across the threads' pattern, so that only single elements can move";
+    return;
+  }
+  i64 width = 1;
+  for (int i = 0; i < form.slot_bits; ++i, width *= 2) {
+    const int next = placed.values.find(width);
+    if (next < 0) return write_short_run(out, owners, memory, width, bits);
+    placed.values.take_bit(next);
+  }
+  Digits lanes;
+  Digits others;
+  if (form.lane_bits > 0 && !placed.threads.take_lanes(lanes)) {
+    out << "the threads' pattern does not repeat from warp to warp";
+    return;
+  }
+  for (int i = 0; i < lanes.count; ++i) {
+    if (i < form.first_lane_bit || i >= form.first_lane_bit + form.lane_bits) {
+      others.push(lanes[i]);
+    } else if (lanes[i].offset == width) {
+      width *= 2;
+    } else {
+      out << "thread " << lanes[i].weight << "'s " << coordinate_of(owners, lanes[i].index) << " lies ";
+      write_bytes(out, lanes[i].offset * bits);
+      out << " after thread 0's " << Coordinate{} << ", not " << width * bits / 8;
+      return;
+    }
+  }
+  others.append(placed.threads);
+  if (write_misaligned(out, owners, others, placed.values, run, bits)) return;
+  const bool by_origin = memory.origin % run != 0;
+  if (!by_origin && unbroken_run(memory) >= run) {
+    out << "a thread's slots do not pair up into its registers";
+    return;
+  }
+  out << (by_origin ? "thread 0's run is aligned to only " : "the swizzle breaks thread 0's run after ");
+  write_bytes(out, unbroken_run(memory) * bits);
+}
+
+HEDDLE_HOST_DEVICE constexpr Order contiguous_order(const Layout& memory) {
+  if (leading_run(unswizzled(mode(memory, 1)), 1) > 1) return Order::row;
+  return leading_run(unswizzled(mode(memory, 0)), 1) > 1 ? Order::col : Order::any;
+}
+
+HEDDLE_HOST_DEVICE constexpr const char* global_name(Order order) {
+  if (order == Order::any) return "global memory whose unit stride is known only at run time";
+  return order == Order::row ? "row-major global memory" : "column-major global memory";
+}
+
+/// Adds what works, for as long as there is room. Something always does.
+HEDDLE_HOST_DEVICE constexpr void write_remedies(Text& out, const Ownership& owners, const Layout& memory,
+                                                 const CopyRequest& request) {
+  int offered = 0;
+  const auto offer = [&](const Text& remedy) {
+    if (offered > 0 && out.length + remedy.length + 6 > max_explanation) return;
+    out << (offered++ == 0 ? " To fix it, " : ", or ") << remedy;
+  };
+  if (const AxisPermutation found = permutation_for(owners, memory, request)) {
+    const char* axis = found.axis == 0 ? "rows (M, or N of operand B)" : "columns (N of C, or K)";
+    offer(text("permute the MMA by ", found.layout, " along the ", axis));
+  }
+  if (request.shared) {
+    if (const Layout layout = shared_layout_for(owners, request); layout.ok()) offer(text("use the layout ", layout));
+  } else {
+    const Order present = contiguous_order(memory);
+    const Order orders[] = {Order::row, Order::col};
+    for (const Order order : orders) {
+      if (plan_copy(owners, pitched_layout(owners.rows, owners.cols, order), request).refusal) continue;
+      offer(order == present ? text("align the base and the pitch to 16 bytes") : text("use ", global_name(order)));
+    }
+  }
+  CopyRequest open = request;
+  open.demand = {};
+  if (const CopyPlan plan = plan_copy(owners, memory, open); !plan.refusal && offered < 2) {
+    offer(text("drop the demand and get ", plan.atom));
+  }
+  if (offered == 0) offer(text("convert to an ownership whose threads hold whole bytes"));
+  out << '.';
+}
+
+}  // namespace detail
+
+/// Why `plan_copy` refuses these arguments, and what would work. It is empty if they are not refused.
+HEDDLE_HOST_DEVICE constexpr Text explain_copy(const Ownership& owners, const Layout& memory,
+                                               const CopyRequest& request) {
+  const Refusal refusal = plan_copy(owners, memory, request).refusal;
+  if (!refusal || !owners.ok() || !memory.ok()) return text(refusal);
+  const CopyAtom atom = detail::demanded_atom(request);
+  if (const Refusal why = check(atom)) return text(why);
+  Text out;
+  detail::write_demand(out, request);
+  if (const Refusal why = detail::never_fits(owners, request)) {
+    CopyRequest open = request;
+    open.demand = {};
+    out << ' ' << why << '.';
+    if (const CopyPlan plan = plan_copy(owners, memory, open); !plan.refusal) {
+      out << " Drop the demand and get " << plan.atom << '.';
+    }
+    return out;
+  }
+  if (atom.is_matrix()) {
+    out << " needs threads " << (atom.transposed ? "0, 4, ... 28 to hold 2" : "0 to 3 to hold 4")
+        << " each of 16 adjacent, aligned bytes";
+  } else if (atom.bytes == 1) {
+    out << " needs a whole byte from each thread";
+  } else {
+    out << " needs " << atom.bytes << " adjacent, aligned bytes from each thread";
+  }
+  out << ", but in ";
+  const Text spelled = request.shared ? text(memory) : text(detail::global_name(detail::contiguous_order(memory)));
+  out << (spelled.length <= 70 ? spelled.c_str() : "this layout") << ' ';
+  detail::write_obstacle(out, owners, memory, request);
+  out << '.';
+  detail::write_remedies(out, owners, memory, request);
+  return out;
+}
+
+namespace detail {
+
+/// The first index at which two layouts of one size differ, or 0 if they never do. It starts a leaf of one of them.
+HEDDLE_HOST_DEVICE constexpr i64 first_difference(const Layout& a, const Layout& b) {
+  const Layout both[] = {coalesce(a), coalesce(b)};
+  i64 first = 0;
+  for (const Layout& flat : both) {
+    i64 index = 1;
+    for (const Leaf& leaf : flat) {
+      if (leaf.extent > 1 && both[0](index) != both[1](index) && (first == 0 || index < first)) first = index;
+      index *= leaf.extent;
+    }
+  }
+  return first;
+}
+
+/// Whether each bit of the layout's index sets a bit of its own in the offset, or none.
+HEDDLE_HOST_DEVICE constexpr bool moves_only_bits(const Layout& layout) {
+  i64 taken = 0;
+  for (const Leaf& leaf : layout) {
+    const i64 mask = (leaf.extent - 1) * leaf.stride;
+    if (!is_power_of_two(leaf.extent) || (mask != 0 && !is_power_of_two(leaf.stride)) || (taken & mask) != 0) {
+      return false;
+    }
+    taken |= mask;
+  }
+  return true;
+}
+
+/// At how many indices two layouts of one size differ, or -1 if counting would take too long. For layouts that only
+/// move bits, those where they agree are the kernel of the difference.
+HEDDLE_HOST_DEVICE constexpr i64 count_differences(const Layout& a, const Layout& b) {
+  const i64 count = size(a);
+  if (moves_only_bits(a) && moves_only_bits(b)) {
+    i64 basis[64] = {};
+    int rank = 0;
+    for (i64 index = 1; index < count; index *= 2) {
+      i64 difference = a(index) ^ b(index);
+      for (int i = 0; i < rank; ++i) difference = lesser(difference, difference ^ basis[i]);
+      if (difference != 0) basis[rank++] = difference;
+    }
+    return count - (count >> rank);
+  }
+  if (count > search_limit()) return -1;
+  const Layout flat_a = coalesce(a);
+  const Layout flat_b = coalesce(b);
+  i64 differences = 0;
+  for (i64 index = 0; index < count; ++index) differences += flat_a(index) != flat_b(index) ? 1 : 0;
+  return differences;
+}
+
+}  // namespace detail
+
+/// How a fragment's ownership differs from the one that is wanted, and how `convert` joins them. It is empty if they
+/// are the same.
+HEDDLE_HOST_DEVICE constexpr Text explain_mismatch(const Ownership& have, const Ownership& want,
+                                                   int element_bits = 32) {
+  if (!have.ok() || !want.ok()) return text(have.ok() ? want.tv : have.tv);
+  if (have.rows != want.rows || have.cols != want.cols) {
+    return text("The fragment is ", have.rows, 'x', have.cols, ", but ", want.rows, 'x', want.cols, " is wanted.");
+  }
+  if (have.threads() != want.threads()) {
+    return text("The fragment is held by ", have.threads(), " threads, but ", want.threads(),
+                " are wanted; go through a shared tile.");
+  }
+  if (same_ownership(have, want)) return {};
+  Text out;
+  if (have.values() != want.values()) {
+    out << "A thread holds " << have.values() << " values, but " << want.values() << " are wanted.";
+  } else {
+    const int slot = static_cast<int>(detail::first_difference(mode(have.tv, 1), mode(want.tv, 1)));
+    const int thread = slot != 0 ? 0 : static_cast<int>(detail::first_difference(mode(have.tv, 0), mode(want.tv, 0)));
+    if (slot == 0 && thread == 0) {
+      return text(have.partial() ? "The fragment holds partial sums, which must be reduced first."
+                                 : "The fragment holds whole values, but partial sums are wanted.");
+    }
+    out << "Slot " << slot << " of thread " << thread << " holds " << have.at(thread, slot) << ", but "
+        << want.at(thread, slot) << " is wanted";
+    if (const i64 wrong = detail::count_differences(have.tv, want.tv); wrong >= 0) {
+      out << "; a slot-for-slot copy would misplace " << wrong << " of " << size(have.tv) << " values";
+    }
+    out << '.';
+  }
+  if (const ConvertPlan plan = plan_convert(have, want, element_bits); !plan.refusal) {
+    out << " convert joins them " << (plan.route == ConvertRoute::shared_memory ? "through " : "by ") << plan.route
+        << '.';
+  }
+  return out;
+}
+
+}  // namespace heddle

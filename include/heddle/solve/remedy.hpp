@@ -1,0 +1,89 @@
+// What would let a demanded copy instruction fit: another layout, or a permutation of the MMA. Whatever is offered has
+// been put through `plan_copy`.
+#pragma once
+
+#include "heddle/solve/shared_layout.hpp"
+
+namespace heddle {
+
+/// Renumbers the rows (axis 0) or the columns (axis 1) of a tile, as a tiled MMA's permutation does.
+struct AxisPermutation {
+  int axis = -1;  ///< -1 if there is none.
+  Layout layout = {};
+
+  HEDDLE_HOST_DEVICE constexpr explicit operator bool() const { return axis >= 0; }
+};
+
+HEDDLE_HOST_DEVICE constexpr Ownership permuted(const Ownership& owners, const AxisPermutation& permutation) {
+  const Layout rows = detail::permuted_axis(permutation.axis == 0 ? permutation.layout : Layout(), owners.rows, 1);
+  const Layout cols =
+      detail::permuted_axis(permutation.axis == 1 ? permutation.layout : Layout(), owners.cols, owners.rows);
+  return {owners.rows, owners.cols, composition(make_layout(rows, cols), owners.tv), owners.terms};
+}
+
+namespace detail {
+
+/// Where the bits of one instruction's run come from: the first from a thread's slots, the rest from its lane.
+struct RunForm {
+  int slot_bits = 0;
+  int first_lane_bit = 0;
+  int lane_bits = 0;
+};
+
+HEDDLE_HOST_DEVICE constexpr RunForm run_form(const CopyRequest& request) {
+  const auto bits_of = [&](int bytes) { return floor_log2(8 * bytes / request.element_bits); };
+  if (request.demand.method == CopyDemand::Method::matrix) return {bits_of(4), 0, 2};
+  if (request.demand.method == CopyDemand::Method::transposed_matrix) return {bits_of(2), 2, 3};
+  return {bits_of(request.demand.bytes == 0 ? 16 : request.demand.bytes)};
+}
+
+/// The permutation of one axis that makes neighbours of what the instruction moves together. The rest keep their order.
+HEDDLE_HOST_DEVICE constexpr Layout gathering_permutation(const Ownership& owners, int axis, const RunForm& form) {
+  const i64 step = axis == 0 ? 1 : owners.rows;
+  const i64 extent = axis == 0 ? owners.rows : owners.cols;
+  const IndexBits slots(owners.tv, 1, false);
+  const IndexBits lanes(owners.tv, 0, true);
+  const Refusal none = {"no permutation gathers the run"};
+  Run run;
+  for (int want = 0; want < form.slot_bits; ++want) {
+    i64 nearest = step * extent;
+    for (int i = 0; i < slots.count; ++i) {
+      const i64 index = slots.indices[i];
+      if (index % step == 0 && (want == 0 || index > run.indices[want - 1])) nearest = lesser(nearest, index);
+    }
+    run.indices[run.count++] = nearest;
+  }
+  for (int i = 0; i < form.lane_bits; ++i) run.indices[run.count++] = lanes.indices[form.first_lane_bit + i];
+  i64 period = 1;
+  for (int i = 0; i < run.count; ++i) {
+    if (run.indices[i] % step != 0 || run.indices[i] == 0) return none;
+    run.indices[i] /= step;
+    period = greater(period, 2 * run.indices[i]);
+  }
+  Cuts cuts(static_cast<int>(period), 1);
+  if (extent % period != 0 || !cuts.add(run)) return none;
+  return mode(arrange(cuts, static_cast<int>(period), run, Order::col).layout(static_cast<int>(period), 1), 0);
+}
+
+}  // namespace detail
+
+/// A permutation under which the demand fits `memory` as it is. It comes on top of any that the MMA has already.
+HEDDLE_HOST_DEVICE constexpr AxisPermutation permutation_for(const Ownership& owners, const Layout& memory,
+                                                             const CopyRequest& request) {
+  for (int axis = 0; axis < 2; ++axis) {
+    if (detail::leading_run(unswizzled(mode(memory, axis)), 1) == 1) continue;
+    const AxisPermutation tried{axis, detail::gathering_permutation(owners, axis, detail::run_form(request))};
+    if (tried.layout.ok() && !plan_copy(permuted(owners, tried), memory, request).refusal) return tried;
+  }
+  return {};
+}
+
+/// A shared layout that the demand fits, with the fewest conflicts. It is refused if there is none.
+HEDDLE_HOST_DEVICE constexpr Layout shared_layout_for(const Ownership& owners, const CopyRequest& request) {
+  const Use use = request.store ? stored_from(owners, request.arch, request.demand) : loaded_as(owners, request.demand);
+  const Layout layout = solve_layout(TileUses{owners.rows, owners.cols, request.element_bits, &use, 1}).layout;
+  const Refusal why = plan_copy(owners, layout, request).refusal;
+  return why ? Layout(why) : layout;
+}
+
+}  // namespace heddle
