@@ -98,6 +98,7 @@ TEST(Algebra, LargeSizesNeedNoEnumeration) {
       // Every second step carries out of two digits at once, and the two carries cancel.
       {"composition((2,3,1000000000):(1,0,2),1000000000:3)", "1000000000:1"},
       {"composition((2,3,1000000000):(1,0,2),(100000,10001):(3,300003))", "(100000,10001):(1,100001)"},
+      {"coalesce((2,3,2):(1,0,2) o 2:3 o col_major(3,3,3,3,3,3,3,3,3,3,3,3,3,3,3,3,3,3,3))", "1162261467:1"},
       {"cosize(Sw<10,20,10>o(1024,1048576):(1073741824,1))", "1099511627776"},
       {"is_injective((1000000,1000000):(1000001,1000000))", "true"},
       {"is_injective((1000001,1000002):(1000001,1000000))", "false"},
@@ -212,6 +213,37 @@ TEST(Limits, ALayoutHolds32Extents) {
   EXPECT_EQ(parse_layout(text(layout).c_str()), layout);
   EXPECT_TRUE(contains(text(append(layout, Layout(2, 1))).c_str(), "at most 32"));
   EXPECT_TRUE(contains(text(logical_divide(layout, make_tiler(1))).c_str(), "at most 32"));
+}
+
+// Pairs of carries cancel at every coordinate here, and no two modes join, so only a long search finds the result.
+constexpr Layout long_search() {
+  Layout b(3, 3);
+  for (int i = 1; i < 9; ++i) b = append(b, Layout(3, 3));
+  return composition(parse_layout("(2,3,2):(1,0,2)"), b);
+}
+
+TEST(Limits, ASearchIsShorterAtCompileTime) {
+  static_assert(text(long_search()) ==
+                "deciding whether the result is a layout takes more than the limit of 4096 steps");
+  Layout (*volatile const at_run_time)() = long_search;
+  EXPECT_STREQ(text(at_run_time()).c_str(), "(3,3,3,3,3,3,3,3,3):(1,1,1,1,1,1,1,1,1)");
+}
+
+// A row of a table that ends in "| `expression` | `value` |" or "| `expression` | refused |" is an example.
+TEST(Manual, ExamplesAreRight) {
+  std::istringstream lines(test::read(HEDDLE_SOURCE_DIR "/docs/layouts.md"));
+  int examples = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t middle = line.rfind("` | ");
+    const std::size_t start = line.rfind("| `", middle);
+    if (middle == std::string::npos || start == std::string::npos) continue;
+    const std::string wanted = line.substr(middle + 4);
+    if (!wanted.ends_with("` |") && wanted != "refused |") continue;
+    const std::string got = value_of(line.substr(start + 3, middle - start - 3));
+    EXPECT_EQ(got.starts_with("error: ") ? "refused |" : "`" + got + "` |", wanted) << line << " gives " << got;
+    ++examples;
+  }
+  EXPECT_GE(examples, 40);
 }
 
 TEST(Notation, NamesTheColumnOfAFault) {

@@ -181,8 +181,24 @@ class Composer {
     return {wording_.uncomposable, {start_ + distance, add(base_, actual), add(base_, sum)}};
   }
 
+  /// Joins pieces that continue one another, so that a period is walked once and not once for each of them.
+  HEDDLE_HOST_DEVICE constexpr void join_pieces() {
+    for (int i = 0; i < count_; ++i) {
+      Piece& piece = pieces_[i];
+      for (int j = 0; j < count_ && piece.extent > 1; ++j) {
+        Piece& next = pieces_[j];
+        if (next.extent == 1 || next.step != multiply(piece.extent, piece.step)) continue;
+        if (next.stride != multiply(piece.extent, piece.stride)) continue;
+        piece.extent *= next.extent;
+        next.extent = 1;
+        j = -1;
+      }
+    }
+  }
+
   /// Compares the pieces with A at the far corner, and then at every coordinate up to one period along each piece.
   HEDDLE_HOST_DEVICE constexpr Refusal find_mismatch() {
+    join_pieces();
     i64 coord[Layout::max_leaves] = {};
     i64 top[Layout::max_leaves] = {};
     for (int i = 0; i < count_; ++i) top[i] = pieces_[i].extent - 1;
@@ -233,10 +249,17 @@ HEDDLE_HOST_DEVICE constexpr int moved_bits(const Radix& a, int low, int bits, b
   return found && below < target ? floor_log2(target) : -1;
 }
 
+/// The swizzle moves each offset within its aligned block of this many.
+HEDDLE_HOST_DEVICE constexpr i64 block_of(const Swizzle& swizzle) {
+  return i64{1} << (swizzle.base + swizzle.bits - lesser(swizzle.shift, 0));
+}
+
 /// Moves B's swizzle to the other side of A: the result S has S(A(x)) = A(B.swizzle(x)). Its bits are -1 if none does.
 HEDDLE_HOST_DEVICE constexpr Swizzle swizzle_after(const Layout& a, const Layout& b) {
   const Swizzle& before = b.swizzle;
-  const bool bounded = cosize(b) <= size(a) && cosize(unswizzled(b)) <= size(a);
+  const SortedLeaves leaves(b);
+  const i64 highest = (leaves.lowest + leaves.reach(leaves.count)) | (block_of(before) - 1);
+  const bool bounded = leaves.lowest >= 0 && highest < size(a);
   const Radix radix(a);
   const int written = moved_bits(radix, before.base - lesser(before.shift, 0), before.bits, bounded);
   const int read = moved_bits(radix, before.base + greater(before.shift, 0), before.bits, bounded);

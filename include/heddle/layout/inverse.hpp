@@ -75,9 +75,8 @@ HEDDLE_HOST_DEVICE constexpr Layout right_inverse(const Layout& layout) {
   if (swizzle.bits == 0) return out.flat();
   const Layout plain = out.flat();
   const Layout whole = detail::after_swizzle(plain, swizzle);
-  const i64 block = i64{1} << (swizzle.base + swizzle.bits - detail::lesser(swizzle.shift, 0));
   const i64 unmoved = i64{1} << (swizzle.base + detail::greater(swizzle.shift, 0));
-  if (span <= unmoved || (span % block == 0 && whole.ok())) return whole;
+  if (span <= unmoved || (span % detail::block_of(swizzle) == 0 && whole.ok())) return whole;
   return Refusal{
       "the inverse has no form swizzle o layout: the modes cut through the bits that Sw<{},{},{}> reads or "
       "writes",

@@ -8,7 +8,7 @@ namespace heddle {
 namespace detail {
 
 /// The steps that a search may take. Compilers stop a constant expression after about a million operations.
-HEDDLE_HOST_DEVICE constexpr i64 search_limit() { return __builtin_is_constant_evaluated() ? 1 << 13 : 1 << 22; }
+HEDDLE_HOST_DEVICE constexpr i64 search_limit() { return __builtin_is_constant_evaluated() ? 1 << 12 : 1 << 22; }
 
 HEDDLE_HOST_DEVICE constexpr i64 gcd(i64 a, i64 b) {
   while (b != 0) {
@@ -19,7 +19,7 @@ HEDDLE_HOST_DEVICE constexpr i64 gcd(i64 a, i64 b) {
   return magnitude(a);
 }
 
-/// The leaves of a coalesced layout by rising magnitude of stride.
+/// The leaves of a layout by rising magnitude of stride. Ties fall as they do in CuTe, whose inverses depend on that.
 struct SortedLeaves {
   struct Entry {
     i64 extent;
