@@ -15,12 +15,12 @@ namespace {
 using namespace brute_force;
 
 /// Thrown by `check`, which is far cheaper to compile and run than an assertion macro.
-struct Broken {
-  const char* law;
+struct Broken : Error {
+  using Error::Error;
 };
 
 void check(bool holds, const char* law) {
-  if (!holds) throw Broken{law};
+  if (!holds) throw Broken(law);
 }
 
 class Property : public testing::Test {
@@ -34,7 +34,7 @@ class Property : public testing::Test {
     try {
       for (long i = 0; i < rounds; ++i) results += trial() ? 1 : 0;
     } catch (const Broken& broken) {
-      FAIL() << text(broken.law, " fails for a = ", a, ", b = ", b, ", n = ", n, ", result = ", result).c_str();
+      FAIL() << text(broken.what(), " fails for a = ", a, ", b = ", b, ", n = ", n, ", result = ", result).c_str();
     }
     EXPECT_GT(results, rounds / 20) << "too few trials have a result to show anything";
   }

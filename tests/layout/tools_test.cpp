@@ -21,6 +21,7 @@ class Tools : public testing::Test {
   /// Runs a shell command with `input` on standard input, and gives its status.
   int run(const std::string& command, const std::string& input = "") {
     test::write(folder / "in", input);
+    // NOLINTNEXTLINE(bugprone-command-processor): the examples in the help are shell commands.
     const int status = std::system(("cd '" + folder.path().string() + "' && " + command + " <in >out 2>err").c_str());
     out = test::read(folder / "out");
     err = test::read(folder / "err");
