@@ -30,6 +30,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A launch that the architecture or the kernel's attributes do not allow.
+class LaunchError : public Error {
+ public:
+  using Error::Error;
+};
+
 struct Dim3 {
   unsigned x = 1, y = 1, z = 1;
   [[nodiscard]] constexpr std::uint64_t count() const { return std::uint64_t{x} * y * z; }
@@ -119,6 +125,7 @@ struct KernelInfo {
     std::size_t offset = 0, size = 0;
   };
   std::string name;  // as in the PTX, so mangled
+  int target = 0;    // of its module: the 90 of sm_90a
   std::vector<Parameter> parameters;
   std::size_t static_shared_bytes = 0;
   std::size_t local_bytes = 0;
@@ -130,7 +137,7 @@ struct KernelInfo {
 };
 
 namespace detail {
-struct Function;
+struct Entry;
 struct Program;
 struct Device;
 }  // namespace detail
@@ -140,7 +147,7 @@ struct Kernel {
   KernelInfo info;
   std::size_t max_dynamic_shared_bytes = 0;  // at first, what is left of 48 KiB
   bool non_portable_cluster = false;
-  const detail::Function* function = nullptr;
+  detail::Entry* entry = nullptr;
 };
 
 struct Symbol {

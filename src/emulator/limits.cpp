@@ -1,7 +1,6 @@
 // The resources of each architecture that the emulator can stand for.
-#include <fmt/format.h>
 
-#include "emulator/emulator.hpp"
+#include "emulator/support.hpp"
 
 namespace heddle::emulator {
 
@@ -20,7 +19,7 @@ Limits limits_of(int arch) {
     case 86: return make(84, 1536, 16, 100, 1);
     case 89: return make(128, 1536, 24, 100, 1);
     case 90: return make(132, 2048, 32, 228, 8);
-    default: throw Error(fmt::format("the emulator has no sm_{}; it has sm_80, sm_86, sm_89 and sm_90", arch));
+    default: throw Error(detail::text("the emulator has no sm_{}; it has sm_80, sm_86, sm_89 and sm_90", arch));
   }
 }
 

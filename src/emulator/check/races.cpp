@@ -1,0 +1,303 @@
+#include "emulator/check/races.hpp"
+
+#include <algorithm>
+
+namespace heddle::emulator::detail {
+namespace {
+
+// How long a history may grow. Shared memory keeps a reader from every warp of a block. Global memory keeps a few,
+// and fewer once the records are large, which bounds the memory of a launch.
+constexpr U32 shared_history = 72, global_history = 12, lean_global_history = 2;
+constexpr std::size_t lean_above_bytes = std::size_t{64} << 20;
+
+constexpr std::array<std::string_view, 14> touch_names{"read",
+                                                       "write",
+                                                       "atomic or volatile read",
+                                                       "atomic or volatile write",
+                                                       "atomic update",
+                                                       "atomic update",
+                                                       "cp.async read",
+                                                       "cp.async write",
+                                                       "st.async write",
+                                                       "red.async update",
+                                                       "TMA read",
+                                                       "TMA write",
+                                                       "TMA reduction",
+                                                       "wgmma read"};
+
+Channel channel_for(Touch touch) {
+  switch (touch) {
+    case Touch::read:
+    case Touch::strong_read: return Channel::executed;
+    case Touch::copy_read:
+    case Touch::copy_write: return Channel::copied;
+    case Touch::bulk_read: return Channel::bulk_read;
+    case Touch::bulk_write:
+    case Touch::bulk_reduction: return Channel::bulk_written;
+    default: return Channel::ordered;
+  }
+}
+
+U8 conflicting_classes(U8 classes) {
+  using namespace touch_class;
+  if ((classes & weak_write) != 0) return writes | weak_read | strong_read;
+  if ((classes & weak_read) != 0) return writes;
+  const U8 weak = (classes & strong_write) != 0 ? weak_write | weak_read : weak_write;
+  return weak | ((classes & narrow) != 0 ? strong : narrow);
+}
+
+std::string_view missing_order(const Record& earlier, bool same_warp, bool same_cluster, bool on_mbarrier) {
+  switch (earlier.touch) {
+    case Touch::wgmma_read:
+      return "the wgmma may still be running: it needs wgmma.wait_group, then a barrier or mbarrier";
+    case Touch::copy_read:
+    case Touch::copy_write:
+      return "the copy may still be running: its thread must wait for it, and then synchronise with others";
+    default: break;
+  }
+  if (on_mbarrier) return "the copy may still be running: nothing here waited for the mbarrier phase that it signals";
+  if (in_async_proxy(earlier.touch)) {
+    return "the copy may still be running: its thread must commit it and run cp.async.bulk.wait_group, and then "
+           "synchronise with others";
+  }
+  if (same_warp) return "nothing orders them: lanes of one warp need __syncwarp";
+  return same_cluster ? "no barrier, and no release with its acquire, orders them"
+                      : "no release with its acquire, both of gpu scope, orders them";
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): steps_used_ says which steps are set
+Tracker::Tracker(Warp& warp, const Instruction& instruction, const Access& access)
+    : warp_(warp),
+      launch_(*warp.launch),
+      histories_(launch_.histories),
+      shadow_(access.shared ? warp.block->cluster->shadow : launch_.shadow),
+      access_(access),
+      record_(
+          histories_.add_record({.cluster = warp.block->cluster->number,
+                                 .slot = access.time != 0 ? access.slot : warp.order.slot(channel_for(access.touch)),
+                                 .time = access.time != 0 ? access.time : warp.order.now(),
+                                 .site = warp.site(instruction),
+                                 .lanes = access.lanes,
+                                 .warp = static_cast<U16>(warp.agent),
+                                 .size = static_cast<U8>(access.size),
+                                 .touch = access.touch,
+                                 .reach = access.shared ? Reach::gpu : access.reach},
+                                access.addresses)),
+      limit_(access.shared ? shared_history : global_history),
+      own_(&histories_.record(record_)),
+      conflicting_(conflicting_classes(own_->classes())) {
+  if (!access.shared && histories_.bytes() > lean_above_bytes) limit_ = lean_global_history;
+}
+
+Tracker::~Tracker() {
+  for (const U32 index : Lanes{steps_used_}) {
+    histories_.release(steps_[index].from, 1);
+    histories_.release(steps_[index].to, 1);
+  }
+  histories_.release_record(record_);
+}
+
+void Tracker::touch_lanes() {
+  const PerLane<U64>& addresses = *access_.addresses;
+  U64 begin = addresses[first_lane(access_.lanes)], end = begin;
+  for (const U32 lane : Lanes{access_.lanes}) {
+    if (addresses[lane] == end) {
+      end += access_.size;
+    } else if (addresses[lane] >= begin && addresses[lane] < end) {
+      overlapped_ = true;
+    } else {
+      touch(begin, end - begin);
+      begin = addresses[lane];
+      end = begin + access_.size;
+    }
+  }
+  touch(begin, end - begin);
+}
+
+void Tracker::touch(U64 address, U64 bytes) {
+  while (bytes != 0) {
+    const U32 offset = address % Shadow::page_bytes;
+    const auto length = static_cast<U32>(std::min<U64>(bytes, Shadow::page_bytes - offset));
+    Shadow::Page& page = shadow_.page(address / Shadow::page_bytes);
+    const U32 alignment = std::countr_zero(offset | length);
+    if (alignment < page.shift) Shadow::refine(page, alignment, histories_);
+    page.used = true;
+    U32* cell = page.cells.data() + (offset >> page.shift);
+    for (U32* const end = cell + (length >> page.shift); cell != end;) {
+      const U32 before = *cell;
+      U32 count = 1;
+      while (cell + count != end && cell[count] == before) ++count;
+      const U32 after = advance(before, address, count << page.shift);
+      histories_.retain(after, count);
+      histories_.release(before, count);
+      cell = std::fill_n(cell, count, after);
+      address += count << page.shift;
+    }
+    bytes -= length;
+  }
+}
+
+U32 Tracker::advance(U32 history, U64 address, U32 bytes) {
+  const U32 index = history % steps_.size();
+  Step& step = steps_[index];
+  const bool used = (steps_used_ & lane_bit(index)) != 0;
+  if (used && step.from == history) {
+    if (!step.settled) check(history, address, bytes);
+    return step.to;
+  }
+  if (histories_[history].record == record_) {
+    overlapped_ = true;
+    return history;
+  }
+  if (used) {
+    histories_.release(step.from, 1);
+    histories_.release(step.to, 1);
+  }
+  const bool settled = check(history, address, bytes);
+  step = {history, histories_.extend(history, record_, limit_), settled};
+  histories_.retain(step.from, 1);
+  histories_.retain(step.to, 1);
+  steps_used_ |= lane_bit(index);
+  return step.to;
+}
+
+// True if all is well at any address with this history.
+bool Tracker::check(U32 history, U64 address, U32 bytes) {
+  const History& whole = histories_[history];
+  bool settled = true;
+  const bool reads = class_of(access_.touch) != touch_class::weak_write && access_.touch != Touch::strong_write;
+  if (access_.shared && reads && (whole.classes & touch_class::writes) == 0) {
+    report_unwritten(address, bytes);
+    settled = false;
+  }
+  if ((whole.classes & conflicting_ & ~touch_class::weak_write) == 0) {
+    return (whole.weak_write == 0 || check_against(histories_.record(whole.weak_write), address, bytes)) && settled;
+  }
+  bool observed = false;
+  for (U32 at = history; at != 0; at = histories_[at].older) {
+    const Record& earlier = histories_.record(histories_[at].record);
+    if (observed && class_of(earlier.touch) == touch_class::strong_write && earlier.reach == Reach::gpu) continue;
+    if (conflicts(earlier)) settled &= check_against(earlier, address, bytes);
+    if (!observed && observes(earlier.touch)) {
+      const Mask theirs = histories_.lanes_at(earlier, static_cast<U32>(address), bytes);
+      observed = (earlier.cluster == own_->cluster && earlier.warp == own_->warp) ||
+                 std::ranges::any_of(warp_.order.views(), [&](const Order::View& view) {
+                   return (view.lanes & access_.lanes) != 0 &&
+                          (known_lanes(view.knowledge, earlier, earlier.slot) & theirs) != 0;
+                 });
+    }
+  }
+  return settled;
+}
+
+bool Tracker::conflicts(const Record& earlier) const {
+  const U8 mine = class_of(access_.touch), theirs = class_of(earlier.touch);
+  if (((mine | theirs) & touch_class::writes) == 0) return false;
+  if ((mine & touch_class::strong) == 0 || (theirs & touch_class::strong) == 0) return true;
+  const Reach reach = std::min(own_->reach, earlier.reach);
+  if (reach == Reach::gpu) return false;
+  const bool same_block = earlier.warp / launch_.warps_per_block == warp_.block->rank;
+  return earlier.cluster != own_->cluster || (reach == Reach::block && !same_block);
+}
+
+Mask Tracker::known_lanes(const Knowledge& knowledge, const Record& earlier, U32 slot) const {
+  const Clock* clock = earlier.cluster == own_->cluster ? &knowledge.near : knowledge.far.find(earlier.cluster);
+  return clock != nullptr ? clock->known(slot, earlier.time) : 0;
+}
+
+bool Tracker::all_know(const Record& earlier, U32 slot) const {
+  for (const Order::View& view : warp_.order.views()) {
+    if ((view.lanes & access_.lanes) != 0 && (earlier.lanes & ~known_lanes(view.knowledge, earlier, slot)) != 0)
+      return false;
+  }
+  return true;
+}
+
+// If a proxy fence must lie between the two accesses, the slot that tells of it.
+std::optional<U32> Tracker::fence_slot(const Record& earlier) const {
+  if (!in_async_proxy(access_.touch) || earlier.touch > Touch::copy_write) return std::nullopt;
+  const bool writes = (class_of(earlier.touch) & touch_class::writes) != 0;
+  if (!writes && !access_.shared) return std::nullopt;
+  if (channel_of(earlier.slot) == Channel::copied) return slot_of(earlier.warp, Channel::copied_proxy);
+  // Stores to shared memory wait in the writer's own queue, so only its own fence will do.
+  const bool own_block =
+      earlier.cluster == own_->cluster && earlier.warp / launch_.warps_per_block == warp_.block->rank;
+  return slot_of(earlier.warp, writes && access_.shared && own_block ? Channel::own_proxy : Channel::proxy);
+}
+
+bool Tracker::check_against(const Record& earlier, U64 address, U32 bytes) {
+  const std::optional<U32> fence = fence_slot(earlier);
+  if (all_know(earlier, earlier.slot) && (!fence || all_know(earlier, *fence))) return true;
+  const bool own_warp = earlier.cluster == own_->cluster && earlier.slot / channel_count == warp_.agent;
+  const Mask own_past = own_warp ? warp_.order.knows_own(channel_of(earlier.slot), earlier.time) : 0;
+  if (!fence && own_warp && (earlier.lanes & ~own_past) == 0 && histories_.same_owners(earlier, *own_)) return true;
+
+  // Lane by lane.
+  const Mask mine = histories_.lanes_at(*own_, static_cast<U32>(address), bytes);
+  for (const Order::View& view : warp_.order.views()) {
+    const Mask known = known_lanes(view.knowledge, earlier, earlier.slot);
+    const Mask fenced = fence ? known_lanes(view.knowledge, earlier, *fence) : all_lanes;
+    for (const U32 lane : Lanes{view.lanes & mine}) {
+      const U64 begin = access_.size == 0 ? address : std::max(address, (*access_.addresses)[lane]);
+      const U64 end =
+          access_.size == 0 ? address + bytes : std::min(address + bytes, (*access_.addresses)[lane] + access_.size);
+      const Mask theirs = histories_.lanes_at(earlier, static_cast<U32>(begin), static_cast<U32>(end - begin));
+      const Mask unordered = theirs & ~known & ~(own_past & lane_bit(lane));
+      if (unordered == 0 && (theirs & ~fenced) == 0) {
+        if (access_.size == 0 && own_past == 0) break;  // the view's other lanes are no different
+        continue;
+      }
+      const Mask culprits = unordered != 0 ? unordered : theirs & ~fenced;
+      const Mask culprit = earlier.size == 0 ? earlier.lanes : lane_bit(first_lane(culprits));
+      const U32 into =
+          earlier.size == 0 ? 0 : histories_.address_in(earlier, first_lane(culprits)) - static_cast<U32>(begin);
+      report(earlier, unordered != 0 ? Verdict::unordered : Verdict::unfenced, begin + (into < end - begin ? into : 0),
+             access_.size == 0 ? access_.lanes : lane_bit(lane), culprit);
+      return false;
+    }
+  }
+  return false;
+}
+
+std::string Tracker::place(U64 address) const {
+  return access_.shared ? name_shared(launch_, own_->cluster, address) : launch_.device.memory.describe(address);
+}
+
+void Tracker::report(const Record& earlier, Verdict verdict, U64 address, Mask lanes, Mask earlier_lanes) {
+  const bool stale_read = verdict == Verdict::unfenced && (class_of(earlier.touch) & touch_class::writes) == 0;
+  const bool same_value = !access_.changed_memory && access_.touch == Touch::write && earlier.touch == Touch::write &&
+                          earlier.site == own_->site;
+  const auto message = [&] {
+    const bool same_cluster = earlier.cluster == own_->cluster;
+    std::string_view why = missing_order(earlier, same_cluster && earlier.warp == own_->warp, same_cluster,
+                                         earlier.slot / channel_count != earlier.warp);
+    if (same_value) why = "nothing orders them, but they store the same value";
+    if (verdict == Verdict::unfenced) {
+      why = stale_read ? "they are ordered, but no fence.proxy.async lies between them"
+                       : "they are ordered, but each writer must run fence.proxy.async before it synchronises";
+    }
+    return text("the {} by {} at {} races with the {} by {} at {}, on {}; {}",
+                touch_names[static_cast<U8>(access_.touch)], name_threads(warp_, lanes),
+                launch_.findings.where(own_->site), touch_names[static_cast<U8>(earlier.touch)],
+                name_threads(launch_, earlier.cluster, earlier.warp, earlier_lanes),
+                launch_.findings.where(earlier.site), place(address), why);
+  };
+  launch_.findings.add({FaultKind::race, own_->site, earlier.site, stale_read || same_value}, message,
+                       launch_.instructions);
+}
+
+void Tracker::report_unwritten(U64 address, U32 bytes) {
+  const U64 element = round_up(address, access_.element);
+  if (element + access_.element > address + bytes || launch_.entry.sites[own_->site].reads_padding) return;
+  const auto message = [&] {
+    const Mask lanes = histories_.lanes_at(*own_, static_cast<U32>(element), 1);
+    return text("the {} by {} at {} is of {}, which nothing has written", touch_names[static_cast<U8>(access_.touch)],
+                name_threads(warp_, access_.size == 0 ? lanes : lane_bit(first_lane(lanes))),
+                launch_.findings.where(own_->site), place(element));
+  };
+  launch_.findings.add({FaultKind::uninitialized, own_->site}, message, launch_.instructions);
+}
+
+}  // namespace heddle::emulator::detail

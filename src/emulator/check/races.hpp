@@ -1,0 +1,71 @@
+// Checks one access against shadow memory, and records it there.
+#pragma once
+
+#include "emulator/core/state.hpp"
+
+namespace heddle::emulator::detail {
+
+struct Access {
+  Touch touch = Touch::read;
+  bool shared = false;
+  Mask lanes = 0;
+  // Per-lane addresses and their size; null for a tile, which the lanes touch together.
+  const PerLane<U64>* addresses = nullptr;
+  U32 size = 0;
+  U32 element = 1;  // padding may go unwritten, but not a whole element of this size
+  Reach reach = Reach::gpu;
+  bool changed_memory = true;
+  // When it is complete. A time of 0 means the warp's present, in the channel that suits the touch.
+  U32 slot = 0, time = 0;
+};
+
+class Tracker {
+ public:
+  Tracker(Warp& warp, const Instruction& instruction, const Access& access);
+  ~Tracker();
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
+
+  void touch(U64 address, U64 bytes);
+  void touch_lanes();
+  // Whether some byte was touched twice.
+  [[nodiscard]] bool overlapped() const { return overlapped_; }
+
+ private:
+  enum class Verdict : U8 { ordered, unordered, unfenced };
+  // What became of cells with this history. The check must be repeated if its outcome depended on the address.
+  struct Step {
+    U32 from, to;
+    bool settled;
+  };
+
+  U32 advance(U32 history, U64 address, U32 bytes);
+  bool check(U32 history, U64 address, U32 bytes);
+  bool check_against(const Record& earlier, U64 address, U32 bytes);
+  [[nodiscard]] bool conflicts(const Record& earlier) const;
+  [[nodiscard]] Mask known_lanes(const Knowledge& knowledge, const Record& earlier, U32 slot) const;
+  [[nodiscard]] bool all_know(const Record& earlier, U32 slot) const;
+  [[nodiscard]] std::optional<U32> fence_slot(const Record& earlier) const;
+  void report(const Record& earlier, Verdict verdict, U64 address, Mask lanes, Mask earlier_lanes);
+  void report_unwritten(U64 address, U32 bytes);
+  [[nodiscard]] std::string place(U64 address) const;
+
+  Warp& warp_;
+  Launch& launch_;
+  Histories& histories_;
+  Shadow& shadow_;
+  Access access_;
+  U32 record_, limit_;
+  const Record* own_;
+  U8 conflicting_ = 0;  // classes
+  bool overlapped_ = false;
+  U32 steps_used_ = 0;
+  std::array<Step, 16> steps_;
+};
+
+// An access to a block's shared memory that the block must outlive: from another block, or by a bulk copy.
+void note_visit(Warp& warp, const Instruction& instruction, Block& target, Visit visit);
+// When a block's last thread exits.
+void check_visits(Launch& launch, const Block& block);
+
+}  // namespace heddle::emulator::detail

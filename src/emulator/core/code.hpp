@@ -1,0 +1,152 @@
+// Decoded code: what a kernel becomes at its first launch.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "emulator/ptx/syntax.hpp"
+
+namespace heddle::emulator::detail {
+
+// One 32-bit register of a whole warp. A wider register is several rows, low bits first.
+using Row = PerLane<U32>;
+
+struct Operand {
+  U32 slot = 0;          // the first row, or the predicate's number
+  U8 rows = 0;           // 0 for a predicate
+  bool constant = true;  // rows of the function's pool; for a predicate, false
+  bool negated = false;
+  bool written = false;
+  bool in_frame = false;  // an address counted from the function's frame in local memory
+  U32 watched = 0;        // 1 + its number among the registers that wgmma depends on, or 0
+  I64 value = 0;          // an immediate, or an address's offset
+};
+
+struct Warp;
+struct Instruction;
+struct Function;
+
+// Runs an instruction for the lanes in warp.mask.
+using Handler = void (*)(Warp&, const Instruction&);
+// One lane of an operation too rare to deserve a vectorised handler.
+using LaneFunction = U64 (*)(const Instruction&, U64, U64, U64, U64);
+
+enum class Rounding : U8 { nearest_even, zero, down, up, nearest_away };
+
+// What the analyses of a function need to know about an instruction.
+enum class Role : U8 { plain, move, branch, leave, wgmma };
+
+struct Instruction {
+  Handler run = nullptr;
+  U32 rank = 0;  // of diverged lanes, those at the lowest rank run first; that brings them together again
+  U32 site = 0;
+  Operand guard{.negated = true};
+  std::vector<Operand> operands;
+  bool watched = false;  // has a watched operand
+  Role role = Role::plain;
+
+  // Modifiers; each family says what `mode` and `flags` mean to it.
+  Type type = Type::b32, source_type = Type::b32;
+  Space space = Space::generic;
+  Rounding rounding = Rounding::nearest_even;
+  U8 mode = 0, count = 1;
+  U32 flags = 0;
+  LaneFunction lane_function = nullptr;
+  std::vector<U32> targets;  // of a branch, as indices into the function's code
+  std::shared_ptr<const void> details;
+  const Statement* statement = nullptr;
+
+  [[nodiscard]] bool has(U32 flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool is_guarded() const { return !guard.constant || !guard.negated; }
+  template <class T>
+  [[nodiscard]] const T& as() const {
+    return *static_cast<const T*>(details.get());
+  }
+};
+
+struct Function {
+  const Routine* routine = nullptr;
+  std::vector<Instruction> code;
+  std::vector<Row> constants;
+  U32 rows = 0, predicates = 0;
+  U64 frame_bytes = 0, frame_alignment = 16;
+  // A parameter or result is a register, or `bytes` of the frame.
+  struct Slot {
+    Operand place;
+    U64 bytes = 0;
+  };
+  std::vector<Slot> parameters, results;
+};
+
+// The predicate that add.cc and addc pass their carry in.
+constexpr U32 carry_predicate = 0;
+
+// Generic addresses of what is not host memory. No host pointer has these bits.
+constexpr U64 window_mask = U64{0xFF} << 56;
+constexpr U64 shared_window = U64{1} << 56, local_window = U64{2} << 56, code_window = U64{3} << 56;
+// In a shared address, these bits are 0 for the own block, or 1 + the rank of a block in the cluster.
+constexpr U32 rank_shift = 24, offset_mask = (1U << rank_shift) - 1;
+
+// A kernel's shared variables. Up to a point they lie 1 KiB further apart than on a GPU, which keeps every bank and
+// alignment and turns an overrun into a fault.
+struct SharedLayout {
+  static constexpr U32 first_address = 1024, gap = 1024, address_limit = 256 * 1024;
+  struct Placed {
+    const Variable* variable;
+    U32 address;
+  };
+  std::vector<Placed> variables;
+  U32 dynamic_address = first_address;
+};
+
+struct Program;
+
+// A kernel with all the functions that it can reach.
+struct Entry {
+  Program* program = nullptr;
+  const Routine* routine = nullptr;
+  KernelInfo info;
+  std::vector<const Routine*> routines;  // the kernel first
+  SharedLayout shared;
+
+  std::vector<Function> functions;  // of the routines; empty until linked
+  std::vector<Site> sites;
+  std::map<Site, U32> site_numbers;
+  U32 watched_registers = 0;
+};
+
+struct Device;
+
+struct Program {
+  Device* device = nullptr;
+  std::string name, source;
+  Syntax syntax;
+  std::map<std::string_view, const Routine*> routines;
+  std::map<std::string_view, const Variable*> variables;
+  std::map<std::string_view, Symbol> symbols;
+  std::vector<std::unique_ptr<Entry>> entries;
+
+  Program(Device& owner, std::string_view ptx, std::string_view file);
+  ~Program();
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  [[nodiscard]] U64 code_address(const Routine& routine) const {
+    return code_window + 16 * (&routine - syntax.routines.data());
+  }
+
+ private:
+  void place_variables();
+  void free_variables();
+  void add_entry(const Routine& kernel);
+};
+
+// Decodes the kernel and what it calls, once. Throws at the first unsupported instruction.
+void link(Entry& entry);
+
+// Passes over a decoded function, in the order that they run.
+void watch_wgmma_registers(Function& function, U32 registers, U32& watched_count);
+// Sets every rank, and packs the virtual registers, whose widths are given, into as few rows as their lives allow.
+void analyse_flow(Function& function, const std::vector<U8>& widths);
+
+}  // namespace heddle::emulator::detail

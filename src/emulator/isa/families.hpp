@@ -1,0 +1,53 @@
+// The families of instructions. Each has one file here, which both decodes and runs it.
+#pragma once
+
+#include "emulator/core/decoder.hpp"
+
+namespace heddle::emulator::detail {
+
+using DecodeFunction = void (*)(Decoder&);
+struct Opcode {
+  std::string_view name;
+  DecodeFunction decode;
+};
+using Opcodes = std::vector<Opcode>;
+
+// Null if the emulator lacks the opcode.
+DecodeFunction family_of(std::string_view opcode);
+
+Opcodes integer_opcodes();
+Opcodes bit_opcodes();
+Opcodes float_opcodes();
+Opcodes compare_opcodes();
+Opcodes convert_opcodes();
+Opcodes move_opcodes();
+Opcodes load_store_opcodes();
+Opcodes atomic_opcodes();
+Opcodes control_opcodes();
+Opcodes collective_opcodes();
+Opcodes barrier_opcodes();
+Opcodes mbarrier_opcodes();
+Opcodes copy_opcodes();
+Opcodes tensor_map_opcodes();
+Opcodes matrix_move_opcodes();
+Opcodes mma_opcodes();
+Opcodes wmma_opcodes();
+Opcodes wgmma_opcodes();
+
+// Families that share an opcode with another.
+void decode_float(Decoder& decoder);
+void decode_half(Decoder& decoder);
+void decode_async_store(Decoder& decoder);  // st.async and red.async
+void decode_copy_arrive(Decoder& decoder);  // cp.async.mbarrier.arrive
+void decode_bulk_copy(Decoder& decoder);
+
+// Instructions that compute an operand for another. Their destination is put in front later.
+Instruction address_instruction(const Operand& address);
+std::optional<Instruction> special_register(const Term& term);
+
+// vprintf, __assertfail, malloc and free; null for any other name.
+Handler system_call(std::string_view name, std::size_t arguments, std::size_t results);
+
+inline void do_nothing(Warp& /*warp*/, const Instruction& /*instruction*/) {}
+
+}  // namespace heddle::emulator::detail

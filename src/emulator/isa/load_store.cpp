@@ -1,0 +1,188 @@
+// ld and st, and the cache hints that change nothing here.
+#include "emulator/isa/semantics.hpp"
+
+namespace heddle::emulator::detail {
+namespace {
+
+constexpr U32 uncached = ordering::first_free;
+
+// Fills a register from each lane's bytes at `offset`, extending a narrow type to the whole register.
+template <class T>
+void load_element(Warp& warp, const Operand& into, const PerLane<U8*>& data, U32 offset, U32 part = 0) {
+  Row& row = warp.registers[into.slot + part];
+  for (const U32 lane : Lanes{warp.mask}) row[lane] = static_cast<U32>(load_bytes<T>(data[lane] + offset));
+}
+
+void load_elements(Warp& warp, const Instruction& in, const PerLane<U8*>& data) {
+  const U32 size = bytes_of(in.type);
+  for (U32 index = 0; index < in.count; ++index) {
+    const Operand& into = in.operands[index];
+    const U32 offset = index * size;
+    if (size == 1) (is_signed(in.type) ? load_element<std::int8_t> : load_element<U8>)(warp, into, data, offset, 0);
+    if (size == 2) (is_signed(in.type) ? load_element<std::int16_t> : load_element<U16>)(warp, into, data, offset, 0);
+    for (U32 part = 0; part < size / 4; ++part) load_element<U32>(warp, into, data, offset + 4 * part, part);
+    if (size > 4 || into.rows == 1) continue;
+    Row high = warp.row(into);
+    for (U32& word : high) word = is_signed(in.type) ? static_cast<I32>(word) >> 31 : 0;
+    warp.write_row(into, high, 1);
+  }
+}
+
+// The destinations, then the address.
+void load(Warp& warp, const Instruction& in) {
+  const bool strong = in.has(ordering::strong);
+  Request request(strong ? Touch::strong_read : Touch::read, warp.mask, bytes_of(in.type) * in.count,
+                  bytes_of(in.type));
+  request.reach = reach_of(in);
+  locate(warp, in, in.operands[in.count], in.space, request);
+  load_elements(warp, in, request.data);
+  if (strong || in.has(uncached)) observe(warp, in, request, in.has(ordering::acquires));
+  account(warp, in, request);
+}
+
+// A kernel parameter at a fixed offset, which was checked when it was decoded.
+void load_parameter(Warp& warp, const Instruction& in) {
+  PerLane<U8*> data;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled next
+  data.fill(warp.launch->parameters + in.operands[in.count].value);
+  load_elements(warp, in, data);
+}
+
+// True if any lane's bytes differ from the register. They are made the same unless `compare_only`.
+template <class T, bool compare_only>
+bool store_element(const Warp& warp, const Row& row, const PerLane<U8*>& data, U32 offset) {
+  T difference = 0;
+  for (const U32 lane : Lanes{warp.mask}) {
+    const auto value = static_cast<T>(row[lane]);
+    difference |= load_bytes<T>(data[lane] + offset) ^ value;
+    if (!compare_only) std::memcpy(data[lane] + offset, &value, sizeof value);
+  }
+  return difference != 0;
+}
+
+template <bool compare_only>
+bool store_elements(const Warp& warp, const Instruction& in, const PerLane<U8*>& data) {
+  const U32 size = bytes_of(in.type);
+  bool differs = false;
+  for (U32 index = 0; index < in.count; ++index) {
+    const Operand& from = in.operands[1 + index];
+    if (size == 1) differs |= store_element<U8, compare_only>(warp, warp.row(from), data, index);
+    if (size == 2) differs |= store_element<U16, compare_only>(warp, warp.row(from), data, 2 * index);
+    for (U32 part = 0; part < size / 4; ++part) {
+      differs |= store_element<U32, compare_only>(warp, warp.row(from, part), data, index * size + 4 * part);
+    }
+  }
+  return differs;
+}
+
+void report_collision(Warp& warp, const Instruction& in, const Request& request) {
+  Launch& launch = *warp.launch;
+  const U32 site = warp.site(in);
+  const auto message = [&] {
+    for (const U32 lane : Lanes{warp.mask}) {
+      for (const U32 other : Lanes{warp.mask & static_cast<Mask>(low_bits(lane))}) {
+        if (request.data[lane] != request.data[other]) continue;
+        const U64 address = request.addresses[lane];
+        return text("the write by {} at {} races with the write of another value by {} in the same instruction, on {}",
+                    name_threads(warp, lane_bit(lane)), launch.findings.where(site),
+                    name_threads(warp, lane_bit(other)),
+                    (request.shared & lane_bit(lane)) != 0 ? name_shared(launch, warp.block->cluster->number, address)
+                                                           : launch.device.memory.describe(address));
+      }
+    }
+    return std::string();
+  };
+  launch.findings.add({FaultKind::race, site, site}, message, launch.instructions);
+}
+
+// The address, then the sources.
+void store(Warp& warp, const Instruction& in) {
+  const bool strong = in.has(ordering::strong);
+  Request request(strong ? Touch::strong_write : Touch::write, warp.mask, bytes_of(in.type) * in.count,
+                  bytes_of(in.type));
+  request.reach = reach_of(in);
+  locate(warp, in, in.operands[0], in.space, request);
+  request.changed_memory = store_elements<false>(warp, in, request.data);
+  const bool overlapped = account(warp, in, request);
+  if (strong) return publish(warp, request, in.has(ordering::releases));
+  if (overlapped && store_elements<true>(warp, in, request.data)) report_collision(warp, in, request);
+}
+
+// Returns whether a cache policy follows the operands.
+bool take_access(Decoder& d) {
+  take_ordering(d);
+  if (d.take("volatile") || d.take("mmio")) d->flags |= ordering::strong;
+  d.take("weak");
+  d.take("nc");
+  if (d.take("cv") || d.take("cg")) d->flags |= uncached;
+  d.take_any({"ca", "cs", "lu", "wb", "wt"});
+  d->space = d.take_space();
+  d->count = d.take_vector_size();
+  d->type = d.take_type();
+  if (bits_of(d->type) < 8 || bytes_of(d->type) * d->count > 16) d.fail("it moves from 1 to 16 bytes a thread");
+  return d.take_cache_hints();
+}
+
+// A function's parameters, and the arguments of calls, live in local memory.
+void take_address(Decoder& d, bool in_kernel) {
+  const std::optional<Space> named = d.address();
+  if (d->space == Space::param && named.value_or(in_kernel ? Space::param : Space::local) == Space::local)
+    d->space = Space::local;
+  if (d->space == Space::generic && named == Space::param) d->space = Space::param;
+}
+
+void decode_load(Decoder& d) {
+  const bool policy = take_access(d);
+  d.destinations(d->type, d->count);
+  take_address(d, d.in_kernel());
+  if (policy) d.next();
+  d->run = load;
+  const Operand& address = d->operands.back();
+  const auto& parameters = d.entry().info.parameters;
+  if (d->space != Space::param || !address.constant || parameters.empty() || address.value < 0) return;
+  if (static_cast<U64>(address.value) + U64{bytes_of(d->type)} * d->count <=
+      parameters.back().offset + parameters.back().size) {
+    d->run = load_parameter;
+  }
+}
+
+void decode_store(Decoder& d) {
+  if (d.take("async")) return decode_async_store(d);
+  const bool policy = take_access(d);
+  take_address(d, false);
+  d.source_vector(d->type, d->count);
+  if (policy) d.next();
+  d->run = store;
+}
+
+void decode_hint(Decoder& d) {
+  d.take_cache_hints();
+  d.take_space();
+  d.take_any({"L1", "L2", "tensormap"});
+  d.address();
+  if (d.opcode() == "applypriority" || d.opcode() == "discard") d.immediate();
+  d->run = do_nothing;
+}
+
+void clear_policy(Warp& warp, const Instruction& in) {
+  for (const U32 lane : Lanes{warp.mask}) warp.write(in.operands[0], lane, 0);
+}
+
+void decode_create_policy(Decoder& d) {
+  d.take_cache_hints();
+  d.take_one({"fractional", "range", "cvt"});
+  d.take_any({"L2", "global"});
+  d.destination(d.take_type({Type::b64}));
+  while (d.has_operand()) d.next();
+  d->run = clear_policy;
+}
+
+}  // namespace
+
+Opcodes load_store_opcodes() {
+  return {{"ld", decode_load},        {"ldu", decode_load},
+          {"st", decode_store},       {"prefetch", decode_hint},
+          {"prefetchu", decode_hint}, {"applypriority", decode_hint},
+          {"discard", decode_hint},   {"createpolicy", decode_create_policy}};
+}
+
+}  // namespace heddle::emulator::detail

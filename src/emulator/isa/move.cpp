@@ -1,0 +1,162 @@
+// Moves, packing, and the conversion of addresses between state spaces.
+#include "emulator/core/state.hpp"
+#include "emulator/isa/lanewise.hpp"
+
+namespace heddle::emulator::detail {
+namespace {
+
+void move(Warp& warp, const Instruction& in) {
+  for (U32 part = 0; part < in.operands[0].rows; ++part)
+    warp.write_row(in.operands[0], warp.row(in.operands[1], part), part);
+}
+
+void move_predicate(Warp& warp, const Instruction& in) {
+  warp.write_predicate(in.operands[0], warp.predicate(in.operands[1]));
+}
+
+// The whole is operand 0; its `count` elements of source_type follow, lowest first.
+void pack(Warp& warp, const Instruction& in) {
+  const U32 width = bits_of(in.source_type), step = std::min(width, 32U);
+  const auto mask = static_cast<U32>(low_bits(step));
+  for (U32 part = 0; part < in.operands[0].rows; ++part) {
+    Row result{};
+    for (U32 bit = 32 * part; bit < std::min(32 * part + 32, bits_of(in.type)); bit += step) {
+      const Row& element = warp.row(in.operands[1 + bit / width], bit % width / 32);
+      for (U32 lane = 0; lane < warp_size; ++lane) result[lane] |= (element[lane] & mask) << (bit % 32);
+    }
+    warp.write_row(in.operands[0], result, part);
+  }
+}
+
+// The elements come first, and the whole last.
+void unpack(Warp& warp, const Instruction& in) {
+  const U32 width = bits_of(in.source_type), step = std::min(width, 32U);
+  for (U32 bit = 0; bit < bits_of(in.type); bit += step) {
+    Row element = warp.row(in.operands.back(), bit / 32);
+    for (U32& value : element) value >>= bit % 32;
+    warp.write_row(in.operands[bit / width], element, bit % width / 32);
+  }
+}
+
+void decode_move(Decoder& d) {
+  d->type = d.take_type();
+  const bool unpacks = d.peek().kind == Term::Kind::vector, packs = d.peek(1).kind == Term::Kind::vector;
+  if (!packs && !unpacks) {
+    take_operands(d, 1);
+    d->run = d->type == Type::pred ? move_predicate : move;
+    d->role = Role::move;
+    return;
+  }
+  const std::size_t count = d.peek(unpacks ? 0 : 1).items.size();
+  const std::optional<Type> element =
+      std::has_single_bit(count) ? type_named(text("b{}", bits_of(d->type) / count)) : std::nullopt;
+  if (!element || bits_of(*element) < 8) d.fail("it packs 2 or 4 elements of at least 8 bits");
+  d->source_type = *element;
+  if (unpacks) {
+    d.destinations(*element, count);
+    d.source(d->type);
+  } else {
+    d.destination(d->type);
+    d.source_vector(*element, count);
+  }
+  d->run = unpacks ? unpack : pack;
+}
+
+void take_address(Warp& warp, const Instruction& in) {
+  for (const U32 lane : Lanes{warp.mask}) warp.write(in.operands[0], lane, warp.address(in.operands[1], lane));
+}
+
+// Where a state space lies among the generic addresses.
+U64 window_of(const Launch& launch, Space space) {
+  if (space == Space::shared || space == Space::cluster) return shared_window;
+  if (space == Space::local) return local_window;
+  return space == Space::param ? address_of(launch.parameters) : 0;
+}
+
+void convert_address(Warp& warp, const Instruction& in) {
+  const U64 window = window_of(*warp.launch, in.space);
+  for (const U32 lane : Lanes{warp.mask}) {
+    warp.write(in.operands[0], lane, warp.read(in.operands[1], lane) + (in.mode != 0 ? -window : window));
+  }
+}
+
+void decode_convert_address(Decoder& d) {
+  d->mode = d.take("to") ? 1 : 0;
+  d->space = d.take_space();
+  d->type = d.take_type({Type::u64});
+  take_operands(d, 1);
+  d->run = d->space == Space::global || d->space == Space::constant ? move : convert_address;
+}
+
+bool lies_in(const Warp& warp, U64 address, Space space) {
+  const U64 window = address & window_mask;
+  if (space == Space::local) return window == local_window;
+  if (space == Space::cluster) return window == shared_window;
+  if (space == Space::shared) {
+    const U32 selector = static_cast<U32>(address) >> rank_shift;
+    return window == shared_window && (selector == 0 || selector == warp.block->rank + 1);
+  }
+  const bool in_parameters = address - address_of(warp.launch->parameters) < warp.launch->parameter_bytes;
+  if (space == Space::param) return in_parameters;
+  const Region* region = warp.launch->device.memory.find(address);
+  const bool constant = region != nullptr && region->constant && !in_parameters;
+  return space == Space::constant ? constant : window == 0 && !constant;
+}
+
+void test_space(Warp& warp, const Instruction& in) {
+  Mask inside = 0;
+  for (const U32 lane : Lanes{warp.mask})
+    inside |= lies_in(warp, warp.read(in.operands[1], lane), in.space) ? lane_bit(lane) : 0;
+  warp.write_predicate(in.operands[0], inside);
+}
+
+void decode_test_space(Decoder& d) {
+  d->space = d.take_space();
+  d.destination(Type::pred);
+  d.source(Type::u64);
+  d->run = test_space;
+}
+
+// A rank outside the cluster is a fault only when the address is used.
+U64 map_address(const Instruction& /*in*/, U64 address, U64 rank, U64 /*c*/, U64 /*d*/) {
+  return (address & (window_mask | offset_mask)) | std::min<U64>(rank + 1, 0xFF) << rank_shift;
+}
+
+void get_rank(Warp& warp, const Instruction& in) {
+  for (const U32 lane : Lanes{warp.mask}) {
+    const U32 selector = warp.row(in.operands[1])[lane] >> rank_shift;
+    warp.write(in.operands[0], lane, selector == 0 ? warp.block->rank : selector - 1);
+  }
+}
+
+void decode_cluster_address(Decoder& d) {
+  d.require(90);
+  d.take("shared::cluster");
+  d->type = d.take_type({Type::u32, Type::u64});
+  const bool maps = d.opcode() == "mapa";
+  d.destination(maps ? d->type : Type::u32);
+  d.source(d->type);
+  d->run = get_rank;
+  if (!maps) return;
+  d.source(Type::u32);
+  use(d, map_address);
+}
+
+}  // namespace
+
+Instruction address_instruction(const Operand& address) {
+  Instruction instruction;
+  instruction.run = take_address;
+  instruction.operands = {address};
+  return instruction;
+}
+
+Opcodes move_opcodes() {
+  return {{"mov", decode_move},
+          {"cvta", decode_convert_address},
+          {"isspacep", decode_test_space},
+          {"mapa", decode_cluster_address},
+          {"getctarank", decode_cluster_address}};
+}
+
+}  // namespace heddle::emulator::detail
