@@ -1,9 +1,24 @@
 heddle_add_test(runtime_test cache_test.cpp compiler_test.cpp LIBRARIES heddle_runtime)
 target_compile_definitions(runtime_test PRIVATE HEDDLE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-
-if(HEDDLE_NVCC)
-  target_sources(runtime_test PRIVATE declarations_test.cpp)
-  target_include_directories(runtime_test SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
-endif()
-
+heddle_add_test(device_test device_test.cpp LIBRARIES heddle_emulated_device SHIP)
 heddle_add_gpu_test(toolchain_test toolchain_test.cu)
+
+# The rest needs NVIDIA's headers.
+if(NOT HEDDLE_NVCC)
+  return()
+endif()
+target_sources(runtime_test PRIVATE declarations_test.cpp)
+target_include_directories(runtime_test SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
+
+add_library(heddle_mock_gpu SHARED mock_cublaslt.cpp mock_driver.cpp)
+target_include_directories(heddle_mock_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(heddle_mock_gpu SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
+target_link_libraries(heddle_mock_gpu PRIVATE heddle::headers heddle_emulator)
+target_compile_options(heddle_mock_gpu PRIVATE -O1)
+target_link_options(heddle_mock_gpu PRIVATE -Wl,--exclude-libs,ALL)
+
+heddle_add_test(mock_gpu_test gpu_test.cpp LIBRARIES heddle_harness heddle_mock_gpu)
+heddle_register_test(device_test_on_mock device_test --gtest_filter=*gpu)
+set(mock $<TARGET_FILE:heddle_mock_gpu>)
+set_property(TEST mock_gpu_test device_test_on_mock APPEND PROPERTY ENVIRONMENT HEDDLE_DRIVER=${mock}
+                                                                    HEDDLE_CUBLASLT=${mock} HEDDLE_NVRTC_OPTIONS=-lineinfo)

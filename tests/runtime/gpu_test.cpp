@@ -1,0 +1,134 @@
+// How the runtime uses the driver, as the mock driver sees it: contexts, capture, memory and faults.
+#include <set>
+#include <thread>
+
+#include "harness/race.hpp"
+#include "harness/timer.hpp"
+#include "runtime/mock_driver.hpp"
+#include "support.hpp"
+
+namespace heddle::runtime {
+namespace {
+
+using cuda::driver;
+
+KernelSource writer(int value) {
+  return {"extern \"C\" __global__ void put(int* x) { *x = " + std::to_string(value) + "; }", "put"};
+}
+
+cuda::Context current_context() {
+  cuda::Context context = nullptr;
+  driver().cuCtxGetCurrent(&context);
+  return context;
+}
+
+TEST(Gpu, FollowsTheCallersContext) {
+  Device& first = current_gpu();
+  EXPECT_EQ(first.info().name, "Mock GPU 0");
+  EXPECT_EQ(first.info().arch, 90);
+  std::jthread([&] {
+    EXPECT_EQ(current_context(), nullptr);
+    EXPECT_EQ(&current_gpu(), &first);
+
+    cuda::Context other = nullptr;
+    driver().cuDevicePrimaryCtxRetain(&other, 1);
+    driver().cuCtxSetCurrent(other);
+    Device& second = current_gpu();
+    EXPECT_EQ(second.info().name, "Mock GPU 1");
+    EXPECT_NE(second.id(), first.id());
+    // Each device uses its own context, and leaves the caller's as it was.
+    for (Device* device : {&first, &second}) {
+      const Buffer out(*device, 4);
+      launch(*device, device->kernel(writer(1)), {}, out.data());
+    }
+    EXPECT_EQ(current_context(), other);
+  }).join();
+  EXPECT_EQ(&current_gpu(), &first);
+}
+
+TEST(Gpu, LoadsAKernelOnceEvenDuringCapture) {
+  Device& gpu = current_gpu();
+  const Buffer out(gpu, 4);
+  const int loaded = mock_record()->modules_loaded;
+  int calls = 0;
+  const double microseconds = harness::Timer().time([&](int, Stream stream) {
+    // The timer's first call is not captured, so the second meets a new kernel.
+    launch(gpu, gpu.kernel(writer(calls++ == 0 ? 20 : 21)), {.dependent = true, .stream = stream}, out.data());
+    EXPECT_EQ(mock_record()->stream, stream);
+  });
+  EXPECT_NEAR(microseconds, test::mock_launch_microseconds, 0.01);
+  EXPECT_EQ(mock_record()->modules_loaded, loaded + 2);
+  EXPECT_TRUE(mock_record()->dependent);
+}
+
+TEST(Gpu, FreesItsMemoryAndSaysWhenThereIsNone) {
+  const int live = mock_record()->live_allocations;
+  {
+    Buffer buffer(current_gpu(), 16);
+    buffer = Buffer(current_gpu(), 32);
+    EXPECT_EQ(mock_record()->live_allocations, live + 1);
+  }
+  EXPECT_EQ(mock_record()->live_allocations, live);
+  EXPECT_TRUE(test::throws([] { Buffer(current_gpu(), std::size_t{1} << 40); }, "out of GPU memory"));
+}
+
+TEST(Gpu, PassesEachFetchSize) {
+  const Buffer in(current_gpu(), 64);
+  for (const int bytes : {0, 64, 128, 256}) {
+    static_cast<void>(current_gpu().encode({in.data(), 4, 1, {16}, {}, {16}, 0, bytes}));
+    EXPECT_EQ(mock_record()->l2_fetch_bytes, bytes);
+  }
+}
+
+TEST(Race, DescribesEveryTypeAndOrderToThePeerAndTakesItsFastest) {
+  const harness::Peer peer(current_gpu());
+  const harness::Problem problems[] = {{Type::bf16, 9, 21, 40, Order::row, Order::col},
+                                       {Type::s8, 9, 21, 40, Order::row, Order::row},
+                                       {Type::e4m3, 9, 21, 40, Order::col, Order::col},
+                                       {Type::f64, 9, 21, 40, Order::col, Order::row}};
+  for (const harness::Problem& problem : problems) {
+    const harness::Outcome outcome = harness::race(current_gpu(), problem, {}, &peer).peer;
+    ASSERT_EQ(outcome.failure, "");
+    EXPECT_TRUE(outcome.verdict->correct()) << problem.label() << ": " << to_string(*outcome.verdict);
+    EXPECT_NEAR(outcome.microseconds.value(), 60, 0.01);
+  }
+  EXPECT_TRUE(test::contains(harness::race(current_gpu(), {Type::u8, 8, 8, 8}, {}, &peer).peer.failure, "no kernel"));
+}
+
+TEST(Race, TimesOnlyRightResultsOverRotatingBuffers) {
+  const harness::Problem problem = {Type::f16, 16, 16, 64};
+  const harness::Peer peer(current_gpu());
+  const harness::Peer::Gemm gemm = peer.choices(problem).front();
+  std::set<const void*> inputs;
+  const harness::RaceResult result = harness::race(
+      current_gpu(), problem,
+      {[&](auto a, auto b, auto d, Stream stream) {
+         inputs.insert(a.data);
+         gemm(a.data, b.data, d.data, stream);
+       },
+       [&](auto a, auto b, auto d, Stream stream) { gemm(b.data, a.data, d.data, stream); },
+       [](auto, auto, auto, Stream) { throw Error("refused"); }},
+      nullptr);
+  EXPECT_NEAR(result.ours[0].microseconds.value(), 90, 0.01);
+  EXPECT_GT(std::ssize(inputs) * (2 * 16 * 64 + 16 * 16) * 2, 2 * current_gpu().info().l2_bytes);
+  EXPECT_FALSE(result.ours[1].verdict->correct());
+  EXPECT_FALSE(result.ours[1].microseconds);
+  EXPECT_EQ(result.ours[2].failure, "refused");
+}
+
+// A fault lasts as long as the process.
+TEST(GpuDeathTest, AFaultSurfacesAtTheNextWait) {
+  const auto fault = [] {
+    launch(current_gpu(), current_gpu().kernel(writer(1)), {}, nullptr);
+    try {
+      current_gpu().synchronize();
+    } catch (const KernelFault& error) {
+      std::fputs(error.what(), stderr);
+      std::_Exit(1);
+    }
+  };
+  EXPECT_EXIT(fault(), testing::ExitedWithCode(1), "a kernel failed on the GPU");
+}
+
+}  // namespace
+}  // namespace heddle::runtime

@@ -1,0 +1,303 @@
+// A CUDA driver for tests, written against NVIDIA's header, with two GPUs whose kernels run on the emulator.
+// It is strict where the real one is: calls need a current context, and an allocation spoils a capture.
+// It reads the PTX that -lineinfo leaves in a cubin. Its clock counts launches, not time.
+#include <cuda.h>
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+
+#include "emulator/emulator.hpp"
+#include "runtime/mock_driver.hpp"
+
+namespace emulator = heddle::emulator;
+
+struct CUctx_st {
+  CUdevice device;
+  unsigned long long id;
+};
+struct CUfunc_st {
+  emulator::Kernel* kernel;
+  CUcontext context;
+};
+struct CUmod_st {
+  emulator::Module* module;
+  std::deque<CUfunc_st> functions;
+};
+struct CUgraph_st {
+  double microseconds = 0;
+};
+struct CUgraphExec_st : CUgraph_st {};
+struct CUstream_st {};
+struct CUevent_st {
+  double microseconds = 0;
+};
+
+namespace {
+
+constexpr int sm_count = 4;
+constexpr std::size_t largest_allocation = std::size_t{256} << 20;
+
+emulator::Machine& machine() {
+  static emulator::Machine instance({.sm_count = sm_count, .checks = false, .profile = false});
+  return instance;
+}
+
+CUctx_st primary_contexts[2] = {{0, 1}, {1, 2}};
+thread_local std::vector<CUcontext> contexts;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+CUstream capturing = nullptr;
+CUgraph_st captured;
+bool capture_spoiled = false;
+CUresult sticky_error = CUDA_SUCCESS;
+double clock_microseconds = 0;
+heddle::test::MockRecord record;
+
+CUcontext current() { return contexts.empty() ? nullptr : contexts.back(); }
+
+template <class Action>
+CUresult in_context(Action action) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  try {
+    action();
+  } catch (const emulator::Error&) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return sticky_error;
+}
+
+template <class Action>
+CUresult outside_capture(Action action) {
+  if (capturing == nullptr || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return in_context(action);
+  capture_spoiled = true;
+  return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+template <class T, class Value>
+CUresult give(T* out, Value value) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+CUresult destroy(T* object) {
+  delete object;
+  return CUDA_SUCCESS;
+}
+
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+std::string ptx_of(const char* cubin) {
+  const auto* header = reinterpret_cast<const Elf64_Ehdr*>(cubin);
+  const auto* sections = reinterpret_cast<const Elf64_Shdr*>(cubin + header->e_shoff);
+  for (int i = 0; i < header->e_shnum; ++i) {
+    if (std::strcmp(cubin + sections[header->e_shstrndx].sh_offset + sections[i].sh_name, ".nv_debug_ptx_txt") != 0) continue;
+    std::string ptx(cubin + sections[i].sh_offset, sections[i].sh_size);
+    std::ranges::replace(ptx, '\0', '\n');
+    return ptx;
+  }
+  throw emulator::Error("the mock driver needs HEDDLE_NVRTC_OPTIONS=-lineinfo");
+}
+
+emulator::LaunchConfig translate(const CUlaunchConfig& config) {
+  emulator::LaunchConfig launch = {.grid = {config.gridDimX, config.gridDimY, config.gridDimZ},
+                                   .block = {config.blockDimX, config.blockDimY, config.blockDimZ},
+                                   .shared_bytes = config.sharedMemBytes};
+  record.dependent = false;
+  for (unsigned i = 0; i < config.numAttrs; ++i) {
+    const CUlaunchAttributeValue& value = config.attrs[i].value;
+    if (config.attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+    } else if (config.attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+      record.dependent = value.programmaticStreamSerializationAllowed == 1;
+    } else {
+      throw emulator::Error("unknown launch attribute");
+    }
+  }
+  return launch;
+}
+
+}  // namespace
+
+const heddle::test::MockRecord* mock_record() { return &record; }
+
+bool mock_spend(CUstream stream, double microseconds) {
+  const bool is_captured = capturing != nullptr && stream == capturing;
+  (is_captured ? captured.microseconds : clock_microseconds) += microseconds;
+  return !is_captured;
+}
+
+CUresult cuInit(unsigned) { return std::getenv("MOCK_NO_GPU") != nullptr ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "MOCK_ERROR"); }
+CUresult cuGetErrorString(CUresult, const char** reason) { return give(reason, "the mock refused"); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  std::snprintf(name, static_cast<std::size_t>(size), "Mock GPU %d", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, sm_count);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 8192);
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, &primary_contexts[device]); }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
+CUresult cuCtxGetDevice(CUdevice* device) { return in_context([&] { *device = current()->device; }); }
+CUresult cuCtxSynchronize() { return outside_capture([] {}); }
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  contexts.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  *context = current();
+  if (!contexts.empty()) contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (!contexts.empty()) contexts.pop_back();
+  return cuCtxPushCurrent(context);
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
+  if (bytes > largest_allocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  return outside_capture([&] {
+    *address = reinterpret_cast<CUdeviceptr>(machine().allocate(bytes));
+    ++record.live_allocations;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return outside_capture([&] {
+    machine().free(pointer(address));
+    --record.live_allocations;
+  });
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, std::size_t bytes) {
+  return outside_capture([&] { std::memcpy(pointer(to), from, bytes); });
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, std::size_t bytes) {
+  return outside_capture([&] { std::memcpy(to, pointer(from), bytes); });
+}
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, std::size_t bytes) {
+  return outside_capture([&] { std::memset(pointer(to), byte, bytes); });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  static std::deque<CUmod_st> modules;
+  return outside_capture([&] {
+    *module = &modules.emplace_back(CUmod_st{&machine().load(ptx_of(static_cast<const char*>(image))), {}});
+    ++record.modules_loaded;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule module) { return outside_capture([&] { machine().unload(*module->module); }); }
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return in_context([&] { *function = &module->functions.emplace_back(CUfunc_st{&module->module->kernel(name), current()}); });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  return give(&function->kernel->max_dynamic_shared_bytes, static_cast<std::size_t>(value));
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* count, CUfunction function, int threads, std::size_t bytes) {
+  return in_context([&] { *count = static_cast<int>(machine().blocks_per_sm(*function->kernel, threads, bytes)); });
+}
+
+CUresult cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {
+  const emulator::LaunchConfig launch = translate(*config);
+  if (!launch.cluster || launch.grid.x % launch.cluster->x != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  const unsigned per_sm = machine().blocks_per_sm(*function->kernel, launch.block.count(), launch.shared_bytes);
+  return in_context([&] { *count = static_cast<int>(per_sm * sm_count / launch.cluster->count()); });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
+  if (function->context != current()) return CUDA_ERROR_INVALID_HANDLE;
+  const CUresult earlier = sticky_error;
+  const CUresult result = in_context([&] {
+    const emulator::LaunchConfig launch = translate(*config);
+    record.stream = config->hStream;
+    if (!mock_spend(config->hStream, heddle::test::mock_launch_microseconds)) return;
+    if (machine().launch(*function->kernel, launch, parameters) != emulator::Outcome::completed) {
+      sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+  });
+  return result == sticky_error ? earlier : result;  // A launch is asynchronous, so its own fault shows later.
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                                const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (reinterpret_cast<std::uintptr_t>(map) % alignof(CUtensorMap) != 0) return CUDA_ERROR_INVALID_VALUE;
+  record.l2_fetch_bytes = std::map<CUtensorMapL2promotion, int>{{CU_TENSOR_MAP_L2_PROMOTION_L2_64B, 64},
+                                                                {CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 128},
+                                                                {CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 256}}[promotion];
+  return in_context([&] {
+    const emulator::TensorMap encoded = emulator::encode_tiled(
+        {static_cast<emulator::TensorType>(type), address, {extents, extents + rank}, {strides, strides + rank - 1},
+         {steps, steps + rank}, static_cast<emulator::Interleave>(interleave), static_cast<emulator::Swizzle>(swizzle),
+         fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
+        {box, box + rank});
+    std::memcpy(map, &encoded, sizeof encoded);
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return in_context([&] { *stream = new CUstream_st; }); }
+CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
+CUresult cuStreamSynchronize(CUstream) { return outside_capture([] {}); }
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  if (stream == nullptr || capturing != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
+  captured = {};
+  capture_spoiled = false;
+  return give(&capturing, stream);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  if (stream != capturing) return CUDA_ERROR_ILLEGAL_STATE;
+  capturing = nullptr;
+  return capture_spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : give(graph, new CUgraph_st(captured));
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  return give(executable, new CUgraphExec_st{*graph});
+}
+
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return in_context([&] { mock_spend(stream, graph->microseconds); }); }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
+CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
+
+CUresult cuEventCreate(CUevent* event, unsigned) { return in_context([&] { *event = new CUevent_st; }); }
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
+CUresult cuEventRecord(CUevent event, CUstream) { return give(&event->microseconds, clock_microseconds); }
+CUresult cuEventSynchronize(CUevent) { return outside_capture([] {}); }
+
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
+  return give(milliseconds, static_cast<float>((stop->microseconds - start->microseconds) / 1000));
+}

@@ -1,0 +1,24 @@
+// What the mock driver offers beyond NVIDIA's API.
+#pragma once
+
+struct CUstream_st;
+
+namespace heddle::test {
+
+inline constexpr double mock_launch_microseconds = 50;
+
+struct MockRecord {
+  int live_allocations = 0;
+  int modules_loaded = 0;
+  bool dependent = false;  ///< These three are of the latest launch or tensor map.
+  CUstream_st* stream = nullptr;
+  int l2_fetch_bytes = 0;
+};
+
+}  // namespace heddle::test
+
+extern "C" {
+const heddle::test::MockRecord* mock_record();
+/// Puts work of this length on the stream. False means that it was captured, and is not to be done now.
+bool mock_spend(CUstream_st* stream, double microseconds);
+}
