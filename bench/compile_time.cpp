@@ -15,7 +15,8 @@ using namespace heddle;
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw Error("usage: compile_time SUITE.tsv");
-  std::printf("%s\n%7s %7s  %-34s%s\n", runtime::compiler_version().c_str(), "wall s", "CPU s", "first needed by", "kernel");
+  std::printf("%s\n%7s %7s  %-34s%s\n", runtime::compiler_version().c_str(), "wall s", "CPU s", "first needed by",
+              "kernel");
   std::vector<runtime::KernelSource> done;
   std::vector<double> times;
   for (const harness::SuiteRow& row : harness::read_suite(argv[1])) {

@@ -173,6 +173,7 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes) {
   std::vector<SuiteRow> rows;
   for (std::string_view rest = whole; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
+    const auto line_start = whole.end() - std::ssize(rest);
     try {
       if (!heading || line.starts_with('#')) {
         if (!heading) heading = as_heading(line.substr(line.starts_with('#') ? 1 : 0));
@@ -184,7 +185,7 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes) {
       if (cells.empty() || std::ranges::equal(cells, heading->names, {}, lower_case)) continue;
       rows.push_back(parse_row(*heading, std::move(cells)));
     } catch (const Error& error) {
-      throw Error("line " + std::to_string(std::count(whole.data(), line.data(), '\n') + 1) + ": " + error.what());
+      throw Error("line " + std::to_string(std::count(whole.begin(), line_start, '\n') + 1) + ": " + error.what());
     }
   }
   if (!heading) throw Error("no line is a heading with the columns type, m, n, k, a and b");

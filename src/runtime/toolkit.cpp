@@ -120,7 +120,7 @@ std::vector<fs::path> toolkit_folders() {
 }
 
 fs::path find_nvcc() {
-  if (const std::string chosen = environment("HEDDLE_NVCC"); !chosen.empty()) {
+  if (std::string chosen = environment("HEDDLE_NVCC"); !chosen.empty()) {
     if (!is_program(chosen)) throw Error("HEDDLE_NVCC is " + chosen + ", which is not a program");
     return chosen;
   }

@@ -52,7 +52,14 @@ class Gemm(ProgramTest):
         self.assertIn("correct: all 4096 elements", done.stdout)
         self.assertNotIn("FLOP/s", done.stdout)
         result = self.run_json("gemm 64x64x64 --type f16 --a-order col --b-order row")
-        expected = {"emulated": True, "correct": True, "us": None, "faults": [], "a": "col", "b": "row"}
+        expected: dict[str, object] = {
+            "emulated": True,
+            "correct": True,
+            "us": None,
+            "faults": [],
+            "a": "col",
+            "b": "row",
+        }
         self.assertEqual({key: result[key] for key in expected}, expected)
 
     def test_a_wrong_kernel_gives_status_1_and_no_file(self) -> None:

@@ -48,7 +48,8 @@ struct Case {
     return verify([&] {
              multiply(problem.k);
              change(d.view());
-           }).fault;
+           })
+        .fault;
   }
 
   Problem problem;
@@ -75,7 +76,8 @@ TEST(Verify, StaysSharpWhenKIsDeep) {
 
 TEST(Verify, CatchesTwoUnitsInTheLastPlaceAndStrayWrites) {
   Case product({Type::f16, 5, 7, 32});
-  EXPECT_TRUE(test::contains(product.fault_after([](auto d) { set(d, 4, 6, get(d, 4, 6) * (1 + 0x1p-9)); }), "D[4, 6] is"));
+  EXPECT_TRUE(
+      test::contains(product.fault_after([](auto d) { set(d, 4, 6, get(d, 4, 6) * (1 + 0x1p-9)); }), "D[4, 6] is"));
   EXPECT_TRUE(test::contains(product.fault_after([](auto d) { set(d, 2, 7, 0); }), "padding after row 2"));
   EXPECT_TRUE(test::contains(product.fault_after([](auto d) { set(d, 5, 0, 0); }), "outside D"));
   EXPECT_TRUE(test::contains(product.fault_after([](auto d) { set(d, 0, -1, 0); }), "outside D"));

@@ -90,7 +90,8 @@ TEST_P(Devices, EncodesAMapThatTmaReadsSwizzled) {
   out.download(numbers.data());
   for (int row = 0; row < 8; ++row) {
     for (int col = 0; col < 64; ++col) {
-      ASSERT_EQ(numbers[row * 64 + (col ^ row * 8)], row < 7 && col < 60 ? row * 72 + col + 1 : 0) << row << ", " << col;
+      ASSERT_EQ(numbers[row * 64 + (col ^ row * 8)], row < 7 && col < 60 ? row * 72 + col + 1 : 0)
+          << row << ", " << col;
     }
   }
 }

@@ -100,15 +100,15 @@ TEST(Race, TimesOnlyRightResultsOverRotatingBuffers) {
   const harness::Peer peer(current_gpu());
   const harness::Peer::Gemm gemm = peer.choices(problem).front();
   std::set<const void*> inputs;
-  const harness::RaceResult result = harness::race(
-      current_gpu(), problem,
-      {[&](auto a, auto b, auto d, Stream stream) {
-         inputs.insert(a.data);
-         gemm(a.data, b.data, d.data, stream);
-       },
-       [&](auto a, auto b, auto d, Stream stream) { gemm(b.data, a.data, d.data, stream); },
-       [](auto, auto, auto, Stream) { throw Error("refused"); }},
-      nullptr);
+  const harness::RaceResult result =
+      harness::race(current_gpu(), problem,
+                    {[&](auto a, auto b, auto d, Stream stream) {
+                       inputs.insert(a.data);
+                       gemm(a.data, b.data, d.data, stream);
+                     },
+                     [&](auto a, auto b, auto d, Stream stream) { gemm(b.data, a.data, d.data, stream); },
+                     [](auto, auto, auto, Stream) { throw Error("refused"); }},
+                    nullptr);
   EXPECT_NEAR(result.ours[0].microseconds.value(), 90, 0.01);
   EXPECT_GT(std::ssize(inputs) * (2 * 16 * 64 + 16 * 16) * 2, 2 * current_gpu().info().l2_bytes);
   EXPECT_FALSE(result.ours[1].verdict->correct());

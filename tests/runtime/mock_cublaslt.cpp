@@ -72,7 +72,8 @@ Status cublasLtMatmulPreferenceSetAttribute(Preference, int, const void* value, 
   return size == 8 && *static_cast<const std::uint64_t*>(value) == 128U << 20 ? 0 : invalid_value;
 }
 
-Status cublasLtMatrixLayoutCreate(Layout* layout, int type, std::uint64_t rows, std::uint64_t cols, std::int64_t leading) {
+Status cublasLtMatrixLayoutCreate(Layout* layout, int type, std::uint64_t rows, std::uint64_t cols,
+                                  std::int64_t leading) {
   return create(layout, {type_of(type), static_cast<i64>(rows), static_cast<i64>(cols), leading});
 }
 
@@ -95,7 +96,8 @@ Status cublasLtMatmul(Handle, Operation operation, const void* alpha, const void
   for (i64 col = 0; col < d_layout->cols; ++col) {
     for (i64 row = 0; row < d_layout->rows; ++row) {
       double sum = 0;
-      for (i64 k = 0; k < depth; ++k) sum += a_layout->at(a, row, k, a_transposed) * b_layout->at(b, k, col, b_transposed);
+      for (i64 k = 0; k < depth; ++k)
+        sum += a_layout->at(a, row, k, a_transposed) * b_layout->at(b, k, col, b_transposed);
       store_bits(bits(d_layout->type), d, row + col * d_layout->leading, encode(d_layout->type, scale * sum));
     }
   }

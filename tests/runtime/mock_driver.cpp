@@ -93,7 +93,8 @@ std::string ptx_of(const char* cubin) {
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(cubin);
   const auto* sections = reinterpret_cast<const Elf64_Shdr*>(cubin + header->e_shoff);
   for (int i = 0; i < header->e_shnum; ++i) {
-    if (std::strcmp(cubin + sections[header->e_shstrndx].sh_offset + sections[i].sh_name, ".nv_debug_ptx_txt") != 0) continue;
+    if (std::strcmp(cubin + sections[header->e_shstrndx].sh_offset + sections[i].sh_name, ".nv_debug_ptx_txt") != 0)
+      continue;
     std::string ptx(cubin + sections[i].sh_offset, sections[i].sh_size);
     std::ranges::replace(ptx, '\0', '\n');
     return ptx;
@@ -151,11 +152,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, &primary_contexts[device]); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return give(context, &primary_contexts[device]);
+}
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
-CUresult cuCtxGetDevice(CUdevice* device) { return in_context([&] { *device = current()->device; }); }
-CUresult cuCtxSynchronize() { return outside_capture([] {}); }
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return in_context([&] { *device = current()->device; });
+}
+CUresult cuCtxSynchronize() {
+  return outside_capture([] {});
+}
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   contexts.push_back(context);
@@ -208,10 +215,13 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   });
 }
 
-CUresult cuModuleUnload(CUmodule module) { return outside_capture([&] { machine().unload(*module->module); }); }
+CUresult cuModuleUnload(CUmodule module) {
+  return outside_capture([&] { machine().unload(*module->module); });
+}
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  return in_context([&] { *function = &module->functions.emplace_back(CUfunc_st{&module->module->kernel(name), current()}); });
+  return in_context(
+      [&] { *function = &module->functions.emplace_back(CUfunc_st{&module->module->kernel(name), current()}); });
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -253,11 +263,15 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                                                 {CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 128},
                                                                 {CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 256}}[promotion];
   return in_context([&] {
-    const emulator::TensorMap encoded = emulator::encode_tiled(
-        {static_cast<emulator::TensorType>(type), address, {extents, extents + rank}, {strides, strides + rank - 1},
-         {steps, steps + rank}, static_cast<emulator::Interleave>(interleave), static_cast<emulator::Swizzle>(swizzle),
-         fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
-        {box, box + rank});
+    const emulator::TensorMap encoded = emulator::encode_tiled({static_cast<emulator::TensorType>(type),
+                                                                address,
+                                                                {extents, extents + rank},
+                                                                {strides, strides + rank - 1},
+                                                                {steps, steps + rank},
+                                                                static_cast<emulator::Interleave>(interleave),
+                                                                static_cast<emulator::Swizzle>(swizzle),
+                                                                fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
+                                                               {box, box + rank});
     std::memcpy(map, &encoded, sizeof encoded);
   });
 }
@@ -267,9 +281,13 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return in_context([&] { *stream = new CUstream_st; }); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return in_context([&] { *stream = new CUstream_st; });
+}
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
-CUresult cuStreamSynchronize(CUstream) { return outside_capture([] {}); }
+CUresult cuStreamSynchronize(CUstream) {
+  return outside_capture([] {});
+}
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   if (stream == nullptr || capturing != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
@@ -288,14 +306,20 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, uns
   return give(executable, new CUgraphExec_st{*graph});
 }
 
-CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return in_context([&] { mock_spend(stream, graph->microseconds); }); }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  return in_context([&] { mock_spend(stream, graph->microseconds); });
+}
 CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 
-CUresult cuEventCreate(CUevent* event, unsigned) { return in_context([&] { *event = new CUevent_st; }); }
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  return in_context([&] { *event = new CUevent_st; });
+}
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventRecord(CUevent event, CUstream) { return give(&event->microseconds, clock_microseconds); }
-CUresult cuEventSynchronize(CUevent) { return outside_capture([] {}); }
+CUresult cuEventSynchronize(CUevent) {
+  return outside_capture([] {});
+}
 
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
