@@ -1,3 +1,6 @@
+if(NOT TARGET heddle)
+  return()
+endif()
 add_executable(compile_time compile_time.cpp)
 target_link_libraries(compile_time PRIVATE heddle heddle_harness)
 

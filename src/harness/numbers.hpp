@@ -121,13 +121,15 @@ HEDDLE_HOST_DEVICE inline u64 scramble(u64 x) {
   return x ^ (x >> 31);
 }
 
-/// Element `index` of a stream of standard normal numbers. For an integer type they are scaled by 40 and clamped.
+/// Element `index` of a stream of standard normal numbers. For an integer type they are scaled by 40 and clamped,
+/// and for an unsigned one centred on 128.
 HEDDLE_HOST_DEVICE inline u64 random_element(Type type, u64 seed, i64 index) {
   const u64 random = scramble(scramble(seed) + static_cast<u64>(index));
   const float radius = sqrtf(-2 * logf(static_cast<float>((random >> 40) + 1) * 0x1p-24F));
   const float angle = static_cast<float>(random & 0xffffff) * 0x1p-24F * 6.2831853F;
   const double normal = static_cast<double>(radius) * static_cast<double>(cosf(angle));
-  return encode(type, is_integer(type) ? 40 * normal : normal);
+  if (!is_integer(type)) return encode(type, normal);
+  return encode(type, 40 * normal + (is_signed_integer(type) ? 0 : 128));
 }
 
 }  // namespace heddle::harness
