@@ -83,7 +83,7 @@ std::string trouble(const Outcome& outcome) {
   return outcome.verdict && !outcome.verdict->correct() ? to_string(*outcome.verdict) : outcome.failure;
 }
 
-constexpr const char* line_format = "{:<13}{:<33}{:>9}{:>9}{:>9}{:>7}  {}\n";
+constexpr const char* line_format = "{:<12} {:<32} {:>8} {:>8} {:>8} {:>6}  {}\n";
 
 void print_row(const Row& row) {
   const auto print = [&](bool first, const Outcome& ours, const std::string& note) {

@@ -40,11 +40,11 @@ runtime::Device& DeviceChoice::open(double flops) {
   if (!info_.emulated) return runtime::current_gpu();
   if (!why_no_gpu_.empty()) {
     if (const double seconds = flops / emulated_flops_per_second; seconds > most_unasked_seconds) {
-      throw Error("there is no GPU (" + why_no_gpu_ + "), and the emulator would take about " + whole(seconds / 60) +
+      throw Error("there is no GPU: " + why_no_gpu_ + ". The emulator would take about " + whole(seconds / 60) +
                   " minutes; pass --device emulator to run it anyway");
     }
     runtime::compiler_version();  // If NVRTC is missing too, that is the one thing to say.
-    std::fprintf(stderr, "heddle: no GPU (%s), so this runs on the emulator\n", why_no_gpu_.c_str());
+    std::fprintf(stderr, "heddle: no GPU, so this runs on the emulator: %s\n", why_no_gpu_.c_str());
   }
   emulation_.progress = [this, flops, last = 0.0](const emulator::Progress& now) mutable {
     if (!progress_.on_terminal() && now.seconds < std::min(last + 10, 2 * last)) return;

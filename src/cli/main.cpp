@@ -54,7 +54,7 @@ void declare(CLI::App& app, const Argument& argument) {
   CLI::Option* option = app.add_option(argument.names, store_all, argument.help)->required(argument.is_required);
   option->type_name(argument.value_name.empty() ? join(argument.allowed, "|") : argument.value_name);
   if (argument.is_repeatable) option->take_all();
-  if (argument.is_repeatable && option->get_positional()) option->expected(1, 1 << 20);
+  if (argument.is_repeatable && option->get_positional()) option->expected(1, -1)->allow_extra_args();
 }
 
 Status run(const Command& command, std::vector<std::string> words) {

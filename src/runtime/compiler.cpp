@@ -105,6 +105,18 @@ std::string without_terminator(std::string text) {
   return text;
 }
 
+// NVRTC sets each file's name under the working folder, where it is not. The names would be stale in the cache too.
+std::string with_bare_file_names(std::string ptx) {
+  std::error_code ignored;
+  const std::string prefix = '"' + (std::filesystem::current_path(ignored) / "").string();
+  for (std::size_t at = ptx.find(".file"); at != std::string::npos; at = ptx.find(".file", at + 1)) {
+    const std::size_t name = ptx.find_first_of("\"\n", at);
+    if (name != std::string::npos && ptx.compare(name, prefix.size(), prefix) == 0)
+      ptx.erase(name + 1, prefix.size() - 1);
+  }
+  return ptx;
+}
+
 // The largest number that stands just before these words.
 int largest_before(std::string_view log, std::string_view words) {
   int largest = 0;
@@ -168,9 +180,10 @@ Compiled compile_uncached(const KernelSource& source, Target target) {
   compiled.log = without_terminator(api.fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
   if (result != 0)
     throw CompileError(source.entry, compiled.log.empty() ? api.nvrtcGetErrorString(result) : compiled.log);
-  compiled.image = target.format == Format::cubin
-                       ? api.fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
-                       : without_terminator(api.fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX));
+  compiled.image =
+      target.format == Format::cubin
+          ? api.fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+          : with_bare_file_names(without_terminator(api.fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)));
   compiled.resources = parse_resources(compiled.log);
   return compiled;
 }

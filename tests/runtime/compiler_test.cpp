@@ -35,7 +35,7 @@ TEST_F(Compiler, GivesACubinWithItsFigures) {
 
 TEST_F(Compiler, GivesPtxWithLines) {
   const Compiled compiled = compile(store(1000), {.arch = 90, .format = Format::ptx});
-  for (const char* words : {".target sm_90a", ".entry store", ".loc", "1016"})
+  for (const char* words : {".target sm_90a", ".entry store", ".loc", " \"store.cu\"", "1016"})
     EXPECT_TRUE(contains(compiled.image, words));
   EXPECT_EQ(compiled.image.find('\0'), std::string::npos);
   EXPECT_TRUE(contains(compile(store(1), {.arch = 80, .format = Format::ptx}).image, ".target sm_80"));
