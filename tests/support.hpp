@@ -67,7 +67,7 @@ inline testing::AssertionResult contains(std::string_view text, std::string_view
 
 /// Whether the action throws an exception whose message has these words.
 template <class Action>
-testing::AssertionResult throws(Action action, std::string_view words) {
+testing::AssertionResult throws(const Action& action, std::string_view words) {
   try {
     action();
   } catch (const std::exception& error) {

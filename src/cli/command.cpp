@@ -3,7 +3,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <string_view>
 
 #include "heddle/layout/error.hpp"
 
@@ -12,10 +11,9 @@ namespace {
 
 template <class T>
 void read_number(const std::string& text, T& target, const char* kind) {
-  std::string_view digits = text;
-  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
-  const char* const last = digits.data() + digits.size();
-  const auto [end, error] = std::from_chars(digits.data(), last, target);
+  const char* const first = text.data() + (text.starts_with('+') && !text.starts_with("+-") ? 1 : 0);
+  const char* const last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(first, last, target);
   if (error == std::errc::result_out_of_range) throw Error("'" + text + "' is out of range");
   if (error != std::errc{} || end != last) throw Error("'" + text + "' is not " + kind);
 }

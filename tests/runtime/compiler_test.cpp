@@ -110,9 +110,9 @@ TEST_F(Compiler, SeesRealSerializedWgmma) {
 TEST_F(Compiler, ThreadsEachGetTheirOwnKernel) {
   std::vector<std::string> images(6);
   {
-    std::vector<std::jthread> threads;
+    std::jthread threads[6];
     for (int i = 0; i < 6; ++i) {
-      threads.emplace_back([&, i] { images[i] = compile(store(7000 + i / 2), {.format = Format::ptx}).image; });
+      threads[i] = std::jthread([&, i] { images[i] = compile(store(7000 + i / 2), {.format = Format::ptx}).image; });
     }
   }
   for (int i = 0; i < 6; ++i) EXPECT_TRUE(contains(images[i], std::to_string(7016 + i / 2)));
