@@ -131,7 +131,8 @@ void Order::synchronize(Mask lanes) {
 }
 
 void Order::rendezvous(Mask lanes) {
-  if (view_count_ == 1 && views_[0].lanes == lanes && awaited_[1].unshared == 0) {
+  if (view_count_ == 1 && views_[0].lanes == lanes &&
+      (awaited_[bulk_read_wait].unshared | awaited_[proxy_fence].unshared) == 0) {
     views_[0].knowledge.near.raise(slot(Channel::executed), all_lanes, now_++);
     return;
   }
@@ -174,10 +175,10 @@ void Order::fence_proxy(Mask lanes) {
     clock.promote(Channel::executed, Channel::proxy);
     clock.promote(Channel::copied, Channel::copied_proxy);
     clock.raise(slot(Channel::proxy), these, now_);
-    clock.raise(slot(Channel::own_proxy), these, now_);
-    stamp_awaited(awaited_[0], these & awaited_[0].unshared, Channel::copied_proxy, clock);
+
+    stamp_awaited(awaited_[copy_wait], these & awaited_[copy_wait].unshared, Channel::copied_proxy, clock);
   });
-  ++now_;
+  awaited_[proxy_fence].raise(lanes, now_++);
 }
 
 Knowledge& Order::narrow_part(Released& flag, Reach reach) const {
@@ -218,7 +219,7 @@ void Order::read_flag(Mask lanes, Reach reach, bool acquires, const Released& fl
 }
 
 void Order::wait_copies(Mask lanes, U64 pending) {
-  copies_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[0].raise(done, time); });
+  copies_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[copy_wait].raise(done, time); });
 }
 
 void Order::commit_bulk(Mask lanes) {
@@ -227,8 +228,9 @@ void Order::commit_bulk(Mask lanes) {
 }
 
 void Order::wait_bulk(Mask lanes, U64 pending, bool reads_only) {
-  bulk_reads_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[1].raise(done, time); });
-  if (!reads_only) bulk_writes_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[2].raise(done, time); });
+  bulk_reads_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[bulk_read_wait].raise(done, time); });
+  if (!reads_only)
+    bulk_writes_.wait(lanes, pending, [this](Mask done, U32 time) { awaited_[bulk_write_wait].raise(done, time); });
 }
 
 }  // namespace heddle::emulator::detail

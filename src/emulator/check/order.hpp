@@ -93,7 +93,7 @@ class Order {
   void wait_bulk(Mask lanes, U64 pending, bool reads_only);
 
  private:
-  // Completions that a lane has waited for. Other lanes learn of them only when it synchronises.
+  // Completions that a lane has waited for, and its proxy fences. Other lanes learn of them only when it synchronises.
   struct Awaited {
     Channel channel;
     Mask unshared = 0;
@@ -117,7 +117,9 @@ class Order {
   Mask alive_ = 0;
   std::vector<View> views_;  // those past the count keep their storage for reuse
   std::size_t view_count_ = 0;
-  std::array<Awaited, 3> awaited_{{{Channel::copied}, {Channel::bulk_read}, {Channel::bulk_written}}};
+  enum Wait : U8 { copy_wait, bulk_read_wait, bulk_write_wait, proxy_fence };
+  std::array<Awaited, 4> awaited_{
+      {{Channel::copied}, {Channel::bulk_read}, {Channel::bulk_written}, {Channel::own_proxy}}};
   CommitGroups copies_, bulk_reads_, bulk_writes_;
 
   Mask fenced_lanes_ = 0;

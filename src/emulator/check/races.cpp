@@ -235,6 +235,9 @@ bool Tracker::check_against(const Record& earlier, U64 address, U32 bytes) {
   if (!fence && own_warp && (earlier.lanes & ~own_past) == 0 && histories_.same_owners(earlier, *own_)) return true;
 
   // Lane by lane.
+  const Mask own_fences = own_warp && fence == warp_.order.slot(Channel::own_proxy)
+                              ? warp_.order.knows_own(Channel::own_proxy, earlier.time)
+                              : 0;
   const Mask mine = histories_.lanes_at(*own_, static_cast<U32>(address), bytes);
   for (const Order::View& view : warp_.order.views()) {
     const Mask known = known_lanes(view.knowledge, earlier, earlier.slot);
@@ -245,11 +248,12 @@ bool Tracker::check_against(const Record& earlier, U64 address, U32 bytes) {
           access_.size == 0 ? address + bytes : std::min(address + bytes, (*access_.addresses)[lane] + access_.size);
       const Mask theirs = histories_.lanes_at(earlier, static_cast<U32>(begin), static_cast<U32>(end - begin));
       const Mask unordered = theirs & ~known & ~(own_past & lane_bit(lane));
-      if (unordered == 0 && (theirs & ~fenced) == 0) {
+      const Mask unfenced = theirs & ~fenced & ~(own_fences & lane_bit(lane));
+      if (unordered == 0 && unfenced == 0) {
         if (access_.size == 0 && own_past == 0) break;  // the view's other lanes are no different
         continue;
       }
-      const Mask culprits = unordered != 0 ? unordered : theirs & ~fenced;
+      const Mask culprits = unordered != 0 ? unordered : unfenced;
       const Mask culprit = earlier.size == 0 ? earlier.lanes : lane_bit(first_lane(culprits));
       const U32 into =
           earlier.size == 0 ? 0 : histories_.address_in(earlier, first_lane(culprits)) - static_cast<U32>(begin);

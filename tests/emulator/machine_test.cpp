@@ -1,0 +1,210 @@
+// Loading, launch rules, tensor-map rules, source lines and the profile.
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <random>
+
+#include "rig.hpp"
+#include "support.hpp"
+
+namespace heddle::emulator::test {
+namespace {
+
+using heddle::test::throws;
+
+TEST(Loading, RefusesWhatItCannotRunByNameAndLine) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"vadd4.u32.u32.u32 %r1, %r2, %r3, %r4;", "ptx:12: cannot run vadd4.u32.u32.u32, from k.cu:1"},
+      {"add.rs.f32 %f1, %f2, %f3;", "the modifier .rs is not supported"},
+      {"add.u32 %r1, %r2;", "too few operands"},
+      {"add.u32 %r1, %r2, %r3, %r4;", "too many operands"},
+      {"add.u64 %r1, %rd2, 1;", "does not have the size of .u64"},
+      {"mov.u32 %r1, %r200;", "%r200 is not declared"},
+      {"bra nowhere;", "no label nowhere"},
+      {"add.u32 %r1, %r2, ;", "ptx:12: expected a number, found ';'"},
+      {"/* open", "a comment is not closed"},
+      {std::string(1000, '{'), "nest more than 200 deep"},
+      {"mov.u32 %r1, " + std::string(1000, '('), "nests more than 200 deep"}};
+  for (const auto& refusal : cases) EXPECT_TRUE(throws([&] { run(refusal.first); }, refusal.second));
+  EXPECT_TRUE(throws([] { run("elect.sync _|%p1, -1;", {.arch = 80}); }, "it needs sm_90"));
+  EXPECT_TRUE(throws([] { Machine({.arch = 86}).load(module_text("")); }, "code for sm_90a cannot run on sm_86"));
+  EXPECT_TRUE(throws(
+      [] {
+        Machine().load(
+            "\x7f"
+            "ELF");
+      },
+      "cannot be part of PTX"));
+}
+
+TEST(Loading, AnUnsupportedKernelLeavesTheOthersUsable) {
+  EXPECT_EQ(run_clean("st.global.u32 [%mine], 5;", {.outside = ".entry other() { tex.1d.v4.s32.s32 {a}, [b, {c}]; }"})
+                .data[0],
+            5);
+}
+
+TEST(Loading, TextVariantsAreTheSameModule) {
+  const std::string plain = module_text("st.global.u32 [%mine], (1 << 4) + 010 - 0b11 * 0x1U;");
+  std::string windows, spaced;
+  for (const char c : plain) {
+    windows += c == '\n' ? "\r\n" : std::string(1, c);
+    spaced += c == '\n' ? " \t/* note */ // note\n\n" : std::string(1, c);
+  }
+  std::string old_mac = spaced;
+  std::ranges::replace(old_mac, '\n', '\r');
+  for (const std::string& text :
+       {plain, windows, spaced, old_mac, "\xEF\xBB\xBF" + plain, plain + '\0', plain.substr(0, plain.size() - 1)}) {
+    Machine machine;
+    std::uint32_t word = 0;
+    void* address = &word;
+    TensorMap map;
+    machine.attach(&word, sizeof word);
+    machine.launch(machine.load(text).kernel("k"), {}, std::array<void*, 2>{&address, &map}.data());
+    EXPECT_EQ(word, 21);
+  }
+}
+
+TEST(Loading, DamagedTextIsRefusedOrRuns) {
+  const std::string whole = module_text(
+      R"(
+    .local .b64 own[2]; st.local.v2.u32 [own + 8], {%t, 7}; mov.b64 {%r1, %r2}, %mine; cvt.rn.f16x2.f32 %r3, %f1, %f2;
+    shfl.sync.up.b32 %r4|%p1, %r3, 1, 0, -1; @!%p1 atom.shared.cas.b32 %r5, [%smine], 0, 1; bar.red.popc.u32 %r6, 0, %p1;
+    mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r1, %r2}, {%r3, %r4}, {%r5}, {%r1, %r2}; call (%r1), f, (%r2);)",
+      {.outside = ".const .u16 table[2][2] = {{1, 2}, {3}}; .func (.param .b32 y) f(.param .b32 x) { ret; }"});
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::string text = whole;
+    const std::size_t at = random() % text.size();
+    text.replace(at, random() % 6, whole.substr(random() % whole.size(), random() % 6));
+    try {
+      Machine machine;
+      void* data = machine.allocate(128);
+      std::array<TensorMap, 256> room{};  // for a parameter that has grown
+      std::memcpy(room[0].bytes.data(), static_cast<const void*>(&data), sizeof data);
+      machine.launch(machine.load(text).kernel("k"), {.block = {32}},
+                     std::array<void*, 2>{room.data(), room.data()}.data());
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+TEST(Launching, KeepsToTheArchitecture) {
+  const auto launch = [](int arch, const LaunchConfig& config, std::size_t opt_in = 0) {
+    return [=] {
+      Machine machine({.arch = arch, .sm_count = 1});
+      Kernel& kernel = machine.load(".version 8.0 .target sm_80 .entry k() { .shared .b8 s[1024]; }").kernel("k");
+      if (opt_in != 0) kernel.max_dynamic_shared_bytes = opt_in;
+      machine.launch(kernel, config, nullptr);
+    };
+  };
+  EXPECT_TRUE(throws(launch(90, {.grid = {0}}), "the grid 0x1x1 is empty"));
+  EXPECT_TRUE(throws(launch(90, {.block = {33, 32}}), "1056 threads"));
+  EXPECT_TRUE(throws(launch(90, {.shared_bytes = 48128 + 1}), "MaxDynamicSharedMemorySize"));
+  EXPECT_TRUE(throws(launch(86, {.shared_bytes = 100352 + 1}, 200000), "the 101376 that sm_86 allows"));
+  EXPECT_TRUE(throws(launch(80, {.grid = {2}, .cluster = Dim3{2}}), "allowed on sm_80"));
+  EXPECT_TRUE(throws(launch(90, {.grid = {9}, .cluster = Dim3{9}}), "the 8 blocks allowed"));
+  EXPECT_TRUE(throws(launch(90, {.grid = {3}, .cluster = Dim3{2}}), "does not divide"));
+  EXPECT_TRUE(throws(launch(90, {.grid = {3}, .block = {1024}, .cooperative = true}), "the 2 that can run at once"));
+  EXPECT_NO_THROW(launch(90, {.shared_bytes = 232448 - 1024}, 232448)());
+}
+
+TEST(Memory, AttachedRangesMergeAndDetach) {
+  Machine machine;
+  std::array<char, 100> host{};
+  machine.attach(host.data(), 60);
+  machine.attach(&host[40], 60);
+  EXPECT_EQ(machine.find(&host[5])->size, 100);
+  machine.detach(host.data());
+  EXPECT_FALSE(machine.find(&host[5]));
+  EXPECT_EQ(machine.find(&host[99])->address, &host[40]);
+  EXPECT_TRUE(throws([&] { machine.free(&host[40]); }, "not the start of an allocation"));
+}
+
+TEST(TensorMaps, NameTheBrokenRule) {
+  alignas(16) static std::array<char, 32> base{};
+  const TensorDescription good{.type = TensorType::f16, .address = base.data(), .extents = {100, 50}, .strides = {208}};
+  const auto refused = [&](const auto& change, const std::vector<std::uint32_t>& box, const char* words) {
+    TensorDescription tensor = good;
+    change(tensor);
+    EXPECT_TRUE(throws([&] { encode_tiled(tensor, box); }, words));
+  };
+  const auto same = [](TensorDescription&) {};
+  EXPECT_NO_THROW(encode_tiled(good, {256, 256}));
+  refused(same, {64, 0}, "box side 1 is 0; it must be from 1 to 256");
+  refused(same, {64, 257}, "box side 1 is 257");
+  refused(same, {12, 8}, "24 bytes; it must be a multiple of 16");
+  refused([](auto& tensor) { tensor.strides = {200}; }, {64, 8}, "200 bytes; it must be a multiple of 16");
+  refused([](auto& tensor) { tensor.address = &base[8]; }, {64, 8}, "address must be a multiple of 16");
+  refused([](auto& tensor) { tensor.extents[0] = 0; }, {64, 8}, "extent 0 is 0");
+  refused([](auto& tensor) { tensor.steps = {1, 9}; }, {64, 8}, "element stride 1 is 9");
+  refused([](auto& tensor) { tensor.swizzle = Swizzle::b64; }, {64, 8}, "no wider than the 64-byte swizzle");
+  const TensorDescription images{.address = base.data(), .extents = {16, 4, 4, 1}, .strides = {16, 64, 256}};
+  EXPECT_TRUE(throws([&] { encode_im2col(images, {{-129, 0}, {0, 0}, 16, 8}); }, "from -128 to 127"));
+  EXPECT_TRUE(throws([&] { encode_im2col(images, {{0, 2}, {0, -2}, 16, 8}); }, "leave dimension 2 empty"));
+  EXPECT_TRUE(throws([&] { encode_im2col(images, {{0, 0}, {0, 0}, 16, 1025}); }, "1025 pixels"));
+}
+
+TEST(SourceLines, AreTheUsersOwnThroughInlinedLibraries) {
+  const auto blamed = [](const std::string& middle) {
+    const std::string inlined = ", function_name $L, inlined_at ";
+    return run(".loc 1 7 1 .loc 2 20 1" + inlined + "1 7 1 .loc 3 30 1" + inlined + "2 20 1 trap;",
+               {.outside = ".file 2 \"" + middle + "\" .file 3 \"/usr/local/cuda/include/cuda_fp16.hpp\""})
+        .report.faults.at(0)
+        .where;
+  };
+  for (const char* library : {"heddle/tile/copy.cuh", "/src/include/heddle/ptx/tma.cuh", "/x/include/cute/tensor.hpp",
+                              "/x/include/cccl/cub/block.cuh"}) {
+    EXPECT_EQ(blamed(library), (Location{"k.cu", 7}));
+  }
+  for (const char* own :
+       {"heddle/kernel/gemm.cuh", "/home/me/cutlass/helpers.cuh", "/home/me/heddle/examples/util.hpp"}) {
+    EXPECT_EQ(blamed(own), (Location{own, 20}));
+  }
+}
+
+TEST(Profile, WavefrontsAreThoseThatAnH100Counted) {
+  std::ifstream file(HEDDLE_SOURCE_DIR "/tests/data/wavefronts.tsv");
+  int rows = 0;
+  std::uint64_t expected = 0;
+  for (std::string name, addresses; file >> name >> addresses >> expected; ++rows) {
+    Rig rig{.outside = ".extern .shared .align 1024 .b8 dynamic[];", .dynamic_shared = 65536};
+    std::istringstream list(addresses);
+    for (std::string address; std::getline(list, address, ',');) rig.data.push_back(std::stoi(address));
+    const bool matrix = name.find("matrix") != std::string::npos;
+    const int size = std::stoi(name.substr(name.find('.') + 2));  // in bits, or in matrices
+    const int words = matrix ? size : std::max(size / 32, 1);
+    const std::string values = std::string("{%r2, %r3, %r4, %r5").substr(0, 5 * words - 1) + "}";
+    std::string instruction = name + ".sync.aligned.m8n8.shared.b16 ";
+    if (!matrix)
+      instruction =
+          name.substr(0, 2) + ".shared" + (words > 1 ? ".v" + std::to_string(words) + ".b32 " : name.substr(2) + " ");
+    const Result result = run("ld.global.u32 %r1, [%mine]; setp.ge.s32 %p1, %r1, 0; add.u32 %r1, %r1, dynamic;" +
+                                  std::string(matrix ? "" : "@%p1 ") + instruction +
+                                  (name[0] == 'l' ? values + ", [%r1];" : "[%r1], " + values + ";"),
+                              rig);
+    ASSERT_EQ(result.report.shared.size(), 1) << to_text(result.report);
+    EXPECT_EQ(result.report.shared[0].wavefronts, expected) << name << " " << addresses;
+  }
+  EXPECT_GT(rows, 300);
+}
+
+TEST(Profile, AddsUpByLineAgainstTheIdeal) {
+  const Report report = run_clean(R"(
+    mad.lo.u32 %r1, %t, 16, %s; st.shared.u32 [%r1], 0; st.shared.v2.u64 [%r1 + 2048], {0, 0};
+    mad.wide.u32 %rd1, %t, 64, %data; ld.global.u32 %r2, [%rd1];
+    ld.global.u32 %r2, [%mine + 4]; ld.global.u32 %r2, [%data];)",
+                                  {.threads = 64})
+                            .report;
+  ASSERT_EQ(report.shared.size(), 1);
+  EXPECT_EQ(std::tuple(report.shared[0].where.line, report.shared[0].wavefronts, report.shared[0].ideal),
+            std::tuple(1, 16, 10));
+  ASSERT_EQ(report.global.size(), 2);
+  EXPECT_EQ(std::pair(report.global[0].sectors, report.global[0].ideal), std::pair(64UL, 8UL));
+  EXPECT_EQ(std::pair(report.global[1].sectors, report.global[1].ideal), std::pair(12UL, 10UL));
+}
+
+}  // namespace
+}  // namespace heddle::emulator::test
