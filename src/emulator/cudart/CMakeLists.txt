@@ -1,0 +1,17 @@
+# The stand-in for NVIDIA's runtime and driver. It takes its declarations from the toolkit's headers.
+if(NOT HEDDLE_NVCC)
+  return()
+endif()
+find_package(nlohmann_json REQUIRED)
+
+add_library(heddle_cudart SHARED device.cpp driver.cpp errors.cpp findings.cpp launch.cpp memory.cpp modules.cpp
+                                 session.cpp streams.cpp)
+target_include_directories(heddle_cudart SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
+target_link_libraries(heddle_cudart PRIVATE heddle_emulator nlohmann_json::nlohmann_json fmt::fmt-header-only
+                                            ${CMAKE_DL_LIBS})
+target_compile_options(heddle_cudart PRIVATE -O0)
+# Only CUDA's names are visible, so the program may hold any C++ library, or the emulator itself.
+target_link_options(heddle_cudart PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+                    LINKER:--no-undefined LINKER:-Bsymbolic $<$<CONFIG:Release>:-s>)
+heddle_link_standalone(heddle_cudart)
+set_target_properties(heddle_cudart PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib>)

@@ -1,0 +1,176 @@
+// The one emulated device: its properties, and the calls that choose, configure and reset it.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "emulator/cudart/session.hpp"
+
+namespace heddle::cudart {
+namespace {
+
+size_t host_bytes(int pages_name) { return static_cast<size_t>(sysconf(pages_name)) * sysconf(_SC_PAGESIZE); }
+
+cudaDeviceProp properties_of(const emulator::Limits& limits) {
+  cudaDeviceProp device{};
+  fmt::format_to_n(device.name, sizeof device.name - 1, "heddle emulator (sm_{})", limits.arch);
+  device.major = limits.arch / 10;
+  device.minor = limits.arch % 10;
+  device.multiProcessorCount = limits.sm_count;
+  device.warpSize = 32;
+  device.maxThreadsPerBlock = static_cast<int>(limits.threads_per_block);
+  device.maxThreadsDim[0] = device.maxThreadsDim[1] = 1024;
+  device.maxThreadsDim[2] = 64;
+  device.maxGridSize[0] = 0x7fffffff;
+  device.maxGridSize[1] = device.maxGridSize[2] = 65535;
+  device.maxThreadsPerMultiProcessor = static_cast<int>(limits.threads_per_sm);
+  device.maxBlocksPerMultiProcessor = static_cast<int>(limits.blocks_per_sm);
+  device.regsPerBlock = device.regsPerMultiprocessor = 65536;
+  device.sharedMemPerBlock = limits.shared_per_block;
+  device.sharedMemPerBlockOptin = limits.shared_per_block_opt_in;
+  device.sharedMemPerMultiprocessor = limits.shared_per_sm;
+  device.reservedSharedMemPerBlock = 1024;
+  device.totalGlobalMem = host_bytes(_SC_PHYS_PAGES);
+  device.totalConstMem = 65536;
+  device.memPitch = 0x7fffffff;
+  device.textureAlignment = 512;
+  // There is no cache or bus. These are an H100's, for programs that size a buffer by them or divide by them.
+  device.l2CacheSize = 50 << 20;
+  device.memoryBusWidth = 5120;
+  device.unifiedAddressing = device.canMapHostMemory = device.managedMemory = device.concurrentManagedAccess = 1;
+  device.hostRegisterSupported = device.canUseHostPointerForRegisteredMem = device.memoryPoolsSupported = 1;
+  device.cooperativeLaunch = device.streamPrioritiesSupported = 1;
+  device.clusterLaunch = static_cast<int>(limits.cluster_size > 1);
+  return device;
+}
+
+size_t attribute_of(const cudaDeviceProp& device, cudaDeviceAttr attribute) {
+  switch (attribute) {
+    case cudaDevAttrComputeCapabilityMajor: return device.major;
+    case cudaDevAttrComputeCapabilityMinor: return device.minor;
+    case cudaDevAttrMultiProcessorCount: return device.multiProcessorCount;
+    case cudaDevAttrWarpSize: return device.warpSize;
+    case cudaDevAttrMaxThreadsPerBlock: return device.maxThreadsPerBlock;
+    case cudaDevAttrMaxBlockDimX:
+    case cudaDevAttrMaxBlockDimY:
+    case cudaDevAttrMaxBlockDimZ: return device.maxThreadsDim[attribute - cudaDevAttrMaxBlockDimX];
+    case cudaDevAttrMaxGridDimX:
+    case cudaDevAttrMaxGridDimY:
+    case cudaDevAttrMaxGridDimZ: return device.maxGridSize[attribute - cudaDevAttrMaxGridDimX];
+    case cudaDevAttrMaxThreadsPerMultiProcessor: return device.maxThreadsPerMultiProcessor;
+    case cudaDevAttrMaxBlocksPerMultiprocessor: return device.maxBlocksPerMultiProcessor;
+    case cudaDevAttrMaxRegistersPerBlock:
+    case cudaDevAttrMaxRegistersPerMultiprocessor: return device.regsPerBlock;
+    case cudaDevAttrMaxSharedMemoryPerBlock: return device.sharedMemPerBlock;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return device.sharedMemPerBlockOptin;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return device.sharedMemPerMultiprocessor;
+    case cudaDevAttrReservedSharedMemoryPerBlock: return device.reservedSharedMemPerBlock;
+    case cudaDevAttrTotalConstantMemory: return device.totalConstMem;
+    case cudaDevAttrMaxPitch: return device.memPitch;
+    case cudaDevAttrTextureAlignment: return device.textureAlignment;
+    case cudaDevAttrL2CacheSize: return device.l2CacheSize;
+    case cudaDevAttrGlobalMemoryBusWidth: return device.memoryBusWidth;
+    case cudaDevAttrClusterLaunch: return device.clusterLaunch;
+    case cudaDevAttrClockRate:
+    case cudaDevAttrMemoryClockRate: return 1000000;
+    case cudaDevAttrUnifiedAddressing:
+    case cudaDevAttrCanMapHostMemory:
+    case cudaDevAttrManagedMemory:
+    case cudaDevAttrConcurrentManagedAccess:
+    case cudaDevAttrHostRegisterSupported:
+    case cudaDevAttrCanUseHostPointerForRegisteredMem:
+    case cudaDevAttrMemoryPoolsSupported:
+    case cudaDevAttrCooperativeLaunch:
+    case cudaDevAttrStreamPrioritiesSupported: return 1;
+    default: return 0;  // the rest are features that the emulator lacks
+  }
+}
+
+cudaError_t on_device(int device, const std::function<void(Session&)>& body) {
+  return call([&](Session& state) {
+    require(device == 0, cudaErrorInvalidDevice);
+    body(state);
+  });
+}
+
+template <class T>
+cudaError_t give(T* result, T value) {
+  return call([&](Session&) {
+    require(result != nullptr);
+    *result = value;
+  });
+}
+
+// The emulator has no such limits, so they are only remembered.
+std::map<cudaLimit, size_t>& device_limits() {
+  static auto* const instance = new std::map<cudaLimit, size_t>{
+      {cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
+  return *instance;
+}
+
+}  // namespace
+}  // namespace heddle::cudart
+
+using namespace heddle::cudart;
+
+cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
+cudaError_t cudaGetDevice(int* device) { return give(device, 0); }
+cudaError_t cudaRuntimeGetVersion(int* version) { return give(version, CUDART_VERSION); }
+cudaError_t cudaDriverGetVersion(int* version) { return give(version, CUDART_VERSION); }
+cudaError_t cudaGetDeviceFlags(unsigned* flags) { return give(flags, unsigned{cudaDeviceMapHost}); }
+cudaError_t cudaDeviceCanAccessPeer(int* can, int /*device*/, int /*peer*/) { return give(can, 0); }
+cudaError_t cudaInitDevice(int device, unsigned /*device_flags*/, unsigned /*flags*/) { return cudaSetDevice(device); }
+cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) { return cudaSuccess; }
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache /*preference*/) { return cudaSuccess; }
+cudaError_t cudaCtxResetPersistingL2Cache() { return cudaSuccess; }
+
+extern "C" cudaError_t cudaProfilerStart() { return cudaSuccess; }  // NOLINT(readability-identifier-naming)
+extern "C" cudaError_t cudaProfilerStop() { return cudaSuccess; }   // NOLINT(readability-identifier-naming)
+
+cudaError_t cudaSetDevice(int device) {
+  return on_device(device, [](Session&) {});
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  return on_device(device, [&](Session& state) { *properties = properties_of(state.machine.limits()); });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  return on_device(device, [&](Session& state) {
+    require(attribute > 0 && attribute < cudaDevAttrMax);
+    *value = static_cast<int>(attribute_of(properties_of(state.machine.limits()), attribute));
+  });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return call([&](Session&) {
+    if (free != nullptr) *free = host_bytes(_SC_AVPHYS_PAGES);
+    if (total != nullptr) *total = host_bytes(_SC_PHYS_PAGES);
+  });
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = -5;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
+  return call([&](Session&) { device_limits()[limit] = value; });
+}
+
+cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
+  return call([&](Session&) { *value = device_limits()[limit]; });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return call([](Session&) { synchronize(); });
+}
+
+cudaError_t cudaDeviceReset() {
+  return call([](Session& state) {
+    state.pending = cudaSuccess;
+    std::erase_if(state.memory, [&](const auto& entry) {
+      if (!entry.second.registered) state.machine.free(entry.first);
+      return !entry.second.registered;
+    });
+  });
+}

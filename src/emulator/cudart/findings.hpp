@@ -1,0 +1,47 @@
+// Joins the emulator's report with the faults of runtime calls, and gets it out of the checked program.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "emulator/emulator.hpp"
+
+namespace heddle::cudart {
+
+// Something wrong with a call that the host made.
+struct CallFault {
+  emulator::FaultKind kind;
+  std::string message;
+  bool is_warning = false;
+  std::vector<std::uintptr_t> callers{};  // offsets into the program's file, innermost first
+  std::uint64_t count = 1;
+};
+
+class Findings {
+ public:
+  void add(const emulator::Machine& machine, CallFault fault);
+  // The program needs something that the emulator lacks. Under `heddle check` this ends the program.
+  void cannot_run(const emulator::Machine& machine, const std::string& reason);
+  // Called after each launch, so that a program which then crashes still leaves its faults behind.
+  void publish(const emulator::Machine& machine);
+  void finish(const emulator::Machine& machine);
+
+  bool progress_shown = false;  // a line on the terminal that is to be erased
+
+ private:
+  void write(const emulator::Report& report);
+
+  std::vector<CallFault> call_faults_;
+  std::string error_;
+  std::size_t faults_published_ = 0;
+  std::size_t warnings_published_ = 0;
+  std::chrono::steady_clock::time_point written_{};
+};
+
+// A kernel's demangled name, without its parameters.
+std::string readable_name(std::string_view mangled);
+
+}  // namespace heddle::cudart

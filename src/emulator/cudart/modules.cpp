@@ -1,0 +1,207 @@
+// Device code: what nvcc's start-up code registers, and libraries that a program loads by itself.
+#include <fmt/core.h>
+
+#include <cstring>
+#include <list>
+
+#include "emulator/cudart/session.hpp"
+
+namespace heddle::cudart {
+namespace {
+
+template <class T>
+T read(const char* bytes, std::size_t offset) {
+  T value;
+  std::memcpy(&value, bytes + offset, sizeof value);
+  return value;
+}
+
+// A fat binary is a header and a run of images, each with a header of its own. Returns the newest PTX that fits.
+std::string_view ptx_in_fat_binary(const char* binary, int arch) {
+  constexpr std::uint16_t ptx_kind = 1;
+  const char* image = binary + read<std::uint16_t>(binary, 6);
+  const char* const end = image + read<std::uint64_t>(binary, 8);
+  std::string_view best;
+  int best_arch = 0;
+  bool compressed = false;
+  while (image < end) {
+    const std::string_view payload(image + read<std::uint32_t>(image, 4), read<std::uint64_t>(image, 8));
+    const auto image_arch = read<std::int32_t>(image, 28);
+    if (read<std::uint16_t>(image, 0) == ptx_kind && image_arch <= arch && image_arch > best_arch) {
+      best = payload.substr(0, payload.find('\0'));
+      best_arch = image_arch;
+      compressed = read<std::uint32_t>(image, 16) != 0;
+    }
+    image = payload.data() + payload.size();
+  }
+  if (best_arch == 0 || compressed) {
+    throw emulator::Error(
+        fmt::format("the program holds no readable PTX for sm_{0}; compile it with --no-compress -gencode "
+                    "arch=compute_{0},code=compute_{0}",
+                    arch));
+  }
+  return best;
+}
+
+// Takes nvcc's wrapper of a fat binary, a bare one, or the text of PTX.
+emulator::Module& load(const void* code) {
+  emulator::Machine& machine = session().machine;
+  const auto* bytes = static_cast<const char*>(code);
+  const auto begins = [&](const char* magic) { return std::strncmp(bytes, magic, 4) == 0; };
+  if (begins("\xb1\x43\x62\x46")) bytes = read<const char*>(bytes, 8);
+  if (begins("\177ELF")) throw emulator::Error("the emulator runs PTX, and the program loads machine code");
+  return machine.load(begins("\x50\xed\x55\xba") ? ptx_in_fat_binary(bytes, machine.limits().arch) : bytes);
+}
+
+// One compiled source file. It is parsed when it is first used, as NVIDIA's runtime does.
+struct Unit {
+  const void* fat_binary = nullptr;
+  emulator::Module* module = nullptr;
+  std::vector<std::pair<void**, const char*>> managed{};
+
+  emulator::Symbol symbol(const char* name) {
+    const auto found = loaded().find_symbol(name);
+    require(found.has_value(), cudaErrorInvalidSymbol);
+    return *found;
+  }
+
+  emulator::Module& loaded() {
+    if (module == nullptr) module = &load(fat_binary);
+    return *module;
+  }
+};
+
+struct Entry {
+  Unit* unit;
+  const char* name;
+};
+
+struct Registry {
+  std::list<Unit> units;
+  std::map<const void*, Entry> functions;
+  std::map<const void*, Entry> variables;
+  std::map<const void*, emulator::Kernel*> handles;  // by host function, and by the kernel's own address
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+Unit* unit_of(void** handle) { return reinterpret_cast<Unit*>(handle); }
+
+emulator::Module& module_of(cudaLibrary_t library) {
+  require(library != nullptr);
+  return *reinterpret_cast<emulator::Module*>(library);
+}
+
+cudaKernel_t handle_of(emulator::Kernel& kernel) {
+  registry().handles[&kernel] = &kernel;
+  return reinterpret_cast<cudaKernel_t>(&kernel);
+}
+
+}  // namespace
+
+emulator::Kernel& kernel_of(const void* function) {
+  Registry& known = registry();
+  if (const auto found = known.handles.find(function); found != known.handles.end()) return *found->second;
+  const auto found = known.functions.find(function);
+  require(found != known.functions.end(), cudaErrorInvalidDeviceFunction);
+  emulator::Kernel& kernel = found->second.unit->loaded().kernel(found->second.name);
+  known.handles[function] = &kernel;
+  return kernel;
+}
+
+emulator::Symbol symbol_of(const void* variable) {
+  const auto found = registry().variables.find(variable);
+  if (found != registry().variables.end()) return found->second.unit->symbol(found->second.name);
+  // The host names a managed variable by its real address.
+  const auto managed = session().memory.find(const_cast<void*>(variable));
+  require(managed != session().memory.end() && managed->second.type == cudaMemoryTypeManaged, cudaErrorInvalidSymbol);
+  return {managed->first, session().machine.find(variable).value_or(emulator::Allocation{}).size};
+}
+
+}  // namespace heddle::cudart
+
+using namespace heddle::cudart;
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): nvcc's generated code calls these names.
+extern "C" {
+
+void** __cudaRegisterFatBinary(void* fat_binary) {
+  void** handle = nullptr;
+  call([&](Session&) { handle = reinterpret_cast<void**>(&registry().units.emplace_back(Unit{fat_binary})); });
+  return handle;
+}
+
+void __cudaRegisterFatBinaryEnd(void** /*handle*/) {}
+void __cudaUnregisterFatBinary(void** /*handle*/) {}
+
+void __cudaRegisterFunction(void** handle, const char* host_function, char* /*device_function*/, const char* name,
+                            int /*thread_limit*/, uint3* /*thread*/, uint3* /*block*/, dim3* /*block_size*/,
+                            dim3* /*grid_size*/, int* /*warp_size*/) {
+  call([&](Session&) { registry().functions.emplace(host_function, Entry{unit_of(handle), name}); });
+}
+
+void __cudaRegisterVar(void** handle, char* host_variable, char* /*device_address*/, const char* name, int /*external*/,
+                       size_t /*size*/, int /*constant*/, int /*global*/) {
+  call([&](Session&) { registry().variables.emplace(host_variable, Entry{unit_of(handle), name}); });
+}
+
+void __cudaRegisterManagedVar(void** handle, void** host_pointer, char* /*device_address*/, const char* name,
+                              int /*external*/, size_t /*size*/, int /*constant*/, int /*global*/) {
+  call([&](Session&) { unit_of(handle)->managed.emplace_back(host_pointer, name); });
+}
+
+// Called before the host first touches a managed variable.
+char __cudaInitModule(void** handle) {
+  const cudaError_t status = call([&](Session& state) {
+    for (const auto& [host_pointer, name] : unit_of(handle)->managed) {
+      *host_pointer = unit_of(handle)->symbol(name).address;
+      state.memory[*host_pointer] = {.type = cudaMemoryTypeManaged, .registered = true};
+    }
+  });
+  return static_cast<char>(status == cudaSuccess);
+}
+
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) { return cudaGetKernel(kernel, function); }
+
+}  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+  return call([&](Session&) { *kernel = handle_of(kernel_of(function)); });
+}
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption* /*options*/, void** /*values*/,
+                                unsigned /*count*/, cudaLibraryOption* /*library_options*/, void** /*library_values*/,
+                                unsigned /*library_count*/) {
+  return call([&](Session&) {
+    require(library != nullptr && code != nullptr);
+    *library = reinterpret_cast<cudaLibrary_t>(&load(code));
+  });
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  return call([&](Session& state) {
+    for (const auto& kernel : module_of(library).kernels()) registry().handles.erase(&kernel);
+    state.machine.unload(module_of(library));
+  });
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  return call([&](Session&) {
+    auto* found = module_of(library).find_kernel(name);
+    require(found != nullptr, cudaErrorSymbolNotFound);
+    *kernel = handle_of(*found);
+  });
+}
+
+cudaError_t cudaLibraryGetGlobal(void** address, size_t* bytes, cudaLibrary_t library, const char* name) {
+  return call([&](Session&) {
+    const auto symbol = module_of(library).find_symbol(name);
+    if (!symbol) throw Refusal{cudaErrorSymbolNotFound};
+    if (address != nullptr) *address = symbol->address;
+    if (bytes != nullptr) *bytes = symbol->size;
+  });
+}

@@ -1,0 +1,15 @@
+// The environment variables through which `heddle check` steers the stand-in runtime inside the checked program.
+#pragma once
+
+namespace heddle::cudart {
+
+// A file that the runtime keeps up to date with the report, as JSON. When it is not set, the runtime prints each
+// fault as it is found, and makes the program's exit status 1 after a fault and 2 after something it cannot run.
+inline constexpr const char* report_variable = "HEDDLE_CHECK_REPORT";
+inline constexpr const char* arch_variable = "HEDDLE_CHECK_ARCH";          // 80, 86, 89 or 90
+inline constexpr const char* sm_count_variable = "HEDDLE_CHECK_SM_COUNT";  // 0: the architecture's usual number
+inline constexpr const char* checks_variable = "HEDDLE_CHECK_RACES";       // 0 turns the slow checks off
+
+inline constexpr int report_version = 1;
+
+}  // namespace heddle::cudart

@@ -1,0 +1,97 @@
+// The emulated device's settings, and the way from an entry point to an error code.
+#include "emulator/cudart/session.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "emulator/cudart/protocol.hpp"
+
+namespace heddle::cudart {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+
+// Recursive, because a host function in a stream runs inside the call that submits it.
+std::recursive_mutex& mutex() {
+  static auto* const instance = new std::recursive_mutex;
+  return *instance;
+}
+
+int setting(const char* variable, int otherwise) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? otherwise : static_cast<int>(std::strtol(text, nullptr, 10));
+}
+
+// A terminal gets one line that is rewritten, and a log a line every ten seconds.
+void show_progress(const emulator::Progress& progress) {
+  static double last_logged = 0;
+  const bool terminal = isatty(STDERR_FILENO) != 0;
+  if (progress.seconds < last_logged) last_logged = 0;
+  if (progress.seconds < (terminal ? 2 : last_logged + 10)) return;
+  last_logged = progress.seconds;
+  const std::string line = fmt::format("heddle: emulating {:.30}: {} of {} blocks, {:.0f} M instructions, {:.0f} s",
+                                       readable_name(progress.kernel), progress.blocks_done, progress.blocks,
+                                       static_cast<double>(progress.instructions) / 1e6, progress.seconds);
+  fmt::print(stderr, "{}{}", terminal ? "\33[K" + line : line, terminal ? '\r' : '\n');
+  session().findings.progress_shown = terminal;
+}
+
+emulator::Options options() {
+  return {.arch = setting(arch_variable, 90),
+          .sm_count = setting(sm_count_variable, 0),
+          .checks = setting(checks_variable, 1) != 0,
+          .progress = show_progress};
+}
+
+// Runs after the program's own exit handlers and static destructors, which may still launch kernels.
+__attribute__((destructor)) void finish() {
+  const std::scoped_lock lock(mutex());
+  Session& state = session();
+  state.findings.finish(state.machine);
+}
+
+}  // namespace
+
+Session::Session() : machine(options()) {}
+
+Session& session() {
+  try {
+    static auto* const instance = new Session;
+    return *instance;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "heddle: error: {}\n", error.what());
+    std::_Exit(2);
+  }
+}
+
+cudaError_t call(const std::function<void(Session&)>& body) {
+  const std::scoped_lock lock(mutex());
+  Session& state = session();
+  try {
+    body(state);
+    return cudaSuccess;
+  } catch (const Refusal& refusal) {
+    if (!refusal.message.empty()) state.findings.add(state.machine, {refusal.kind, refusal.message});
+    return last_error = refusal.code;
+  } catch (const std::bad_alloc&) {
+    return last_error = cudaErrorMemoryAllocation;
+  } catch (const std::exception& error) {
+    state.findings.cannot_run(state.machine, error.what());
+    return last_error = cudaErrorNotSupported;
+  }
+}
+
+// A GPU would fail every later call too. Going on instead lets one run find the faults of several kernels.
+void synchronize() {
+  const cudaError_t error = std::exchange(session().pending, cudaSuccess);
+  require(error == cudaSuccess, error);
+}
+
+}  // namespace heddle::cudart
+
+cudaError_t cudaPeekAtLastError() { return heddle::cudart::last_error; }
+cudaError_t cudaGetLastError() { return std::exchange(heddle::cudart::last_error, cudaSuccess); }
