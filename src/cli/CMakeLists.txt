@@ -27,3 +27,11 @@ target_compile_options(heddle_cli PRIVATE -O0)
 set_source_files_properties(tile_report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>) # It runs the solver.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
 heddle_link_standalone(heddle_cli)
+
+# `heddle check` carries the stand-in CUDA runtime inside the program.
+if(HEDDLE_NVCC)
+  set(stand_in ${PROJECT_BINARY_DIR}/lib/libheddle_cudart.so)
+  add_dependencies(heddle_cli heddle_cudart)
+  set_source_files_properties(check_runtime.cpp PROPERTIES OBJECT_DEPENDS ${stand_in} COMPILE_DEFINITIONS
+                                                           HEDDLE_STAND_IN="${stand_in}")
+endif()
