@@ -177,7 +177,8 @@ TEST(Deadlock, SaysWhoWaitsForWhat) {
        "waits for parity 0 of the mbarrier"},
       {"spin: ld.volatile.global.u32 %r1, [%data + 8]; setp.eq.u32 %p1, %r1, 0; @%p1 bra spin;",
        "spins on byte 8 of allocation 1"},
-      {"spin: add.u32 %r2, %r2, 1; atom.global.or.b32 %r1, [%data], 0; setp.eq.u32 %p1, %r1, 0; @%p1 bra spin;",
+      {"setp.ne.u32 %p1, %t, 0; @%p1 ret; spin: add.u32 %r2, %r2, 1; atom.global.or.b32 %r1, [%data], 0; setp.eq.u32 "
+       "%p1, %r1, 0; @%p1 bra spin;",
        "spins on byte 0 of allocation 1"},
       {"spin: ld.volatile.global.u32 %r1, [%data]; setp.eq.u32 %p1, %r1, 0; bar.red.and.pred %p1, 0, %p1; @%p1 bra "
        "spin;",

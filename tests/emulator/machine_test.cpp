@@ -150,19 +150,18 @@ TEST(TensorMaps, NameTheBrokenRule) {
 TEST(SourceLines, AreTheUsersOwnThroughInlinedLibraries) {
   const auto blamed = [](const std::string& middle) {
     const std::string inlined = ", function_name $L, inlined_at ";
-    return run(".loc 1 7 1 .loc 2 20 1" + inlined + "1 7 1 .loc 3 30 1" + inlined + "2 20 1 trap;",
-               {.outside = ".file 2 \"" + middle + "\" .file 3 \"/usr/local/cuda/include/cuda_fp16.hpp\""})
-        .report.faults.at(0)
-        .where;
+    const Rig rig{.outside = ".file 2 \"" + middle + R"(" .file 3 "/usr/local/cuda/include/cuda_fp16.hpp")"};
+    return to_text(run(".loc 1 7 1 .loc 2 20 1" + inlined + "1 7 1 .loc 3 30 1" + inlined + "2 20 1 trap;", rig)
+                       .report.faults.at(0));
   };
+  const std::string traps = ": illegal: warp 0 of block 0 runs trap at ";
   for (const char* library : {"heddle/tile/copy.cuh", "/src/include/heddle/ptx/tma.cuh", "/x/include/cute/tensor.hpp",
                               "/x/include/cccl/cub/block.cuh"}) {
-    EXPECT_EQ(blamed(library), (Location{"k.cu", 7}));
+    EXPECT_EQ(blamed(library), "k.cu:7" + traps + "k.cu:7");
   }
-  for (const char* own :
-       {"heddle/kernel/gemm.cuh", "/home/me/cutlass/helpers.cuh", "/home/me/heddle/examples/util.hpp"}) {
-    EXPECT_EQ(blamed(own), (Location{own, 20}));
-  }
+  EXPECT_EQ(blamed("/me/cutlass/helpers.cuh"), "k.cu:7" + traps + "k.cu:7 (in /me/cutlass/helpers.cuh:20)");
+  EXPECT_EQ(blamed("heddle/kernel/gemm.cuh"),
+            "heddle/kernel/gemm.cuh:20" + traps + "heddle/kernel/gemm.cuh:20 (from k.cu:7)");
 }
 
 TEST(Profile, WavefrontsAreThoseThatAnH100Counted) {

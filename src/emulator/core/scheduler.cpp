@@ -15,7 +15,7 @@ constexpr U64 quiet_slice_instructions = 1 << 14;  // without progress
 constexpr U32 quiet_rounds = 4;
 constexpr U64 lock_polling_accesses = 1 << 12;  // in one slice: a wait that changes memory as it spins
 // A spin with a counter never repeats its state. This many polls with no change anywhere count as for ever.
-constexpr U64 hopeless_polls = 1 << 22, hopeless_sweeps = 400;
+constexpr U64 hopeless_polls = 1 << 20, hopeless_sweeps = 400;
 constexpr U64 stall_sweeps = 4;
 constexpr U64 timeout_instructions = 1 << 16;  // from the last idle poll to a trap, for the trap to be a timeout
 constexpr U64 max_time_step = U64{1} << 36;

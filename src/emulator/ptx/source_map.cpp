@@ -26,8 +26,6 @@ bool is_toolkit(const std::string& path) {
 }
 
 int distance_from_user(const std::string& path) {
-  if (path.ends_with(".cu")) return 0;
-  if (in_folder(path, {"heddle/kernel/"})) return 0;
   if (in_folder(path, {"heddle/ptx/", "cute/", "cutlass/arch/"})) return 2;
   if (in_folder(path, {"heddle/", "cutlass/", "cub/", "thrust/"})) return 1;
   return is_toolkit(path) ? 2 : 0;
@@ -37,6 +35,7 @@ int distance_from_user(const std::string& path) {
 
 std::string describe(const Site& site) {
   std::string where = text("{}:{}", site.where.file, site.where.line);
+  if (site.helper) where += text(" (in {}:{})", site.helper->file, site.helper->line);
   if (!site.caller) return where;
   if (site.caller->file == site.where.file) return text("{} (from line {})", where, site.caller->line);
   return text("{} (from {}:{})", where, site.caller->file, site.caller->line);
@@ -54,7 +53,8 @@ void SourceMap::add_file(U64 index, std::string_view path) {
       file.path += path[i] == '\\' && i + 1 < path.size() ? path[++i] : path[i];
     }
   }
-  file.distance = distance_from_user(file.path);
+  file.is_main = file.path.ends_with(".cu") || in_folder(file.path, {"heddle/kernel/"});
+  file.distance = file.is_main ? 0 : distance_from_user(file.path);
   file.reads_padding = file.distance > 0 && in_folder(file.path, {"cub/", "cutlass/gemm/", "cutlass/epilogue/"});
 }
 
@@ -69,23 +69,31 @@ U32 SourceMap::add_position(const Point& point, const std::optional<Point>& inli
 }
 
 std::optional<Site> SourceMap::site_of(U32 position) const {
-  std::optional<Site> site;
-  int nearest = 0;
-  bool reads_padding = false;
+  struct Step {
+    const File* file;
+    Location where;
+  };
+  std::vector<Step> chain;  // innermost first
   for (; position != nowhere; position = positions_[position].caller) {
     const Point& point = positions_[position].point;
     const auto found = files_.find(point.file);
-    if (found == files_.end() || point.line == 0) continue;
-    const File& file = found->second;
-    const int line = static_cast<int>(point.line);
-    if (!site || file.distance < nearest) {
-      nearest = file.distance;
-      reads_padding |= file.reads_padding;
-      site = Site{.where = {file.path, line}, .caller = {}, .in_library = nearest > 0, .reads_padding = reads_padding};
-    } else if (file.distance == 0 && site->where != Location{file.path, line}) {
-      site->caller = Location{file.path, line};
-    }
+    if (found != files_.end() && point.line != 0)
+      chain.push_back({&found->second, {found->second.path, static_cast<int>(point.line)}});
   }
+  if (chain.empty()) return std::nullopt;
+  const auto distance = [](const Step& step) { return step.file->distance; };
+  const auto nearest = std::ranges::min_element(chain, {}, distance);
+  Site site{.where = nearest->where, .caller = {}, .in_library = distance(*nearest) > 0};
+  site.reads_padding =
+      std::any_of(chain.begin(), nearest + 1, [](const Step& step) { return step.file->reads_padding; });
+  if (site.in_library) return site;
+
+  const Step& outermost = *std::ranges::find(chain.rbegin(), chain.rend(), 0, distance);
+  site.where = std::ranges::find_if(chain, [&](const Step& step) {
+                 return step.file->is_main || step.file == outermost.file;
+               })->where;
+  if (site.where != nearest->where) site.helper = nearest->where;
+  if (site.where != outermost.where) site.caller = outermost.where;
   return site;
 }
 

@@ -11,10 +11,11 @@ namespace heddle::emulator::detail {
 
 // Where an instruction comes from.
 struct Site {
-  Location where;                  // the innermost line of the user's own code
-  std::optional<Location> caller;  // the user's outermost line, if that is another
-  bool in_library = false;         // no line of the user's leads here
-  bool reads_padding = false;      // inside a library that knowingly loads values which it then ignores
+  Location where;                    // the innermost line in a .cu file or the kernel's own file
+  std::optional<Location> caller;    // the user's outermost line, if that is another
+  std::optional<Location> helper{};  // a line further in, in one of the user's headers
+  bool in_library = false;           // no line of the user's leads here
+  bool reads_padding = false;        // inside a library that knowingly loads values which it then ignores
   friend auto operator<=>(const Site&, const Site&) = default;
 };
 
@@ -36,7 +37,8 @@ class SourceMap {
  private:
   struct File {
     std::string path;
-    int distance = 0;  // from the user: 0 for their own code, 1 for a library's kernels, 2 for its primitives
+    bool is_main = false;  // holds kernels, not helpers
+    int distance = 0;      // from the user: 0 for their own code, 1 for a library's kernels, 2 for its primitives
     bool reads_padding = false;
   };
   struct Position {
