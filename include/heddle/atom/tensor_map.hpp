@@ -25,6 +25,18 @@ struct TensorMapSpec {
   int l2_fetch_bytes = 128;  ///< 0, 64, 128 or 256.
 };
 
+/// The driver's enumerators for a spec.
+struct DriverCodes {
+  int element = 0;
+  int swizzle = 0;
+  int l2_fetch = 0;
+};
+
+HEDDLE_HOST_DEVICE constexpr DriverCodes driver_codes(const TensorMapSpec& spec) {
+  return {spec.element_bytes == 8 ? 4 : detail::floor_log2(spec.element_bytes),
+          detail::floor_log2(spec.swizzle_bytes / 16), detail::floor_log2(spec.l2_fetch_bytes / 32)};
+}
+
 /// The rule that a box breaks, if any.
 HEDDLE_HOST_DEVICE constexpr Refusal check_box(const TensorMapSpec& spec) {
   if (spec.rank < 1 || spec.rank > TensorMapSpec::max_rank) return {"TMA takes 1 to 5 dimensions, not {}", {spec.rank}};

@@ -36,7 +36,7 @@ HEDDLE_HOST_DEVICE constexpr Ownership tiled_copy(const TiledMma& mma, Operand o
 }
 
 /// Consecutive threads take consecutive runs of up to `run` elements in the given order, which is what global memory
-/// serves best. Where the tile does not divide among all the threads, the ownership has fewer.
+/// serves best. Where the tile does not divide among all the threads, the spare ones hold copies.
 HEDDLE_HOST_DEVICE constexpr Ownership coalesced(int threads, int rows, int cols, Order order, int run) {
   if (const Refusal why = detail::check_tile(rows, cols)) return detail::refused_ownership(why);
   const bool down = order == Order::col;
@@ -47,7 +47,8 @@ HEDDLE_HOST_DEVICE constexpr Ownership coalesced(int threads, int rows, int cols
   const i64 width = detail::gcd(inner, run);
   const i64 along = detail::gcd(inner / width, threads);
   const i64 lines = detail::gcd(outer, threads / along);
-  const Layout thread = make_layout(Layout(along, width * inner_step), Layout(lines, outer_step));
+  const Layout thread =
+      make_layout(Layout(along, width * inner_step), Layout(lines, outer_step), Layout(threads / (along * lines), 0));
   const Layout value =
       make_layout(Layout(width, inner_step), Layout(inner / (width * along), width * along * inner_step),
                   Layout(outer / lines, lines * outer_step));

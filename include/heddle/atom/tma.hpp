@@ -24,6 +24,33 @@ struct DerivedBox {
   Refusal refusal = {};
 };
 
+/// Why a tile is not a whole number of these boxes in each of its `shares`, if it is not. The tile starts at any of the
+/// offsets in `places`.
+HEDDLE_HOST_DEVICE constexpr Refusal check_tiling(const TmaBox& box, const Layout& layout, int element_bits,
+                                                  int shares = 1, const Layout& places = {}) {
+  if (layout.swizzle != hardware_swizzle(box.swizzle_bytes, element_bits)) {
+    return {"the boxes are swizzled in lines of {} bytes, and the tile is not", {box.swizzle_bytes}};
+  }
+  const bool down = box.order == Order::col;
+  const Layout along = unswizzled(mode(layout, down ? 0 : 1));
+  const Layout across = unswizzled(mode(layout, down ? 1 : 0));
+  if (detail::leading_run(along, 1) % box.inner != 0 || detail::leading_run(across, box.inner) % box.outer != 0 ||
+      size(across) % (i64{shares} * box.outer) != 0) {
+    return {"{} share(s) of the tile are not whole boxes of {} adjacent lines of {} elements",
+            {shares, box.outer, box.inner}};
+  }
+  const int boundary = box.swizzle_bytes == 0 ? 128 : 8 * box.swizzle_bytes;
+  const Layout starts = make_layout(composition(along, Layout(size(along) / box.inner, box.inner)),
+                                    composition(across, Layout(size(across) / box.outer, box.outer)), places);
+  for (const Leaf& leaf : starts) {
+    if (leaf.extent > 1 && leaf.stride * element_bits / 8 % boundary != 0) {
+      return {"TMA needs its boxes on {}-byte boundaries, but those of {} lines by {} bytes lie {} bytes apart",
+              {boundary, box.outer, box.inner * element_bits / 8, leaf.stride * element_bits / 8}};
+    }
+  }
+  return {};
+}
+
 /// The largest box for a (rows, cols) layout. With `shares` above 1, that many blocks each fetch an equal part of the
 /// lines and multicast it.
 HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int element_bits, int shares = 1) {
@@ -50,22 +77,9 @@ HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int elemen
   }
   if (size(across) % shares != 0)
     return {.refusal = {"{} lines cannot be shared among {} blocks", {size(across), shares}}};
-  i64 lines = detail::leading_run(across, inner);
-  while (lines > 1 && (size(across) / shares % lines != 0 || detail::leading_run(across, inner) % lines != 0)) --lines;
-  const int outer = longest_side(lines, 1);
-
-  const int boundary = line_bytes > 16 ? 8 * line_bytes : 128;
-  const Layout starts = make_layout(composition(along, Layout(size(along) / inner, inner)),
-                                    composition(across, Layout(size(across) / outer, outer)));
-  if (!starts.ok()) return {.refusal = {"the layout is not a whole number of boxes of {} by {}", {inner, outer}}};
-  for (const Leaf& leaf : starts) {
-    if (leaf.extent > 1 && leaf.stride * element_bytes % boundary != 0) {
-      return {
-          .refusal = {"TMA needs its boxes on {}-byte boundaries, but those of {} lines by {} bytes lie {} bytes apart",
-                      {boundary, outer, inner * element_bytes, leaf.stride * element_bytes}}};
-    }
-  }
-  return {{down ? Order::col : Order::row, inner, outer, line_bytes > 16 ? line_bytes : 0}};
+  const int outer = longest_side(detail::gcd(detail::leading_run(across, inner), size(across) / shares), 1);
+  const TmaBox box{down ? Order::col : Order::row, inner, outer, line_bytes > 16 ? line_bytes : 0};
+  return {box, check_tiling(box, layout, element_bits, shares)};
 }
 
 /// The description of a matrix whose order is the box's. `pitch` counts the elements from one line to the next.

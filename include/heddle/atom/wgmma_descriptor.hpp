@@ -61,8 +61,9 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand describe_part(const Layout& part, i64 
 
 }  // namespace detail
 
-/// `layout` is the operand's (M or N, K) tile in shared memory.
-HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Operand operand, const Layout& layout) {
+/// `layout` is the operand's (M or N, K) tile in shared memory, which starts at any of the offsets in `places`.
+HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Operand operand, const Layout& layout,
+                                                        const Layout& places = {}) {
   const int element_bits = bits(mma.atom.type(operand));
   if (const Refusal why = detail::check_hardware_swizzle(layout, element_bits)) return {why};
   const Ownership readers =
@@ -81,13 +82,15 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Ope
   result.steps = make_layout(mode(values, 1), mode(values, 2));
 
   // The swizzle acts on addresses. A part may start further along a line, but not on a later line of a block.
+  i64 furthest = 0;
+  for (const Leaf& leaf : make_layout(result.threads, result.steps, places)) {
+    furthest += (leaf.extent - 1) * (leaf.stride * element_bits / 8 % (line_bytes > 16 ? 8 * line_bytes : 16));
+    if (furthest % 16 != 0) break;
+  }
   const i64 used_bytes = detail::lesser<i64>(result.transposed ? 2 * extent : 32, line_bytes);
-  for (const Leaf& leaf : make_layout(result.threads, result.steps)) {
-    const i64 within = leaf.stride * element_bits / 8 % (line_bytes > 16 ? 8 * line_bytes : 16);
-    if (leaf.extent > 1 && (within % 16 != 0 || (leaf.extent - 1) * within + used_bytes > line_bytes)) {
-      return {{"one wgmma's part would start {} bytes into a block of 8 lines of {} bytes, which no descriptor can say",
-               {(leaf.extent - 1) * within, line_bytes}}};
-    }
+  if (furthest % 16 != 0 || furthest + used_bytes > line_bytes) {
+    return {{"one wgmma's part would start {} bytes into a block of 8 lines of {} bytes, which no descriptor can say",
+             {furthest, line_bytes}}};
   }
   return result;
 }

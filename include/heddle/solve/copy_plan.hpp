@@ -176,4 +176,18 @@ HEDDLE_HOST_DEVICE constexpr CopyPlan plan_copy(const Ownership& owners, const L
           .holder = request.store ? placed.threads.holder_number() : Layout()};
 }
 
+/// The widest vector, in bytes, that is the same piece of the tile in both memories. It is 0 if there is none of
+/// `least_bytes` or more.
+HEDDLE_HOST_DEVICE constexpr int common_vector_bytes(const Ownership& owners, const Layout& a, const Layout& b,
+                                                     int element_bits, int least_bytes, int most_bytes = 16) {
+  for (int bytes = most_bytes; bytes >= least_bytes; bytes /= 2) {
+    const CopyRequest request{.element_bits = element_bits, .demand = {CopyDemand::Method::vector, bytes}};
+    const CopyPlan first = plan_copy(owners, a, request);
+    if (first.refusal) continue;
+    const CopyPlan second = plan_copy(owners, b, request);
+    if (!second.refusal && first.addressed == second.addressed) return bytes;
+  }
+  return 0;
+}
+
 }  // namespace heddle

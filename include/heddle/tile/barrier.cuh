@@ -1,0 +1,70 @@
+// A barrier in shared memory that counts arrivals and the bytes of TMA copies, and the synchronisation of clusters.
+#pragma once
+
+#include "heddle/ptx/memory.cuh"
+#include "heddle/tile/threads.cuh"
+
+namespace heddle {
+
+/// A phase ends when the expected arrivals and bytes are all in. Phases alternate between parity 0 and 1.
+struct Barrier {
+  /// With HEDDLE_DEBUG, a wait traps after this long, so that a mistake cannot hang the GPU.
+  static constexpr u64 patience_ns = 5'000'000'000;
+
+  u64 state;
+
+  HEDDLE_DEVICE u32 address() const { return ptx::shared_address(&state); }
+
+  /// One thread does this, and then every thread calls `publish_barriers`.
+  HEDDLE_DEVICE void init(int arrivals) { ptx::mbarrier_init(address(), arrivals); }
+
+  HEDDLE_DEVICE void arrive() { ptx::mbarrier_arrive(address()); }
+  /// Arrives at this barrier's twin in a block of the cluster.
+  HEDDLE_DEVICE void arrive_in_block(int rank) { ptx::mbarrier_arrive_remote(ptx::in_block(address(), rank)); }
+  /// Arrives, and holds the phase open for this many bytes.
+  HEDDLE_DEVICE void arrive_expecting(int bytes) { ptx::mbarrier_arrive_expecting(address(), bytes); }
+
+  /// Waits for the end of the current phase if it has this parity. A new barrier is in a phase of parity 0.
+  HEDDLE_DEVICE void wait(int parity) const {
+#ifdef HEDDLE_DEBUG
+    const u64 deadline = ptx::nanoseconds() + patience_ns;
+#endif
+    while (!ptx::mbarrier_try_wait(address(), parity)) {
+#ifdef HEDDLE_DEBUG
+      if (ptx::nanoseconds() > deadline) __trap();
+#endif
+    }
+  }
+};
+
+/// This block's number in its cluster.
+HEDDLE_DEVICE int cluster_rank() { return static_cast<int>(ptx::cluster_rank()); }
+
+/// A barrier for every thread of the cluster, which also orders their accesses to memory.
+HEDDLE_DEVICE void sync_cluster() {
+  ptx::cluster_arrive();
+  ptx::cluster_wait();
+}
+
+/// Makes new barriers ready for the threads of all `Blocks` blocks of the cluster, and for TMA.
+template <int Blocks = 1>
+HEDDLE_DEVICE void publish_barriers() {
+  ptx::fence_mbarrier_init();
+  if constexpr (Blocks == 1) {
+    __syncthreads();
+  } else {
+    ptx::cluster_arrive_relaxed();  // The fence has done the releasing.
+    ptx::cluster_wait();
+  }
+}
+
+/// In a dependent launch a kernel may start early. This waits until the kernels before it have finished.
+HEDDLE_DEVICE void wait_for_earlier_kernels() { ptx::wait_for_earlier_grids(); }
+
+/// Lets a dependent launch begin once every block has called this or ended.
+HEDDLE_DEVICE void let_later_kernels_start() { ptx::let_later_grids_start(); }
+
+/// TMA and wgmma see a thread's writes to shared memory only after it has called this and then met them at a barrier.
+HEDDLE_DEVICE void fence_for_async() { ptx::fence_async_proxy(); }
+
+}  // namespace heddle

@@ -1,0 +1,249 @@
+// One `copy` between any two of global, shared and register tiles. The instruction follows from the layouts.
+//
+//   auto a = load(a_shared, mma.a);              // ldmatrix, transposed or not, or plain vectors
+//   copy(cast<f16>(sum), d.tile<128, 64>(i, j));  // the widest stores that the ownership and the alignment allow
+//   copy_async(a.tile<128, 32>(i, k), a_shared, by_threads<128>);
+#pragma once
+
+#include "heddle/tile/transfer.cuh"
+
+namespace heddle {
+
+/// Insists on an instruction, so that a copy which cannot use it does not compile.
+template <CopyDemand Demand>
+struct Demanded {};
+
+template <int Bytes>
+inline constexpr Demanded<CopyDemand{CopyDemand::Method::vector, Bytes}> use_vectors = {};
+/// ldmatrix or stmatrix with this many matrices.
+template <int Count = 4>
+inline constexpr Demanded<CopyDemand{CopyDemand::Method::matrix, 4 * Count}> use_matrices = {};
+template <int Count = 4>
+inline constexpr Demanded<CopyDemand{CopyDemand::Method::transposed_matrix, 4 * Count}> use_transposed_matrices = {};
+
+/// What a copy returns: the instruction that it chose, and how many of them each thread runs.
+template <CopyAtom Atom, int Count>
+struct Chosen {
+  static constexpr CopyAtom instruction = Atom;
+  static constexpr int count = Count;
+};
+
+/// Leaves it to the library who moves what, in a copy from memory to memory by a group of this size.
+template <int Threads>
+struct ByThreads {};
+template <int Threads>
+inline constexpr ByThreads<Threads> by_threads = {};
+
+namespace detail {
+
+template <class T>
+concept MemoryOperand = GlobalOperand<T> || SharedOperand<T>;
+
+template <MemoryOperand Memory>
+HEDDLE_DEVICE auto viewed(const Memory& tile) {
+  if constexpr (GlobalOperand<Memory>) {
+    return tile;
+  } else {
+    return tile.view();
+  }
+}
+
+template <MemoryOperand Memory>
+using Viewed = decltype(viewed(*static_cast<const Memory*>(nullptr)));
+
+template <class A, class B>
+HEDDLE_HOST_DEVICE constexpr bool same_format() {
+  if constexpr (HasFormat<A> && HasFormat<B>) return type_of<A> == type_of<B>;
+  return same<A, B>;
+}
+
+template <class T>
+HEDDLE_HOST_DEVICE constexpr const char* type_name() {
+  if constexpr (HasFormat<T>) return name(type_of<T>);
+  return "another type";
+}
+
+/// Reports what no copy can bridge.
+template <class From, class To>
+HEDDLE_HOST_DEVICE constexpr bool tiles_match() {
+  using Source = typename From::Element;
+  using Target = typename To::Element;
+  if constexpr (From::rows != To::rows || From::cols != To::cols) {
+    HEDDLE_FAIL("heddle: a copy needs tiles of one size", "the source is ", From::rows, 'x', From::cols,
+                " and the destination ", To::rows, 'x', To::cols,
+                "; take a part of the larger with .tile<rows, cols>(i, j)");
+    return false;
+  } else if constexpr (!same_format<Source, Target>()) {
+    HEDDLE_FAIL("heddle: a copy does not convert", "the source holds ", type_name<Source>(), " and the destination ",
+                type_name<Target>(), "; convert the fragment with cast<T>(), or keep the bits with recast<T>()");
+    return false;
+  } else {
+    return true;
+  }
+}
+
+/// The order in which threads should walk a copy from memory to memory: a global tile's, or else the source's.
+template <class From, class To>
+HEDDLE_HOST_DEVICE constexpr Order walking_order() {
+  if constexpr (GlobalOperand<From>) {
+    return From::order;
+  } else if constexpr (GlobalOperand<To>) {
+    return To::order;
+  } else {
+    return coalesce(mode(memory_layout<From>(), 0)).leaves[0].stride == 1 ? Order::col : Order::row;
+  }
+}
+
+template <class From, class To, int Threads>
+HEDDLE_DEVICE auto movers(ByThreads<Threads> /*group*/) {
+  return owners<From::rows, From::cols>(
+      Coalesced<Threads, walking_order<From, To>(), 128 / bits_of<typename From::Element>>{});
+}
+
+template <class From, class To, ArrangementOperand A>
+HEDDLE_DEVICE auto movers(A arrangement) {
+  return owners<From::rows, From::cols>(arrangement);
+}
+
+}  // namespace detail
+
+/// From memory into registers.
+template <detail::MemoryOperand From, class T, class O, CopyDemand Demand = CopyDemand{}>
+HEDDLE_DEVICE auto copy(const From& from, Fragment<T, O>& to, Demanded<Demand> /*use*/ = {}) {
+  using Plan = detail::Transfer<O, detail::Viewed<From>, false, Demand>;
+  if constexpr (!detail::tiles_match<From, Fragment<T, O>>()) {
+    return Invalid{};
+  } else if constexpr (O::partial) {
+    HEDDLE_FAIL(
+        "heddle: partial sums cannot be loaded", "each element has ", cosize(O::value().terms),
+        " holders whose values are added, so a load would count it that often; add it after reduce(sum, partial_sums)");
+    return Invalid{};
+  } else if constexpr (!Plan::possible) {
+    HEDDLE_FAIL("heddle: the instruction cannot make this load", Plan::explanation());
+    return Invalid{};
+  } else {
+    if constexpr (detail::GlobalOperand<From>) {
+      detail::load_from_global<Plan>(from, to);
+    } else {
+      detail::load_from_shared<Plan>(from.view(), to);
+    }
+    return Chosen<Plan::plan.atom, Plan::accesses>{};
+  }
+}
+
+/// From registers into memory. Of several threads with the same element, one stores it.
+template <class T, class O, detail::MemoryOperand To, CopyDemand Demand = CopyDemand{}>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Demanded<Demand> /*use*/ = {}) {
+  using Plan = detail::Transfer<O, detail::Viewed<To>, true, Demand>;
+  if constexpr (!detail::tiles_match<Fragment<T, O>, To>()) {
+    return Invalid{};
+  } else if constexpr (O::partial) {
+    HEDDLE_FAIL("heddle: partial sums cannot be stored", detail::explain_partial(O::value()));
+    return Invalid{};
+  } else if constexpr (!Plan::possible) {
+    HEDDLE_FAIL("heddle: the instruction cannot make this store", Plan::explanation());
+    return Invalid{};
+  } else {
+    if constexpr (detail::GlobalOperand<To>) {
+      detail::store_to_global<Plan>(from, to);
+    } else {
+      detail::store_to_shared<Plan>(from, to.view());
+    }
+    return Chosen<Plan::plan.atom, Plan::accesses>{};
+  }
+}
+
+/// After an error, a copy says nothing more.
+template <class From, class To, class... More>
+  requires detail::any_invalid<From, To>
+HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/, const More&... /*more*/) {
+  return {};
+}
+
+/// A tile as a new fragment, held as the arrangement says.
+template <class From, detail::ArrangementOperand A, CopyDemand Demand = CopyDemand{}>
+HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<Demand> use = {}) {
+  if constexpr (detail::any_invalid<From, A>) {
+    return Invalid{};
+  } else {
+    auto to = fragment<typename From::Element, From::rows, From::cols>(arrangement);
+    copy(from, to, use);
+    return to;
+  }
+}
+
+/// From memory to memory, through registers. `who` is `by_threads<N>` or an arrangement. Returns the store.
+template <detail::MemoryOperand From, detail::MemoryOperand To, class Who, CopyDemand Demand = CopyDemand{}>
+HEDDLE_DEVICE auto copy(const From& from, const To& to, Who who, Demanded<Demand> use = {}) {
+  if constexpr (detail::tiles_match<From, To>()) {
+    auto held = fragment<typename From::Element, From::rows, From::cols>(
+        detail::movers<detail::Viewed<From>, detail::Viewed<To>>(who));
+    if constexpr (detail::any_invalid<decltype(copy(from, held, use))>) {
+      return Invalid{};
+    } else {
+      copy(from, held, use);
+      return copy(held, to, use);
+    }
+  } else {
+    return Invalid{};
+  }
+}
+
+template <detail::MemoryOperand From, detail::MemoryOperand To>
+HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/) {
+  static_assert(detail::any_invalid<From>,
+                "heddle: a copy from memory to memory must say who makes it: add by_threads<N>");
+  return {};
+}
+
+/// Starts a copy from global to shared memory. It is complete after `commit_copies`, `wait_copies` and a barrier.
+/// Where the layouts or the tile's alignment rule out cp.async, the same call goes through registers.
+template <class From, class To, class Who, CopyDemand Demand = CopyDemand{}>
+  requires(detail::GlobalOperand<From> && detail::SharedOperand<To>) || detail::any_invalid<From, To>
+HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<Demand> use = {}) {
+  if constexpr (detail::any_invalid<From, To>) {
+    return Invalid{};
+  } else if constexpr (!detail::tiles_match<From, To>()) {
+    return Invalid{};
+  } else if constexpr (detail::any_invalid<decltype(detail::movers<From, detail::ViewOf<To>>(who))>) {
+    return Invalid{};
+  } else {
+    using View = detail::ViewOf<To>;
+    using O = decltype(detail::movers<From, View>(who));
+    constexpr int bytes = common_vector_bytes(O::value(), detail::memory_layout<From>(), View::placed_layout(),
+                                              bits_of<typename From::Element>, detail::greater(Demand.bytes, 4),
+                                              Demand.bytes == 0 ? 16 : Demand.bytes);
+    if constexpr (bytes != 0) {
+      constexpr CopyDemand vectors{CopyDemand::Method::vector, bytes};
+      using Load = detail::Transfer<O, From, false, vectors>;
+      detail::start_copy<Load, detail::Transfer<O, View, true, vectors>>(from, to.view());
+      return Chosen<CopyAtom{CopyAtom::Kind::async, bytes}, Load::accesses>{};
+    } else if constexpr (Demand.bytes == 0) {
+      return copy(from, to, O{}, use);
+    } else {
+      HEDDLE_FAIL("heddle: cp.async cannot make this copy",
+                  detail::explain_async(O::value(), From::order, View::placed_layout(), bits_of<typename From::Element>,
+                                        Demand.bytes));
+      return Invalid{};
+    }
+  }
+}
+
+/// Closes this thread's current group of asynchronous copies.
+HEDDLE_DEVICE void commit_copies() { ptx::commit_async_copies(); }
+
+/// Waits until at most `Pending` of this thread's groups are unfinished. Other threads' data needs a barrier after it.
+template <int Pending = 0>
+HEDDLE_DEVICE void wait_copies() {
+  ptx::wait_async_copies<Pending>();
+}
+
+/// Commits, waits for everything, and then meets the group at a barrier.
+template <int Threads>
+HEDDLE_DEVICE void wait_and_sync() {
+  commit_copies();
+  wait_copies();
+  sync<Threads>();
+}
+
+}  // namespace heddle

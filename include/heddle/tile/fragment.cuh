@@ -1,0 +1,102 @@
+// A tile in registers. Its type says which thread holds which element.
+#pragma once
+
+#include "heddle/solve/reshape_plan.hpp"
+#include "heddle/tile/owners.cuh"
+#include "heddle/tile/registers.cuh"
+
+namespace heddle {
+
+template <class T, class O>
+struct Fragment;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_fragment = false;
+template <class T, class O>
+inline constexpr bool is_fragment<Fragment<T, O>> = true;
+
+/// A fragment of zeros, or Invalid if its owners are.
+template <class T, class O>
+HEDDLE_DEVICE auto zeros(O /*owners*/) {
+  if constexpr (any_invalid<O>) {
+    return Invalid{};
+  } else {
+    return Fragment<T, O>{};
+  }
+}
+
+template <class O, int Rows, int Cols>
+struct Parts {
+  static constexpr Regrouping plan = plan_parts(O::value(), Rows, Cols);
+};
+
+}  // namespace detail
+
+/// Slots and parts must be named by constants, such as the counter of an unrolled loop. A register has no address, so
+/// any other index sends the whole fragment to local memory.
+template <class T, class O>
+struct Fragment {
+  using Element = T;
+  using Holders = O;
+  static constexpr O owners = {};
+  static constexpr int rows = O::rows;
+  static constexpr int cols = O::cols;
+  static constexpr int size = O::values;  ///< The slots of each thread.
+
+  u32 words[detail::words_for(size, bits_of<T>)];
+
+  HEDDLE_DEVICE T operator[](int slot) const { return detail::read_element<T>(words, slot); }
+
+  template <class U>
+  HEDDLE_DEVICE void set(int slot, U value) {
+    detail::write_element(words, slot, number_cast<T>(value));
+  }
+
+  HEDDLE_DEVICE static Coordinate coordinate(int slot) { return O::coordinate(slot); }
+
+  /// A copy of part (i, j), when the tile is cut into parts of Rows x Cols.
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE auto tile(int i, int j) const {
+    using Parts = detail::Parts<O, Rows, Cols>;
+    auto part = detail::zeros<T>(detail::lift_owners([] { return Parts::plan.owners; }));
+    if constexpr (!detail::any_invalid<decltype(part)>) {
+      constexpr int count = decltype(part)::size;
+      detail::gather<bits_of<T>, count>(part.words, words, lift([] { return Parts::plan.slots; }),
+                                        (i + rows / Rows * j) * count);
+    }
+    return part;
+  }
+
+  /// The same registers as the transposed tile.
+  HEDDLE_DEVICE auto transposed() const {
+    return relabelled<T>(detail::lift_owners([] { return transpose(O::value()); }));
+  }
+
+  /// The same registers under another type and ownership. Nothing checks that this makes sense.
+  template <class U, class Other>
+  HEDDLE_DEVICE auto relabelled(Other other) const {
+    auto result = detail::zeros<U>(other);
+    if constexpr (!detail::any_invalid<Other>) {
+      static_assert(sizeof(result) == sizeof(words), "heddle: the new fragment must have as many registers as the old");
+#pragma unroll
+      for (int i = 0; i < detail::words_for(size, bits_of<T>); ++i) result.words[i] = words[i];
+    }
+    return result;
+  }
+};
+
+/// A Rows x Cols fragment of zeros.
+template <class T, int Rows, int Cols, class A>
+HEDDLE_DEVICE auto fragment(A arrangement) {
+  return detail::zeros<T>(owners<Rows, Cols>(arrangement));
+}
+
+/// The same bits as elements of another type. If the width differs, so does the extent along which slots run.
+template <class U, class T, class O>
+HEDDLE_DEVICE auto recast(const Fragment<T, O>& from) {
+  return from.template relabelled<U>(detail::lift_owners([] { return recast(O::value(), bits_of<T>, bits_of<U>); }));
+}
+
+}  // namespace heddle

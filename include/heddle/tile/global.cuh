@@ -1,0 +1,244 @@
+// Tensors in global memory, whose extents and strides are known only at run time, and their tiles.
+#pragma once
+
+#include "heddle/atom/ownership.hpp"
+#include "heddle/tile/number.cuh"
+
+namespace heddle {
+namespace detail {
+
+/// Offsets count elements, which may be half a byte.
+template <class T>
+HEDDLE_HOST_DEVICE inline T* advanced(T* data, i64 elements) {
+  return data + (bits_of<T> == 4 ? elements >> 1 : elements);
+}
+
+HEDDLE_HOST_DEVICE constexpr int clamped(i64 count, int most) {
+  return static_cast<int>(lesser<i64>(greater<i64>(count, 0), most));
+}
+
+}  // namespace detail
+
+/// What the author has promised about a tile, so that copies need not test it.
+struct Promise {
+  int alignment = 0;   ///< Every row, or every column in column order, starts on a multiple of this many bytes.
+  bool whole = false;  ///< No part of the tile lies outside the tensor.
+};
+
+/// A Rows x Cols window on a tensor. What lies outside the tensor reads as zero and is never written.
+template <class T, int Rows, int Cols, Order Along, Promise Known = Promise{}>
+struct GlobalTile {
+  using Element = detail::Mutable<T>;
+  static constexpr int rows = Rows;
+  static constexpr int cols = Cols;
+  static constexpr Order order = Along;
+  static constexpr Promise known = Known;
+
+  T* data;
+  i64 row_stride;
+  i64 col_stride;
+  int valid_rows;
+  int valid_cols;
+
+  HEDDLE_DEVICE bool contains(int row, int col) const { return Known.whole || (row < valid_rows && col < valid_cols); }
+
+  HEDDLE_DEVICE T* pointer(int row, int col) const {
+    return detail::advanced(
+        data, (Along == Order::col ? row : row * row_stride) + (Along == Order::row ? col : col * col_stride));
+  }
+
+  /// The window moved down and right, and so holding that much less of the tensor.
+  HEDDLE_DEVICE GlobalTile shifted(int row, int col) const {
+    return {pointer(row, col), row_stride, col_stride, valid_rows - row, valid_cols - col};
+  }
+
+  /// How many elements of the tensor there are from this one on, along the contiguous dimension. It may be negative.
+  HEDDLE_DEVICE int run(int row, int col) const {
+    if constexpr (Along == Order::col) return col < valid_cols ? valid_rows - row : 0;
+    return row < valid_rows ? valid_cols - col : 0;
+  }
+
+  /// Whether every line is contiguous and starts on a multiple of `bytes`.
+  HEDDLE_DEVICE bool aligned_to(int bytes) const {
+    if (Along == Order::any && col_stride != 1) return false;
+    if (Known.alignment >= bytes) return true;
+    const bool one_line = (Along == Order::col ? Cols : Rows) == 1;
+    const i64 pitch = one_line ? 0 : Along == Order::col ? col_stride : row_stride;
+    return (reinterpret_cast<u64>(data) | static_cast<u64>(pitch * bits_of<T> / 8)) % bytes == 0;
+  }
+
+  /// Whether no run of `width` elements straddles the tensor's edge.
+  HEDDLE_DEVICE bool ends_on(int width) const {
+    return Known.whole || (Along == Order::col ? valid_rows : valid_cols) % width == 0;
+  }
+
+  /// Part (i, j), when the tile is cut into parts of PartRows x PartCols.
+  template <int PartRows, int PartCols>
+  HEDDLE_DEVICE auto tile(int i, int j) const {
+    constexpr int step = (Along == Order::col ? PartRows : PartCols) * bits_of<T> / 8;
+    constexpr Promise still{static_cast<int>(Known.alignment == 0 ? 0 : detail::gcd(Known.alignment, step)),
+                            Known.whole};
+    return GlobalTile<T, PartRows, PartCols, Along, still>{pointer(i * PartRows, j * PartCols), row_stride, col_stride,
+                                                           detail::clamped(valid_rows - i * PartRows, PartRows),
+                                                           detail::clamped(valid_cols - j * PartCols, PartCols)};
+  }
+
+  /// Promises that the tile lies inside the tensor.
+  HEDDLE_DEVICE GlobalTile<T, Rows, Cols, Along, Promise{Known.alignment, true}> whole() const {
+#ifdef HEDDLE_DEBUG
+    if (valid_rows < Rows || valid_cols < Cols) __trap();
+#endif
+    return {data, row_stride, col_stride, Rows, Cols};
+  }
+
+  HEDDLE_DEVICE GlobalTile<T, Cols, Rows, opposite(Along), Known> transposed() const {
+    return {data, col_stride, row_stride, valid_cols, valid_rows};
+  }
+};
+
+/// A matrix or, with a rank above 2, a batch of them. Dimension 0 is the row and 1 the column; strides count elements.
+template <class T, Order Along = Order::row, int Rank = 2, int Alignment = 0>
+struct GlobalTensor {
+  using Element = detail::Mutable<T>;
+  static constexpr Order order = Along;
+
+  T* data;
+  i64 extents[Rank];
+  i64 strides[Rank];
+
+  HEDDLE_HOST_DEVICE i64 rows() const { return extents[0]; }
+  HEDDLE_HOST_DEVICE i64 cols() const { return extents[1]; }
+
+  HEDDLE_HOST_DEVICE T& operator()(i64 row, i64 col) const
+    requires(Rank == 2 && bits_of<T> >= 8)
+  {
+    return data[row * strides[0] + col * strides[1]];
+  }
+
+  /// Tile (i, j), when the matrix is cut into tiles of Rows x Cols.
+  template <int Rows, int Cols>
+    requires(Rank == 2)
+  HEDDLE_DEVICE auto tile(i64 i, i64 j) const {
+    constexpr int step = (Along == Order::col ? Rows : Cols) * bits_of<T> / 8;
+    return window<Rows, Cols, Alignment == 0 ? 0 : static_cast<int>(detail::gcd(Alignment, step))>(i * Rows, j * Cols);
+  }
+
+  /// The tile whose first element is (row, col).
+  template <int Rows, int Cols>
+    requires(Rank == 2)
+  HEDDLE_DEVICE auto tile_at(i64 row, i64 col) const {
+    return window<Rows, Cols, 0>(row, col);
+  }
+
+  /// `count` tensors like this one, `stride` elements apart, as a new last dimension.
+  HEDDLE_HOST_DEVICE auto batched(i64 count, i64 stride) const {
+    auto result = rebuilt<GlobalTensor<T, Along, Rank + 1>, Rank>();
+    result.extents[Rank] = count;
+    result.strides[Rank] = stride;
+    return result;
+  }
+
+  /// One index of the last dimension.
+  HEDDLE_HOST_DEVICE auto batch(i64 index) const
+    requires(Rank > 2)
+  {
+    auto result = rebuilt<GlobalTensor<T, Along, Rank - 1, Alignment>, Rank - 1>();
+    result.data = detail::advanced(data, index * strides[Rank - 1]);
+    return result;
+  }
+
+  HEDDLE_HOST_DEVICE auto transposed() const {
+    auto result = rebuilt<GlobalTensor<T, opposite(Along), Rank, Alignment>, Rank>();
+    for (int d = 0; d < 2; ++d) {
+      result.extents[d] = extents[1 - d];
+      result.strides[d] = strides[1 - d];
+    }
+    return result;
+  }
+
+  /// Promises that the base and the strides are multiples of `Bytes`. The host throws if they are not.
+  template <int Bytes>
+  HEDDLE_HOST_DEVICE auto aligned() const {
+    static_assert(Along != Order::any, "heddle: alignment can be promised only with a known order");
+#if !defined(__CUDA_ARCH__) || defined(HEDDLE_DEBUG)
+    for (int d = 0; d < Rank; ++d) {
+      const bool is_base = d == (Along == Order::col ? 0 : 1);
+      const i64 bytes = is_base ? reinterpret_cast<i64>(data) % Bytes : strides[d] * bits_of<T> / 8;
+      if (bytes % Bytes == 0) continue;
+      detail::used_a_refused_value({is_base ? "the tensor starts {} bytes past a multiple of {}"
+                                            : "a stride of {} bytes is not a multiple of {}",
+                                    {bytes, Bytes}});
+    }
+#endif
+    return rebuilt<GlobalTensor<T, Along, Rank, Bytes>, Rank>();
+  }
+
+  // Implicit, like T* to const T*.
+  HEDDLE_HOST_DEVICE operator GlobalTensor<const T, Along, Rank, Alignment>() const
+    requires(detail::same<T, Element>)
+  {
+    return rebuilt<GlobalTensor<const T, Along, Rank, Alignment>, Rank>();
+  }
+
+ private:
+  template <class Result, int Kept>
+  HEDDLE_HOST_DEVICE Result rebuilt() const {
+    Result result{data, {}, {}};
+    for (int d = 0; d < Kept; ++d) {
+      result.extents[d] = extents[d];
+      result.strides[d] = strides[d];
+    }
+    return result;
+  }
+
+  template <int Rows, int Cols, int Aligned>
+  HEDDLE_DEVICE GlobalTile<T, Rows, Cols, Along, Promise{Aligned}> window(i64 row, i64 col) const {
+    const i64 offset = (Along == Order::col ? row : row * strides[0]) + (Along == Order::row ? col : col * strides[1]);
+    return {detail::advanced(data, offset), strides[0], strides[1], detail::clamped(rows() - row, Rows),
+            detail::clamped(cols() - col, Cols)};
+  }
+};
+
+/// A matrix in row or column order. `pitch` is the leading dimension; without it the matrix is dense. Lines of 4-bit
+/// elements must start on whole bytes.
+template <Order Along = Order::row, class T>
+  requires(Along != Order::any)
+HEDDLE_HOST_DEVICE inline GlobalTensor<T, Along> global_tensor(T* data, i64 rows, i64 cols, i64 pitch = -1) {
+  if constexpr (Along == Order::row) return {data, {rows, cols}, {pitch < 0 ? cols : pitch, 1}};
+  return {data, {rows, cols}, {1, pitch < 0 ? rows : pitch}};
+}
+
+/// A matrix with any two strides. Copies use vectors where `col_stride` turns out to be 1.
+template <class T>
+HEDDLE_HOST_DEVICE inline GlobalTensor<T, Order::any> strided_tensor(T* data, i64 rows, i64 cols, i64 row_stride,
+                                                                     i64 col_stride) {
+  return {data, {rows, cols}, {row_stride, col_stride}};
+}
+
+/// The same memory as elements of another type. The contiguous extent changes; the host throws if it does not divide.
+template <class U, class T, Order Along, int Rank, int Alignment>
+  requires(Along != Order::any)
+HEDDLE_HOST_DEVICE inline auto recast(const GlobalTensor<T, Along, Rank, Alignment>& from) {
+  GlobalTensor<U, Along, Rank, Alignment> result{reinterpret_cast<U*>(from.data), {}, {}};
+  const auto scaled = [](i64 count) {
+    if (count * bits_of<T> % bits_of<U> != 0) {
+      detail::used_a_refused_value(
+          {"{} elements of {} bits are not a whole number of {}-bit ones", {count, bits_of<T>, bits_of<U>}});
+    }
+    return count * bits_of<T> / bits_of<U>;
+  };
+  for (int d = 0; d < Rank; ++d) {
+    const bool contiguous = d == (Along == Order::col ? 0 : 1);
+    result.extents[d] = contiguous ? scaled(from.extents[d]) : from.extents[d];
+    result.strides[d] = contiguous ? 1 : scaled(from.strides[d]);
+  }
+  return result;
+}
+
+namespace detail {
+
+template <class T>
+concept GlobalOperand = requires(const T& tile) { tile.shifted(0, 0); };
+
+}  // namespace detail
+}  // namespace heddle

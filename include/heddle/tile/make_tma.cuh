@@ -1,0 +1,51 @@
+// Encodes a tensor for TMA on the host. The driver is reached through the CUDA runtime, so there is nothing to link.
+#pragma once
+
+#include "heddle/tile/tma.cuh"
+
+#ifndef __CUDACC_RTC__
+namespace heddle {
+
+/// Throws heddle::Error with the rule that the description breaks, if any.
+inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
+  if (const Refusal why = check(spec)) throw Error(text(why));
+  using Encode =
+      int (*)(TensorMap*, int, u32, const void*, const i64*, const i64*, const int*, const int*, int, int, int, int);
+  void* function = nullptr;
+  if (const cudaError_t status =
+          cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+      status != cudaSuccess || function == nullptr) {
+    throw Error(text("the driver cannot encode tensor maps: ", cudaGetErrorString(status)));
+  }
+  const DriverCodes codes = driver_codes(spec);
+  const int steps[TensorMapSpec::max_rank] = {1, 1, 1, 1, 1};
+  alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
+  const int status =
+      reinterpret_cast<Encode>(function)(&map, codes.element, spec.rank, spec.data, spec.extents, spec.stride_bytes + 1,
+                                         spec.box, steps, 0, codes.swizzle, codes.l2_fetch, 0);
+  if (status != 0) throw Error(text("cuTensorMapEncodeTiled failed with error ", status));
+  return map;
+}
+
+/// The tensor, ready to move in and out of shared tiles of type `Tile`. With `Shares` above 1, it is ready to be
+/// multicast by that many blocks.
+template <class Tile, int Shares = 1, class T, Order Along, int Rank, int Alignment>
+TmaFor<Tile, Shares, Rank> make_tma(const GlobalTensor<T, Along, Rank, Alignment>& tensor) {
+  if constexpr (detail::any_invalid<TmaFor<Tile, Shares, Rank>>) {
+    return {};
+  } else {
+    constexpr TmaBox box = detail::BoxOf<typename Tile::View, Shares>::derived.box;
+    static_assert(Rank <= TensorMapSpec::max_rank, "heddle: TMA takes at most 5 dimensions");
+    static_assert(detail::same_format<detail::Mutable<T>, typename Tile::Element>(),
+                  "heddle: the tensor and the tile must hold one type");
+    static_assert(box.order == Along,
+                  "heddle: TMA cannot transpose, so declare the tile with tma_order<the tensor's order>");
+    TensorMapSpec spec = tensor_map_spec(box, tensor.data, bits_of<T>, tensor.rows(), tensor.cols(),
+                                         tensor.strides[Along == Order::col ? 1 : 0]);
+    for (int d = 2; d < Rank; ++d) spec = with_batch(spec, tensor.extents[d], tensor.strides[d]);
+    return {encode_tensor_map(spec)};
+  }
+}
+
+}  // namespace heddle
+#endif

@@ -1,0 +1,228 @@
+// The C++ types of elements. NVRTC has no cuda_fp16.h, so the narrow ones are heddle's own; CUDA's work too.
+#pragma once
+
+#include "heddle/atom/element.hpp"
+#include "heddle/ptx/arithmetic.cuh"
+#include "heddle/ptx/target.cuh"
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+struct __half;
+struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace heddle {
+
+template <Type Format>
+struct Number;
+
+using f16 = Number<Type::f16>;
+using bf16 = Number<Type::bf16>;
+using tf32 = Number<Type::tf32>;
+using e4m3 = Number<Type::e4m3>;
+using e5m2 = Number<Type::e5m2>;
+using s4 = Number<Type::s4>;  ///< In a tile, two of these share a byte, the first in its low half.
+using u4 = Number<Type::u4>;
+using s8 = signed char;
+
+namespace detail {
+
+// clang-format off
+template <class T> struct Format;
+template <Type F> struct Format<Number<F>> { static constexpr Type type = F; };
+template <> struct Format<__half> : Format<f16> {};
+template <> struct Format<__nv_bfloat16> : Format<bf16> {};
+template <> struct Format<__nv_fp8_e4m3> : Format<e4m3> {};
+template <> struct Format<__nv_fp8_e5m2> : Format<e5m2> {};
+template <> struct Format<float> { static constexpr Type type = Type::f32; };
+template <> struct Format<double> { static constexpr Type type = Type::f64; };
+template <> struct Format<s8> { static constexpr Type type = Type::s8; };
+template <> struct Format<u8> { static constexpr Type type = Type::u8; };
+template <> struct Format<int> { static constexpr Type type = Type::s32; };
+template <> struct Format<u32> { static constexpr Type type = Type::u32; };
+
+template <Type F> struct Element { using type = Number<F>; };
+template <> struct Element<Type::f32> { using type = float; };
+template <> struct Element<Type::f64> { using type = double; };
+template <> struct Element<Type::s8> { using type = s8; };
+template <> struct Element<Type::u8> { using type = u8; };
+template <> struct Element<Type::s32> { using type = int; };
+template <> struct Element<Type::u32> { using type = u32; };
+
+template <int Bytes> struct Unsigned { using type = u8; };
+template <> struct Unsigned<2> { using type = u16; };
+template <> struct Unsigned<4> { using type = u32; };
+template <> struct Unsigned<8> { using type = u64; };
+// clang-format on
+
+template <class T>
+concept HasFormat = requires { Format<Mutable<T>>::type; };
+
+template <class To, class From>
+HEDDLE_HOST_DEVICE inline To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+using Bits = typename Unsigned<sizeof(T)>::type;
+
+HEDDLE_HOST_DEVICE constexpr int fraction_bits(Type type) {
+  return type == Type::f16 || type == Type::tf32 ? 10 : type == Type::bf16 ? 7 : type == Type::e4m3 ? 3 : 2;
+}
+
+/// Rounds to nearest even with no instruction for it. As in hardware, fp8 saturates and the others reach infinity.
+HEDDLE_HOST_DEVICE inline u32 encode_float(float value, Type type) {
+  const int fraction = fraction_bits(type);
+  const int sign = bits(type) - 1;
+  const int bias = (1 << (sign - fraction - 1)) - 1;
+  const u32 all = (1U << sign) - 1;
+  const u32 infinity = all >> fraction << fraction;
+  const u32 most = type == Type::e4m3 ? all - 1 : type == Type::e5m2 ? infinity - 1 : infinity;
+  const u32 raw = same_bits<u32>(value);
+  const u32 magnitude = raw & 0x7fffffff;
+  if (magnitude > 0x7f800000) return all;
+  const int exponent = greater(static_cast<int>(magnitude >> 23), 1) - 127 + bias;
+  const u32 significand = (magnitude & 0x7fffff) | (magnitude >> 23 != 0 ? 0x800000 : 0);
+  const int dropped = lesser(23 - fraction + greater(1 - exponent, 0), 26);
+  const u32 rounded = (significand + (1U << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
+  return raw >> 31 << sign | lesser((static_cast<u32>(greater(exponent - 1, 0)) << fraction) + rounded, most);
+}
+
+/// For f16 and fp8, whose every value is a normal float.
+HEDDLE_HOST_DEVICE inline float decode_float(u32 raw, Type type) {
+  const int fraction = fraction_bits(type);
+  const int sign = bits(type) - 1;
+  const int bias = (1 << (sign - fraction - 1)) - 1;
+  const u32 all = (1U << sign) - 1;
+  const u32 magnitude = raw & all;
+  const u32 special = type == Type::e4m3 ? all : all >> fraction << fraction;
+  const u32 shifted = raw >> sign << 31 | magnitude << (23 - fraction);
+  if (magnitude >= special) return same_bits<float>(shifted | 0x7f800000);
+  return same_bits<float>(shifted) * same_bits<float>(static_cast<u32>(254 - bias) << 23);
+}
+
+}  // namespace detail
+
+template <class T>
+inline constexpr Type type_of = detail::Format<detail::Mutable<T>>::type;
+
+template <Type Format>
+using ElementOf = typename detail::Element<Format>::type;
+
+/// The bits that an element takes in a tile. Any plain type of 1, 2, 4 or 8 bytes can be an element.
+template <class T>
+inline constexpr int bits_of = 8 * sizeof(T);
+template <detail::HasFormat T>
+inline constexpr int bits_of<T> = bits(type_of<T>);
+
+/// A format that C++ lacks. It reads as a float, or as an int if it is an integer, and arithmetic happens there.
+template <Type Format>
+struct Number {
+  using Bits = typename detail::Unsigned<(heddle::bits(Format) + 7) / 8>::type;
+
+  Bits bits;
+
+  Number() = default;
+
+  /// Rounds to nearest. Integers and fp8 saturate.
+  HEDDLE_HOST_DEVICE explicit Number(float value) : bits(static_cast<Bits>(encode(value))) {}
+
+  template <detail::HasFormat Cuda>
+    requires(type_of<Cuda> == Format && !detail::same<Cuda, Number>)
+  HEDDLE_HOST_DEVICE Number(const Cuda& value) : bits(detail::same_bits<Bits>(value)) {}
+
+  template <detail::HasFormat Cuda>
+    requires(type_of<Cuda> == Format && !detail::same<Cuda, Number>)
+  HEDDLE_HOST_DEVICE operator Cuda() const {
+    return detail::same_bits<Cuda>(bits);
+  }
+
+  HEDDLE_HOST_DEVICE operator int() const
+    requires(is_integer(Format))
+  {
+    return Format == Type::s4 ? (bits & 7) - (bits & 8) : bits & 15;
+  }
+
+  HEDDLE_HOST_DEVICE operator float() const
+    requires(!is_integer(Format))
+  {
+    if constexpr (Format == Type::tf32) return detail::same_bits<float>(bits & ~u32{0x1fff});
+    if constexpr (Format == Type::bf16) return detail::same_bits<float>(u32{bits} << 16);
+#ifdef __CUDA_ARCH__
+    if constexpr (Format == Type::f16) return ptx::widen_f16(bits);
+    if constexpr (Format == Type::e5m2) return ptx::widen_f16(static_cast<u16>(bits << 8));
+    if constexpr (Format == Type::e4m3 && ptx::arch >= 89) return ptx::widen_e4m3(bits);
+#endif
+    return detail::decode_float(bits, Format);
+  }
+
+ private:
+  HEDDLE_HOST_DEVICE static u32 encode(float value) {
+    if constexpr (is_integer(Format)) {
+      const float least = Format == Type::s4 ? -8 : 0;
+      return value != value ? 0
+                            : static_cast<u32>(static_cast<int>(rintf(fminf(fmaxf(value, least), least + 15)))) & 15;
+    } else if constexpr (Format == Type::tf32) {
+      const u32 raw = detail::same_bits<u32>(value);
+      return value != value ? 0x7fffe000 : (raw + 0xfff + (raw >> 13 & 1)) & ~u32{0x1fff};
+    } else {
+#ifdef __CUDA_ARCH__
+      if constexpr (Format == Type::f16) return ptx::pack_f16(value, 0);
+      if constexpr (Format == Type::bf16) return ptx::pack_bf16(value, 0);
+      if constexpr (Format == Type::e4m3 && ptx::arch >= 89) return ptx::pack_e4m3(value, 0);
+      if constexpr (Format == Type::e5m2 && ptx::arch >= 89) return ptx::pack_e5m2(value, 0);
+#endif
+      return detail::encode_float(value, Format);
+    }
+  }
+};
+
+namespace detail {
+
+/// The value in a type that C++ can compute with.
+template <class T>
+HEDDLE_HOST_DEVICE inline auto widened(T value) {
+  if constexpr (!HasFormat<T>) {
+    return value;
+  } else if constexpr (bits_of<T> >= 32 && type_of<T> != Type::tf32) {
+    return value;
+  } else if constexpr (is_integer(type_of<T>)) {
+    return static_cast<int>(value);
+  } else {
+    return static_cast<float>(same_bits<Number<type_of<T>>>(value));
+  }
+}
+
+}  // namespace detail
+
+/// Converts between element types. It rounds to nearest even, and saturates where the result is an integer or fp8.
+/// NaN gives the integer 0.
+template <class To, class From>
+HEDDLE_HOST_DEVICE inline To number_cast(From from) {
+  const auto value = detail::widened(from);
+  using Wide = detail::Mutable<decltype(value)>;
+  if constexpr (detail::same<To, From>) {
+    return from;
+  } else if constexpr (!detail::HasFormat<To> || detail::same<To, float> || detail::same<To, double>) {
+    return static_cast<To>(value);
+  } else if constexpr (!is_integer(type_of<To>) || bits_of<To> == 4) {
+    return detail::same_bits<To>(Number<type_of<To>>(static_cast<float>(value)));
+  } else {
+    constexpr bool is_signed = type_of<To> == Type::s8 || type_of<To> == Type::s32;
+    constexpr i64 least = is_signed ? -(i64{1} << (bits_of<To> - 1)) : 0;
+    constexpr i64 most = least + (i64{1} << bits_of<To>)-1;
+    if constexpr (detail::same<Wide, float> && bits_of<To> == 8) {
+      return value != value ? To{} : static_cast<To>(rintf(fminf(fmaxf(value, least), most)));
+    } else if constexpr (detail::same<Wide, float> || detail::same<Wide, double>) {
+      return value != value ? To{} : static_cast<To>(rint(fmin(fmax(double{value}, double{least}), double{most})));
+    } else {
+      return static_cast<To>(detail::lesser(detail::greater(static_cast<i64>(value), least), most));
+    }
+  }
+}
+
+}  // namespace heddle

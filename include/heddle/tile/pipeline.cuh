@@ -1,0 +1,149 @@
+// A ring of stages in shared memory, which one thread fills by TMA while others consume it.
+//
+//   producer, one thread:                          consumers:
+//     auto& stage = producer.acquire();              auto& stage = consumer.wait();
+//     producer.copy(a.tile(i, k), stage.a);          ... read it ...
+//     producer.commit();                             consumer.release();
+//
+// Nobody states a count. A stage is full when the bytes of its copies have landed, and free when every consumer warp
+// has released it, in every block that a multicast may reach.
+#pragma once
+
+#include "heddle/tile/tma.cuh"
+
+namespace heddle {
+
+struct PipelineShape {
+  int depth = 2;
+  int consumer_threads = 128;  ///< In each block, how many read one stage.
+  int blocks = 1;              ///< The cluster's size, if the copies are multicast.
+};
+
+/// `Stage` is a struct of shared tiles. The pipeline itself lives in shared memory.
+template <class Stage, PipelineShape Shape>
+class Pipeline {
+  static_assert(Shape.depth >= 1, "heddle: a pipeline needs a stage");
+  static_assert(Shape.consumer_threads > 0 && Shape.consumer_threads % 32 == 0,
+                "heddle: consumers come in whole warps");
+
+  /// A position in the ring, and the parity of the lap.
+  struct Cursor {
+    int stage = 0;
+    int parity = 0;
+
+    HEDDLE_DEVICE void advance() {
+      if (++stage == Shape.depth) *this = {0, parity ^ 1};
+    }
+    HEDDLE_DEVICE void advance(u32 steps) {
+      const u32 total = stage + steps;
+      *this = {static_cast<int>(total % Shape.depth), parity ^ static_cast<int>(total / Shape.depth % 2)};
+    }
+  };
+
+ public:
+  static constexpr int releases = Shape.consumer_threads / 32 * Shape.blocks;
+
+  class Producer {
+   public:
+    HEDDLE_DEVICE explicit Producer(Pipeline& ring) : ring_(ring) {}
+
+    /// Waits until the next stage is free.
+    HEDDLE_DEVICE Stage& acquire() {
+      ring_.free_[next_.stage].wait(next_.parity ^ 1);
+      bytes_ = 0;
+      return ring_.stages_[next_.stage];
+    }
+
+    template <class From, class To, int Blocks = 1>
+    HEDDLE_DEVICE void copy(const From& from, const To& to, Multicast<Blocks> multicast = {}) {
+      static_assert(Shape.blocks % Blocks == 0,
+                    "heddle: a pipeline that multicasts needs the cluster's size in .blocks");
+      bytes_ += copy_async(from, to, ring_.full_[next_.stage], multicast);
+    }
+
+    /// Hands the stage over once its copies have landed.
+    HEDDLE_DEVICE void commit() {
+      ring_.full_[next_.stage].arrive_expecting(bytes_);
+      next_.advance();
+    }
+
+    /// Call it last. A block must outlive the releases that the rest of its cluster sends it.
+    HEDDLE_DEVICE void drain() {
+      for (int i = 0; Shape.blocks > 1 && i < Shape.depth; ++i) {
+        acquire();
+        next_.advance();
+      }
+    }
+
+   private:
+    Pipeline& ring_;
+    Cursor next_;
+    int bytes_ = 0;
+  };
+
+  /// Whole warps call these together. A consumer may hold several stages, and releases them in order.
+  class Consumer {
+   public:
+    HEDDLE_DEVICE explicit Consumer(Pipeline& ring) : ring_(ring) {}
+
+    /// Waits until the next stage is full.
+    HEDDLE_DEVICE Stage& wait() {
+      ring_.full_[next_.stage].wait(next_.parity);
+      Stage& stage = ring_.stages_[next_.stage];
+      next_.advance();
+      return stage;
+    }
+
+    /// Gives up the oldest stage held, which only finished wgmmas have read.
+    HEDDLE_DEVICE void release_after_wgmma() {
+      const u32 lane = thread_in_group<32>();
+      if constexpr (Shape.blocks == 1) {
+        if (lane == 0) ring_.free_[oldest_.stage].arrive();
+      } else {
+        if (lane < Shape.blocks) ring_.free_[oldest_.stage].arrive_in_block(lane);
+      }
+      oldest_.advance();
+    }
+
+    /// Gives up the oldest stage held, after any kind of access.
+    HEDDLE_DEVICE void release() {
+      fence_for_async();
+      __syncwarp();
+      release_after_wgmma();
+    }
+
+    /// Passes over stages that other consumers take. They must have waited for all but the last `depth` of them
+    /// before this one waits again, since a barrier tells only one lap from the next.
+    HEDDLE_DEVICE void skip(int stages) {
+      next_.advance(stages);
+      oldest_ = next_;
+    }
+
+   private:
+    Pipeline& ring_;
+    Cursor next_;
+    Cursor oldest_;
+  };
+
+  /// Every thread of the block, and of the cluster if there is one, calls this first.
+  HEDDLE_DEVICE void init() {
+    if (thread_in_block() == 0) {
+#pragma unroll
+      for (int i = 0; i < Shape.depth; ++i) {
+        full_[i].init(1);
+        free_[i].init(releases);
+      }
+    }
+    publish_barriers<Shape.blocks>();
+  }
+
+  HEDDLE_DEVICE Producer producer() { return Producer(*this); }
+  HEDDLE_DEVICE Consumer consumer() { return Consumer(*this); }
+
+ private:
+  Stage stages_[Shape.depth];
+  Barrier full_[Shape.depth];
+  Barrier free_[Shape.depth];
+};
+
+}  // namespace heddle

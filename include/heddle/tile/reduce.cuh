@@ -1,0 +1,181 @@
+// Reductions along rows, along columns, and across the threads that hold partial sums.
+//
+// Every thread that held a part of a result gets all of it, with the same bits. Terms in one warp meet by shuffles.
+// Terms in several warps need a Scratch, one for each group of threads; a small one only takes more rounds.
+#pragma once
+
+#include "heddle/tile/elementwise.cuh"
+#include "heddle/tile/shared.cuh"
+
+namespace heddle {
+
+template <Each Kept>
+struct Reduction {};
+struct PartialSums {};
+
+inline constexpr Reduction<Each::row> each_row = {};  ///< Gives one column, with a result for each row.
+inline constexpr Reduction<Each::col> each_col = {};
+inline constexpr PartialSums partial_sums = {};
+
+struct Plus {
+  template <class T>
+  HEDDLE_DEVICE auto operator()(T a, T b) const {
+    return detail::widened(a) + detail::widened(b);
+  }
+};
+
+/// As fmax does, it prefers a number to NaN.
+struct Maximum {
+  template <class T>
+  HEDDLE_DEVICE auto operator()(T a, T b) const {
+    return max(detail::widened(a), detail::widened(b));
+  }
+};
+
+struct Minimum {
+  template <class T>
+  HEDDLE_DEVICE auto operator()(T a, T b) const {
+    return min(detail::widened(a), detail::widened(b));
+  }
+};
+
+namespace detail {
+
+template <class O, Each Kept>
+struct Folding {
+  static constexpr Regrouping plan = plan_fold(O::value(), Kept);
+};
+
+template <class O>
+struct Summing {
+  static constexpr Summation plan = plan_summation(O::value());
+};
+
+template <Each Kept, class T, class O, class Combine>
+HEDDLE_DEVICE auto fold(const Fragment<T, O>& from, Combine combine) {
+  if constexpr (!all_whole<Fragment<T, O>>()) {
+    return Invalid{};
+  } else {
+    auto to = zeros<T>(lift_owners([] { return Folding<O, Kept>::plan.owners; }));
+    if constexpr (!any_invalid<decltype(to)>) {
+      constexpr auto slots = lift([] { return Folding<O, Kept>::plan.slots; });
+#pragma unroll
+      for (int i = 0; i < slots.size; ++i) {
+        const int slot = i % to.size;
+        to.set(slot, i < to.size ? from[slots(i)] : number_cast<T>(combine(to[slot], from[slots(i)])));
+      }
+    }
+    return to;
+  }
+}
+
+/// Each thread writes its registers, four at a time if it can, and reads back every term in a fixed order.
+template <class Plan, class F, class Combine, int Bytes>
+HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes>& scratch) {
+  using T = typename F::Element;
+  constexpr int threads = round_up(F::Holders::threads, 32);
+  constexpr int words = sizeof(sum.words) / 4;
+  constexpr int vector = static_cast<int>(gcd(words, Bytes >= 16 * threads ? 4 : words_for(1, bits_of<T>)));
+  constexpr int at_once = Bytes / (4 * vector * threads) * vector;
+  if constexpr (at_once == 0) {
+    HEDDLE_FAIL("heddle: the scratch memory is too small", "the reduction needs at least ", 4 * vector * threads,
+                " bytes, not ", Bytes);
+  } else {
+    constexpr auto others = lift([] { return Plan::plan.others; });
+    const u32 thread = thread_in_group<threads>();
+    const u32 first = lift([] { return Plan::plan.first; })(thread % F::Holders::threads);
+    const auto address = [&](u32 holder, int word) {
+      return ptx::shared_address(scratch.storage) + 4 * (word * threads + holder * vector);
+    };
+#pragma unroll
+    for (int start = 0; start < words; start += at_once) {
+      const int count = lesser(at_once, words - start);
+#pragma unroll
+      for (int word = 0; word < count; word += vector)
+        ptx::store_shared<4 * vector>(address(thread, word), sum.words + start + word);
+      sync<threads>();
+#pragma unroll
+      for (int word = 0; word < count; word += vector) {
+        u32* const total = sum.words + start + word;
+        ptx::load_shared<4 * vector>(total, address(first, word));
+#pragma unroll
+        for (int term = 1; term < others.size; ++term) {
+          u32 next[vector];
+          ptx::load_shared<4 * vector>(next, address(first + others(term), word));
+#pragma unroll
+          for (int i = 0; i < 32 * vector / bits_of<T>; ++i) {
+            write_element(total, i, number_cast<T>(combine(read_element<T>(total, i), read_element<T>(next, i))));
+          }
+        }
+      }
+      sync<threads>();
+    }
+  }
+}
+
+template <class T, class O, class Combine, class... Spare>
+HEDDLE_DEVICE auto combine_terms(const Fragment<T, O>& terms, Combine combine, Spare&... scratch) {
+  using Plan = Summing<O>;
+  auto sum = terms.template relabelled<T>(lift_owners([] { return Ownership{O::rows, O::cols, O::value().tv}; }));
+  constexpr int lane_mask = Plan::plan.lane_mask;
+#pragma unroll
+  for (int lane_bit = 1; lane_bit < 32; lane_bit *= 2) {
+    if ((lane_mask & lane_bit) == 0) continue;
+    auto other = sum;
+#pragma unroll
+    for (u32& word : other.words) word = ptx::from_partner(word, lane_bit);
+    sum = each_slot([&](T a, T b) { return number_cast<T>(combine(a, b)); }, sum, other);
+  }
+  constexpr i64 apart = decltype(lift([] { return Plan::plan.others; }))::size;
+  if constexpr (apart > 1 && sizeof...(Spare) == 0) {
+    HEDDLE_FAIL("heddle: this reduction needs shared memory", "each result has terms in ", apart,
+                " warps, which shuffles cannot reach; pass a __shared__ Scratch<", i64{sizeof(sum.words)} * O::threads,
+                "> as the last argument, or a smaller one for more rounds");
+  } else if constexpr (apart > 1) {
+    combine_across_warps<Plan>(sum, combine, scratch...);
+  }
+  return sum;
+}
+
+template <class Combine, class... Spare>
+HEDDLE_DEVICE Invalid combine_terms(Invalid /*terms*/, Combine /*combine*/, Spare&... /*scratch*/) {
+  return {};
+}
+
+}  // namespace detail
+
+/// `combine` must be commutative and associative. The work is done in the fragment's type.
+template <class F, Each Kept, class Combine, class... Spare>
+HEDDLE_DEVICE auto reduce(const F& from, Reduction<Kept> /*each*/, Combine combine, Spare&... scratch) {
+  if constexpr (detail::any_invalid<F>) {
+    return Invalid{};
+  } else {
+    return detail::combine_terms(detail::fold<Kept>(from, combine), combine, scratch...);
+  }
+}
+
+/// Adds up the terms that several atoms along K, or `partial_sum`, have left in different threads.
+template <class F, class... Spare>
+HEDDLE_DEVICE auto reduce(const F& from, PartialSums /*terms*/, Spare&... scratch) {
+  return detail::combine_terms(from, Plus{}, scratch...);
+}
+
+/// Each thread's share of the sum of every row or column. Such partial sums can be scaled and added to one another, so
+/// a loop need not shuffle until its end.
+template <class T, class O, Each Kept>
+HEDDLE_DEVICE auto partial_sum(const Fragment<T, O>& from, Reduction<Kept> /*each*/) {
+  return detail::fold<Kept>(from, Plus{});
+}
+
+/// The owners of a column or row in which each thread has the entries for its own rows or columns: what `reduce` gives,
+/// and how to load a bias or a scale.
+template <int Rows, int Cols, class Tv, class Terms, Each Kept>
+HEDDLE_HOST_DEVICE constexpr auto owners(Owners<Rows, Cols, Tv, Terms> /*tile*/, Reduction<Kept> /*each*/) {
+  return detail::lift_owners([] {
+    Ownership vector = plan_fold(Owners<Rows, Cols, Tv, Terms>::value(), Kept).owners;
+    vector.terms = {};
+    return vector;
+  });
+}
+
+}  // namespace heddle

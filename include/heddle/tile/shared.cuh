@@ -1,0 +1,218 @@
+// Tiles in shared memory: storage with a layout, and views of it.
+#pragma once
+
+#include "heddle/atom/hardware_layout.hpp"
+#include "heddle/ptx/memory.cuh"
+#include "heddle/tile/owners.cuh"
+#include "heddle/tile/registers.cuh"
+
+namespace heddle {
+
+template <class T, class L, class Places = UnitLayout>
+struct SharedView;
+
+namespace detail {
+
+template <class T, class L, class Places>
+HEDDLE_DEVICE auto shared_view(u32 base, int origin, L /*layout*/, Places /*places*/) {
+  if constexpr (any_invalid<L, Places>) {
+    return Invalid{};
+  } else {
+    // Whole periods of the swizzle go into the base, where they cost nothing.
+    constexpr int within = static_cast<int>(greater<i64>(L::swizzle().period(), 2)) - 1;
+    return SharedView<T, L, Places>{base + static_cast<u32>(origin & ~within) * bits_of<T> / 8, origin & within};
+  }
+}
+
+/// (the layout of one part, the offsets of the parts).
+HEDDLE_HOST_DEVICE constexpr Layout cut_into_parts(const Layout& layout, int rows, int cols) {
+  const i64 whole_rows = size_of_mode(layout, 0);
+  const i64 whole_cols = size_of_mode(layout, 1);
+  if (whole_rows % rows != 0 || whole_cols % cols != 0) {
+    return Refusal{"a {}x{} tile does not divide into parts of {}x{}", {whole_rows, whole_cols, rows, cols}};
+  }
+  return composition(
+      layout, make_layout(make_layout(Layout(rows, 1), Layout(cols, whole_rows)),
+                          make_layout(Layout(whole_rows / rows, rows), Layout(whole_cols / cols, cols * whole_rows))));
+}
+
+/// No instruction cares about an offset that is a multiple of 1024 bytes.
+HEDDLE_HOST_DEVICE constexpr Layout significant_places(const Layout& places, int element_bits) {
+  LayoutBuilder out;
+  for (const Leaf& leaf : places) {
+    if (leaf.stride * element_bits % 8192 != 0) out.merge(leaf.extent, leaf.stride);
+  }
+  return out.flat();
+}
+
+template <class L, int Rows, int Cols>
+struct SharedParts {
+  static constexpr Layout cut = cut_into_parts(L::value(), Rows, Cols);
+};
+
+}  // namespace detail
+
+/// All or part of a shared tile. `L` maps (row, col) to an offset. `Places` holds the offsets at which the view may
+/// start in its tile, which decides the alignment that instructions can count on.
+template <class T, class L, class Places>
+struct SharedView {
+  using Element = T;
+  using View = SharedView;
+  static constexpr L layout = {};
+  static constexpr Places places = {};
+  static constexpr int rows = static_cast<int>(detail::size_of_mode(L::value(), 0));
+  static constexpr int cols = static_cast<int>(L::size / rows);
+
+  u32 base;    ///< The shared address of a point where the swizzle's pattern starts.
+  int origin;  ///< Elements from there to the view's first, before the swizzle.
+
+  HEDDLE_DEVICE SharedView view() const { return *this; }
+
+  /// The layout for `plan_copy`, whose origin stands for all the places.
+  HEDDLE_HOST_DEVICE static constexpr Layout placed_layout() {
+    Layout placed = L::value();
+    for (const Leaf& leaf : Places::value()) placed.origin = detail::gcd(placed.origin, leaf.stride);
+    return placed;
+  }
+
+  /// The address of the unswizzled offset `varying + fixed`. Most of a constant ends up in the instruction itself.
+  HEDDLE_DEVICE u32 address(int varying, int fixed = 0) const {
+    constexpr Swizzle swizzle = L::swizzle();
+    constexpr int within = static_cast<int>(swizzle.period()) - 1;
+    constexpr u32 mask = ((1U << swizzle.bits) - 1) << swizzle.base;
+    const u32 offset = origin + varying + (fixed & within);
+    const u32 mixed = offset ^ (swizzle.shift >= 0 ? offset >> detail::magnitude(swizzle.shift) & mask
+                                                   : (offset & mask) << detail::magnitude(swizzle.shift));
+    if constexpr (bits_of<T> < 8) return base + (mixed + (fixed & ~within)) / 2;
+    return base + mixed * (bits_of<T> / 8) + (fixed & ~within) * (bits_of<T> / 8);
+  }
+
+  /// The offset of an element before the swizzle.
+  HEDDLE_DEVICE static int offset(int row, int col) {
+    return lift([] { return unswizzled(mode(L::value(), 0)); })(row) +
+           lift([] { return unswizzled(mode(L::value(), 1)); })(col);
+  }
+
+  HEDDLE_DEVICE T& operator()(int row, int col) const
+    requires(bits_of<T> >= 8)
+  {
+    return *static_cast<T*>(__cvta_shared_to_generic(address(offset(row, col))));
+  }
+
+  /// Part (i, j), when the view is cut into parts of Rows x Cols.
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE auto tile(int i, int j) const {
+    using Parts = detail::SharedParts<L, Rows, Cols>;
+    constexpr auto part = lift([] { return coalesce_modes(mode(Parts::cut, 0)); });
+    if constexpr (detail::any_invalid<decltype(part)>) {
+      return Invalid{};
+    } else {
+      constexpr auto starts = lift([] {
+        return detail::significant_places(make_layout(Places::value(), unswizzled(mode(Parts::cut, 1))), bits_of<T>);
+      });
+      constexpr auto down = lift([] { return unswizzled(mode(mode(Parts::cut, 1), 0)); });
+      constexpr auto across = lift([] { return unswizzled(mode(mode(Parts::cut, 1), 1)); });
+      constexpr bool on_period =
+          detail::same<detail::Mutable<decltype(starts)>, UnitLayout> && L::swizzle().period() * bits_of<T> <= 8192;
+      const int start = down(i) + across(j);
+      if constexpr (on_period)
+        return detail::shared_view<T>(base + static_cast<u32>(start) * bits_of<T> / 8, 0, part, starts);
+      return detail::shared_view<T>(base, origin + start, part, starts);
+    }
+  }
+
+  HEDDLE_DEVICE auto transposed() const {
+    return detail::shared_view<T>(base, origin,
+                                  lift([] { return make_layout(mode(L::value(), 1), mode(L::value(), 0)); }), Places{});
+  }
+};
+
+/// The storage of a shared tile with a given layout. Declare it `__shared__`, or put it in a struct for
+/// `dynamic_shared`. SharedTile names it by its uses instead.
+template <class T, LayoutTag L>
+struct SharedStorage {
+  using Element = T;
+  using View = SharedView<T, detail::Mutable<L>>;
+  static constexpr L layout = {};
+  static constexpr int rows = View::rows;
+  static constexpr int cols = View::cols;
+  static constexpr int bytes = static_cast<int>(ceil_div(cosize(L::value()) * bits_of<T>, 8));
+
+  // The hardware swizzles addresses, not offsets, so the tile starts where the pattern does.
+  alignas(detail::lesser<i64>(detail::greater<i64>(L::swizzle().period() * bits_of<T> / 8, 128),
+                              1024)) u8 storage[bytes];
+
+  HEDDLE_DEVICE View view() const { return {ptx::shared_address(storage), 0}; }
+  HEDDLE_DEVICE T& operator()(int row, int col) const { return view()(row, col); }
+  HEDDLE_DEVICE auto transposed() const { return view().transposed(); }
+
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE auto tile(int i, int j) const {
+    return view().template tile<Rows, Cols>(i, j);
+  }
+};
+
+namespace detail {
+
+template <int Rows, int Cols, int Bits, Order Along>
+struct HardwareLayout {
+  HEDDLE_HOST_DEVICE constexpr Layout operator()() const { return hardware_layout(Rows, Cols, Bits, Along); }
+};
+
+}  // namespace detail
+
+/// A tile in `hardware_layout`, for a kernel whose host side must know the layout without compiling the kernel.
+template <class T, int Rows, int Cols, Order Along>
+using HardwareTile = SharedStorage<T, decltype(lift(detail::HardwareLayout<Rows, Cols, bits_of<T>, Along>{}))>;
+
+/// Shared memory that an operation may lay out as it likes. Its contents do not outlast the operation.
+template <int Bytes>
+struct Scratch {
+  static constexpr int bytes = Bytes;
+
+  alignas(128) u8 storage[Bytes];
+};
+
+/// The block's dynamic shared memory as a struct of tiles. Launch the kernel with `sizeof(Struct)` bytes of it.
+template <class Struct>
+HEDDLE_DEVICE Struct& dynamic_shared() {
+  extern __shared__ __align__(1024) u8 heddle_dynamic_shared[];
+  return *reinterpret_cast<Struct*>(heddle_dynamic_shared);
+}
+
+namespace detail {
+
+template <class T>
+concept SharedOperand = requires(const T& tile) { tile.view().base; };
+
+template <SharedOperand S>
+using ViewOf = typename S::View;
+
+HEDDLE_HOST_DEVICE constexpr Layout recast_layout(const Layout& layout, int from_bits, int to_bits) {
+  return from_bits < to_bits ? upcast(layout, to_bits / from_bits) : downcast(layout, from_bits / to_bits);
+}
+
+HEDDLE_HOST_DEVICE constexpr Layout recast_places(Layout places, int from_bits, int to_bits) {
+  for (int i = 0; i < places.count; ++i) {
+    i64& stride = places.leaves[i].stride;
+    if (stride * from_bits % to_bits != 0)
+      return Refusal{"the view may start {} bits into a wider element", {stride * from_bits % to_bits}};
+    stride = stride * from_bits / to_bits;
+  }
+  return places;
+}
+
+}  // namespace detail
+
+/// The same memory as elements of another type. The contiguous extent changes with the width.
+template <class U, detail::SharedOperand S>
+HEDDLE_DEVICE auto recast(const S& tile) {
+  using View = detail::ViewOf<S>;
+  constexpr int from = bits_of<typename S::Element>;
+  const View view = tile.view();
+  return detail::shared_view<U>(view.base, view.origin * from / bits_of<U>,
+                                lift([] { return detail::recast_layout(View::layout, from, bits_of<U>); }),
+                                lift([] { return detail::recast_places(View::places, from, bits_of<U>); }));
+}
+
+}  // namespace heddle

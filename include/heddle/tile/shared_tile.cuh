@@ -1,0 +1,107 @@
+// Declares a shared tile by what is done with it. The solver finds the layout, unless one is given.
+//
+//   __shared__ SharedTile<f16, 128, 32, global_order<Order::row>, read_as(mma.a)> a;
+//   __shared__ SharedTile<f16, 128, 32, "(128,32):(40,1)"_layout> padded;
+#pragma once
+
+#include "heddle/solve/shared_layout.hpp"
+#include "heddle/tile/shared.cuh"
+
+namespace heddle {
+
+template <class A>
+struct ReadAs {
+  HEDDLE_HOST_DEVICE static constexpr Use use(int rows, int cols) { return loaded_as(A::arrange(rows, cols)); }
+};
+
+template <class A>
+struct WrittenAs {
+  // The host must lay out a struct of tiles as the device does, so this may not depend on the architecture.
+  HEDDLE_HOST_DEVICE static constexpr Use use(int rows, int cols) { return stored_from(A::arrange(rows, cols)); }
+};
+
+template <class A>
+struct ReadInPlace {
+  HEDDLE_HOST_DEVICE static constexpr Use use(int /*rows*/, int /*cols*/) {
+    return read_by_wgmma(A::mma(), A::operand);
+  }
+};
+
+template <Order Along>
+struct GlobalOrder {
+  HEDDLE_HOST_DEVICE static constexpr Use use(int /*rows*/, int /*cols*/) { return copied_with(Along); }
+};
+
+template <Order Along>
+struct TmaOrder {
+  HEDDLE_HOST_DEVICE static constexpr Use use(int /*rows*/, int /*cols*/) { return moved_by_tma(Along); }
+};
+
+/// Threads load the tile into fragments of this arrangement.
+template <Arrangement A>
+HEDDLE_HOST_DEVICE constexpr ReadAs<A> read_as(A /*arrangement*/) {
+  return {};
+}
+
+/// Threads store fragments of this arrangement to the tile.
+template <Arrangement A>
+HEDDLE_HOST_DEVICE constexpr WrittenAs<A> written_as(A /*arrangement*/) {
+  return {};
+}
+
+/// wgmma reads the tile where it lies, as `mma.a` or `mma.b`.
+template <Arrangement A>
+HEDDLE_HOST_DEVICE constexpr ReadInPlace<A> read_in_place(A /*operand*/) {
+  return {};
+}
+
+/// Threads copy the tile from or to a global tensor of this order.
+template <Order Along>
+inline constexpr GlobalOrder<Along> global_order = {};
+
+/// TMA copies the tile from or to a global tensor of this order.
+template <Order Along>
+inline constexpr TmaOrder<Along> tma_order = {};
+
+namespace detail {
+
+HEDDLE_HOST_DEVICE constexpr Layout checked_tile_layout(const Layout& layout, int rows, int cols) {
+  if (rank(layout) != 2 || size_of_mode(layout, 0) != rows || size_of_mode(layout, 1) != cols) {
+    return Refusal{"the layout of a {}x{} tile must have two modes of those sizes", {rows, cols}};
+  }
+  for (const Leaf& leaf : layout) {
+    if (leaf.stride < 0 || layout.origin != 0)
+      return Refusal{"a shared tile's layout has no origin and no negative stride"};
+  }
+  return layout;
+}
+
+template <class T, int Rows, int Cols, class... Uses>
+struct TileLayout {
+  HEDDLE_HOST_DEVICE constexpr Layout operator()() const {
+    if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
+      return checked_tile_layout(Uses::value()..., Rows, Cols);
+    } else {
+      return solve_layout(Rows, Cols, bits_of<T>, Uses::use(Rows, Cols)...).layout;
+    }
+  }
+};
+
+template <class T, class L>
+struct StorageOf {
+  using type = SharedStorage<T, L>;
+};
+template <class T>
+struct StorageOf<T, Invalid> {
+  using type = Invalid;
+};
+
+}  // namespace detail
+
+/// Each of `Uses` is one of the above, or the only one is a layout. With none, the tile is plain and in row order.
+template <class T, int Rows, int Cols, auto... Uses>
+using SharedTile =
+    typename detail::StorageOf<T, decltype(lift(
+                                      detail::TileLayout<T, Rows, Cols, detail::Mutable<decltype(Uses)>...>{}))>::type;
+
+}  // namespace heddle

@@ -1,0 +1,68 @@
+// Stores a fragment to global memory by way of shared memory, so that consecutive lanes write consecutive 16 bytes.
+#pragma once
+
+#include "heddle/tile/convert.cuh"
+
+namespace heddle {
+namespace detail {
+
+/// The size of the largest strip that fits and of which every thread holds a part, or 0x0. Whole lines come first.
+HEDDLE_HOST_DEVICE constexpr Coordinate largest_strip(const Ownership& owners, Order order, int element_bits,
+                                                      int bytes) {
+  const bool down = order == Order::col;
+  const int length = down ? owners.rows : owners.cols;
+  const int lines = down ? owners.cols : owners.rows;
+  for (int along = length; along >= 1; --along) {
+    if (length % along != 0) continue;
+    for (int across = lesser(lines, 8 * bytes / (along * element_bits)); across >= 1; --across) {
+      const Coordinate strip = down ? Coordinate{along, across} : Coordinate{across, along};
+      if (lines % across == 0 && plan_parts(owners, strip.row, strip.col).owners.ok()) return strip;
+    }
+  }
+  return {};
+}
+
+}  // namespace detail
+
+/// Goes strip by strip, each the size of `staging`. The staging tile is free again on return. Returns the global store.
+template <class T, class O, detail::GlobalOperand To, detail::SharedOperand Staging>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, const Staging& staging) {
+  constexpr int rows = Staging::rows;
+  constexpr int cols = Staging::cols;
+  if constexpr (!detail::tiles_match<Fragment<T, O>, To>()) {
+    return Invalid{};
+  } else if constexpr (detail::any_invalid<decltype(copy(from.template tile<rows, cols>(0, 0), staging))>) {
+    return Invalid{};
+  } else {
+    decltype(copy(staging, to.template tile<rows, cols>(0, 0), by_threads<O::threads>)) chosen;
+#pragma unroll
+    for (int strip = 0; strip < O::rows / rows * (O::cols / cols); ++strip) {
+      const int i = strip % (O::rows / rows);
+      const int j = strip / (O::rows / rows);
+      copy(from.template tile<rows, cols>(i, j), staging);
+      sync<O::threads>();
+      chosen = copy(staging, to.template tile<rows, cols>(i, j), by_threads<O::threads>);
+      sync<O::threads>();
+    }
+    return chosen;
+  }
+}
+
+/// The same, with the largest strip that fits the scratch memory, in a solved layout.
+template <class T, class O, detail::GlobalOperand To, int Bytes>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Scratch<Bytes>& scratch) {
+  constexpr Coordinate strip = detail::largest_strip(O::value(), To::order, bits_of<T>, Bytes);
+  if constexpr (strip.row == 0) {
+    HEDDLE_FAIL("heddle: the scratch memory is too small", Bytes, " bytes hold no strip of ", O::value(),
+                " in which every thread has a part");
+    return Invalid{};
+  } else {
+    using Strip = typename decltype(from.template tile<strip.row, strip.col>(0, 0))::Holders;
+    using Tile = SharedTile<T, strip.row, strip.col, WrittenAs<Strip>{},
+                            GlobalOrder<To::order == Order::col ? Order::col : Order::row>{}>;
+    static_assert(Tile::bytes <= Bytes, "heddle: the strip needs padding, so give the scratch memory more room");
+    return copy(from, to, detail::scratch_as<Tile>(scratch));
+  }
+}
+
+}  // namespace heddle

@@ -1,0 +1,58 @@
+// Groups of threads. Whatever is laid out for N threads belongs to each aligned run of N threads in the block, so a
+// kernel can give every warp or warpgroup a tile of its own without passing thread numbers around.
+#pragma once
+
+#include "heddle/ptx/arithmetic.cuh"
+#include "heddle/ptx/sync.cuh"
+
+namespace heddle {
+
+HEDDLE_DEVICE u32 thread_in_block() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+
+/// This thread's number in its group. Groups are whole warps: where `Threads` is not, the spare lanes count on.
+template <int Threads>
+HEDDLE_DEVICE u32 thread_in_group() {
+  return thread_in_block() % u32{round_up(Threads, 32)};
+}
+
+/// Which group of the block this thread is in. Every lane of the warp must call it: the shuffle is what tells the
+/// compiler that the result, and all that follows from it, can live in a uniform register.
+template <int Threads>
+HEDDLE_DEVICE int group_index() {
+  return static_cast<int>(ptx::from_lane(thread_in_block() / u32{round_up(Threads, 32)}, 0));
+}
+
+/// A barrier for the group. Warpgroups use the named barriers 8 to 15. Other sizes count from 1, so a block can have
+/// up to seven such groups, of one size at a time.
+template <int Threads>
+HEDDLE_DEVICE void sync() {
+  constexpr u32 whole = round_up(Threads, 32);
+  if constexpr (whole == 32) {
+    __syncwarp();
+  } else {
+    ptx::sync_named((whole == 128 ? 8 : 1) + thread_in_block() / whole, whole);
+  }
+}
+
+/// True in one thread of the group, always the same. Every lane of a warp must call it.
+template <int Threads>
+HEDDLE_DEVICE bool is_leader() {
+  if constexpr (ptx::arch >= 90) {
+    return ptx::from_lane(thread_in_group<Threads>(), 0) == 0 && ptx::elect_one();
+  } else {
+    return thread_in_group<Threads>() == 0;
+  }
+}
+
+/// Warpgroups with different roles can trade registers: one gives some up, and another waits until it can take them.
+/// The kernel needs `__launch_bounds__(threads, 1)`.
+template <int Registers>
+HEDDLE_DEVICE void lower_registers_to() {
+  ptx::lower_registers<Registers>();
+}
+template <int Registers>
+HEDDLE_DEVICE void raise_registers_to() {
+  ptx::raise_registers<Registers>();
+}
+
+}  // namespace heddle

@@ -1,0 +1,121 @@
+// Who computes what, as a type: an atom, a grid of them over the threads, and a permutation of each axis.
+//
+//   constexpr auto mma = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2, 1>);
+//   auto sum = mma.accumulator<128, 128>();
+//   mma(sum, load(a_shared, mma.a), load(b_shared, mma.b));
+#pragma once
+
+#include "heddle/tile/mma.cuh"
+#include "heddle/tile/wgmma.cuh"
+
+namespace heddle {
+
+template <MmaAtom Atom>
+struct StaticAtom {};
+
+/// mma.sync of shape M x N x K that sums into C.
+template <int M, int N, int K, class C, class A, class B = A>
+inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::mma, M, N, K, type_of<C>, type_of<A>, type_of<B>}> mma_atom = {};
+
+/// wgmma of shape 64 x N x 32 bytes.
+template <int N, class C, class A, class B = A>
+inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::wgmma, 64, N, 256 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>}>
+    wgmma_atom = {};
+
+/// One thread's plain multiply-add.
+template <class T>
+inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::fma, 1, 1, 1, type_of<T>, type_of<T>, type_of<T>}> fma_atom = {};
+
+template <int M, int N, int K>
+using Grid = StaticLayout<Ints<M, N, K>, Ints<1, M, i64{M} * N>, Ints<100, 0, 1>>;
+
+/// M x N x K atoms, numbered with M fastest. Any layout of rank 3 can stand in its place.
+template <int M, int N, int K = 1>
+inline constexpr Grid<M, N, K> grid = {};
+
+/// The arrangement of one operand.
+template <class Mma, Operand Which>
+struct MmaOperand {
+  static constexpr Operand operand = Which;
+
+  HEDDLE_HOST_DEVICE static constexpr TiledMma mma() { return Mma::value(); }
+  HEDDLE_HOST_DEVICE static constexpr Ownership arrange(int rows, int cols) {
+    return ownership(Mma::value(), Which, rows, cols);
+  }
+};
+
+template <MmaAtom Atom, class Atoms, class PermuteM = UnitLayout, class PermuteN = UnitLayout,
+          class PermuteK = UnitLayout>
+struct StaticMma {
+  static constexpr MmaAtom atom = Atom;
+  static constexpr int threads = Atom.threads() * static_cast<int>(Atoms::size);
+  static constexpr MmaOperand<StaticMma, Operand::a> a = {};
+  static constexpr MmaOperand<StaticMma, Operand::b> b = {};
+  static constexpr MmaOperand<StaticMma, Operand::c> c = {};
+
+  HEDDLE_HOST_DEVICE static constexpr TiledMma value() {
+    return {Atom, Atoms::value(), {PermuteM::value(), PermuteN::value(), PermuteK::value()}};
+  }
+
+  template <Operand Which>
+  HEDDLE_HOST_DEVICE static constexpr MmaOperand<StaticMma, Which> operand() {
+    return {};
+  }
+
+  /// Position i of the axis, as the instructions see it, holds index P(i) of the data. The pattern repeats.
+  template <LayoutTag P>
+  HEDDLE_HOST_DEVICE static constexpr StaticMma<Atom, Atoms, P, PermuteN, PermuteK> permute_m(P /*p*/) {
+    return {};
+  }
+  template <LayoutTag P>
+  HEDDLE_HOST_DEVICE static constexpr StaticMma<Atom, Atoms, PermuteM, P, PermuteK> permute_n(P /*p*/) {
+    return {};
+  }
+  template <LayoutTag P>
+  HEDDLE_HOST_DEVICE static constexpr StaticMma<Atom, Atoms, PermuteM, PermuteN, P> permute_k(P /*p*/) {
+    return {};
+  }
+
+  /// Zeros. With several atoms along K, each holds partial sums.
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE static auto accumulator() {
+    return fragment<ElementOf<Atom.c>, Rows, Cols>(operand<Operand::c>());
+  }
+
+  /// sum += a * b^T, for an M x K `a` and an N x K `b`. They are fragments, or shared tiles that are loaded or read in
+  /// place as the instruction requires.
+  template <class Sum, class A, class B>
+  HEDDLE_DEVICE void operator()(Sum& sum, const A& a_tile, const B& b_tile) const {
+    if constexpr (Atom.kind == MmaAtom::Kind::wgmma) {
+      start(sum, a_tile, b_tile);
+      wait(sum);
+    } else if constexpr (detail::operands_fit<StaticMma, Sum, A, B>()) {
+      detail::multiply_fragments<StaticMma>(sum, detail::held_as(a_tile, operand<Operand::a>()),
+                                            detail::held_as(b_tile, operand<Operand::b>()));
+    }
+  }
+
+  /// Starts the product as one group of wgmmas. Leave `sum`, and both operands, alone until `wait` has covered it.
+  /// Without `accumulate` the product replaces the sum.
+  template <class Sum, class A, class B>
+    requires(Atom.kind == MmaAtom::Kind::wgmma)
+  HEDDLE_DEVICE static void start(Sum& sum, const A& a_tile, const B& b_tile, bool accumulate = true) {
+    if constexpr (detail::operands_fit<StaticMma, Sum, A, B>())
+      detail::start_wgmmas<StaticMma>(sum, a_tile, b_tile, accumulate);
+  }
+
+  /// Waits until at most `Pending` groups are running. Name every fragment that may be used again from here on.
+  template <int Pending = 0, class... Fragments>
+    requires(Atom.kind == MmaAtom::Kind::wgmma)
+  HEDDLE_DEVICE static void wait(Fragments&... fragments) {
+    if constexpr (ptx::on_sm_90a<Pending>) ptx::wgmma_wait<Pending>();
+    (detail::pin(fragments), ...);
+  }
+};
+
+template <MmaAtom Atom, LayoutTag Atoms = Grid<1, 1, 1>>
+HEDDLE_HOST_DEVICE constexpr StaticMma<Atom, Atoms> tiled_mma(StaticAtom<Atom> /*atom*/, Atoms /*grid*/ = {}) {
+  return {};
+}
+
+}  // namespace heddle

@@ -1,0 +1,185 @@
+// Copies between global and shared memory by the copy engine. The box and its swizzle follow from the shared tile.
+//
+//   using Tile = SharedTile<f16, 128, 64, tma_order<Order::row>>;
+//   const auto a = make_tma<Tile>(global_tensor(data, m, k));        // on the host; pass it as a __grid_constant__
+//   copy_async(a.tile(i, j), tile, barrier);                         // in one thread of the kernel
+#pragma once
+
+#include "heddle/atom/tma.hpp"
+#include "heddle/ptx/tma.cuh"
+#include "heddle/tile/barrier.cuh"
+#include "heddle/tile/copy.cuh"
+
+namespace heddle {
+
+using ptx::Eviction;
+
+/// A place in a tensor that TMA can reach. Its size is that of the shared tile with which it is copied.
+template <class T, TmaBox Box, int Rank>
+struct TmaTile {
+  using Element = T;
+
+  const TensorMap* map;
+  int row;
+  int col;
+  int batch[3] = {};
+  Eviction eviction = Eviction::normal;
+
+  HEDDLE_DEVICE TmaTile moved(int down, int right) const {
+    TmaTile result = *this;
+    result.row += down;
+    result.col += right;
+    return result;
+  }
+
+  /// Asks L2 to give up these lines first, or last.
+  HEDDLE_DEVICE TmaTile evicted(Eviction when) const {
+    TmaTile result = *this;
+    result.eviction = when;
+    return result;
+  }
+};
+
+/// A global tensor, encoded for shared tiles of Rows x Cols that move in boxes of the given form.
+template <class T, int Rows, int Cols, TmaBox Box, int Rank = 2>
+struct TmaTensor {
+  TensorMap map;
+
+  /// Gives its type back to a map that was encoded for it elsewhere.
+  HEDDLE_DEVICE static const TmaTensor& from(const TensorMap& map) { return reinterpret_cast<const TmaTensor&>(map); }
+
+  /// The tile whose first element is (row, col). Along the contiguous dimension that must be a multiple of 16 bytes.
+  template <class... Index>
+    requires(sizeof...(Index) == Rank - 2)
+  HEDDLE_DEVICE TmaTile<T, Box, Rank> tile_at(int row, int col, Index... batch) const {
+    return {&map, row, col, {static_cast<int>(batch)...}};
+  }
+
+  template <class... Index>
+  HEDDLE_DEVICE auto tile(int i, int j, Index... batch) const {
+    return tile_at(i * Rows, j * Cols, batch...);
+  }
+};
+
+/// Fetches a tensor's description, so that the first copy need not wait for it.
+HEDDLE_DEVICE void prefetch(const TensorMap& map) { ptx::prefetch_tensor_map(&map); }
+
+/// `Blocks` blocks of a cluster want the same tile, so each fetches a share of it for all of them.
+template <int Blocks>
+struct Multicast {
+  int share = 0;  ///< Which share this block fetches.
+  u16 ranks = 0;  ///< A bit for each of the blocks.
+};
+
+/// For the blocks of ranks `first`, `first + step` and so on, of which this one is number `share`.
+template <int Blocks>
+HEDDLE_DEVICE Multicast<Blocks> multicast_among(int share, int first = 0, int step = 1) {
+  u32 ranks = 0;
+#pragma unroll
+  for (int i = 0; i < Blocks; ++i) ranks |= 1U << i * step;
+  return {share, static_cast<u16>(ranks << first)};
+}
+
+namespace detail {
+
+template <class View, int Shares>
+struct BoxOf {
+  static constexpr int bits = bits_of<typename View::Element>;
+  static constexpr DerivedBox derived = tma_box(View::layout, bits, Shares);
+};
+
+template <class Tile, int Shares, int Rank>
+HEDDLE_HOST_DEVICE constexpr auto tma_tensor() {
+  using Box = BoxOf<typename Tile::View, Shares>;
+  if constexpr (Box::derived.refusal.sentence != nullptr) {
+    constexpr Refusal why = Box::derived.refusal;
+    HEDDLE_FAIL("heddle: TMA cannot move this layout", "the tile is ", Tile::layout.value(), ", but ", why,
+                "; declare it with tma_order<Order::row> or <Order::col>");
+    return Invalid{};
+  } else {
+    return TmaTensor<typename Tile::Element, Tile::rows, Tile::cols, Box::derived.box, Rank>{};
+  }
+}
+
+template <class T, TmaBox Box, class View, int Shares>
+HEDDLE_HOST_DEVICE constexpr bool box_fits() {
+  constexpr TmaBox box = Box;
+  if constexpr (!same_format<T, typename View::Element>()) {
+    HEDDLE_FAIL("heddle: a copy does not convert", "the tensor holds ", type_name<T>(), " and the tile ",
+                type_name<typename View::Element>());
+    return false;
+  } else if constexpr (constexpr Refusal why = check_tiling(box, View::layout, bits_of<T>, Shares, View::places);
+                       why.sentence != nullptr) {
+    HEDDLE_FAIL("heddle: the tensor map was made for another tile", "the map has ", box.rows(), 'x', box.cols(),
+                " boxes and the tile is ", View::layout.value(), ": ", why);
+    return false;
+  } else {
+    return true;
+  }
+}
+
+/// Calls `move(shared address, coordinates)` for each box of one share of the tile.
+template <int Shares, class T, TmaBox Box, int Rank, class View, class Move>
+HEDDLE_DEVICE void for_each_box(const TmaTile<T, Box, Rank>& place, const View& view, int share, Move move) {
+  constexpr bool down = Box.order == Order::col;
+  constexpr int length = down ? View::rows : View::cols;
+  constexpr int lines = (down ? View::cols : View::rows) / Shares;
+#pragma unroll
+  for (int across = 0; across < lines; across += Box.outer) {
+#pragma unroll
+    for (int along = 0; along < length; along += Box.inner) {
+      const int line = share * lines + across;
+      const int offset = view.origin + (down ? View::offset(along, line) : View::offset(line, along));
+      const int at[5] = {along + (down ? place.row : place.col), line + (down ? place.col : place.row), place.batch[0],
+                         place.batch[1], place.batch[2]};
+      move(view.base + offset * (bits_of<T> / 8), at);
+    }
+  }
+}
+
+}  // namespace detail
+
+/// The type of a tensor that moves in and out of `Tile`, fetched in `Shares` parts if it is multicast.
+template <class Tile, int Shares = 1, int Rank = 2>
+using TmaFor = decltype(detail::tma_tensor<Tile, Shares, Rank>());
+
+/// Starts a load, from one thread. Returns the bytes that the barrier must be told to expect. What lies outside the
+/// tensor arrives as zeros, and counts.
+template <class T, TmaBox Box, int Rank, detail::SharedOperand To, int Blocks = 1>
+HEDDLE_DEVICE int copy_async(const TmaTile<T, Box, Rank>& from, const To& to, Barrier& barrier,
+                             Multicast<Blocks> multicast = {}) {
+  if constexpr (detail::box_fits<T, Box, detail::ViewOf<To>, Blocks>()) {
+    detail::for_each_box<Blocks>(
+        from, to.view(), Blocks == 1 ? 0 : multicast.share, [&](u32 address, const int (&at)[5]) {
+          ptx::load_box<Rank, (Blocks > 1)>(address, from.map, at, barrier.address(), multicast.ranks, from.eviction);
+        });
+  }
+  return To::rows * To::cols * (bits_of<T> / 8);
+}
+
+/// Starts a store as a group of its own, from one thread. The tile's writers must have called `fence_for_async` and
+/// met that thread at a barrier. What lies outside the tensor is left out.
+template <detail::SharedOperand From, class T, TmaBox Box, int Rank>
+HEDDLE_DEVICE void copy_async(const From& from, const TmaTile<T, Box, Rank>& to) {
+  if constexpr (detail::box_fits<T, Box, detail::ViewOf<From>, 1>()) {
+    detail::for_each_box<1>(to, from.view(), 0, [&](u32 address, const int (&at)[5]) {
+      ptx::store_box<Rank>(to.map, at, address, to.eviction);
+    });
+    ptx::commit_bulk_copies();
+  }
+}
+
+/// Waits until at most `Pending` of this thread's stores are still reading shared memory. A tile may be written again,
+/// and a block may end, only after that.
+template <int Pending = 0>
+HEDDLE_DEVICE void wait_for_store_reads() {
+  ptx::wait_bulk_reads<Pending>();
+}
+
+/// Waits until at most `Pending` of this thread's stores have yet to reach global memory.
+template <int Pending = 0>
+HEDDLE_DEVICE void wait_for_stores() {
+  ptx::wait_bulk_copies<Pending>();
+}
+
+}  // namespace heddle
