@@ -1,0 +1,5 @@
+find_package(fmt REQUIRED)
+
+add_library(heddle STATIC gemm.cpp gemm_plan.cpp gemm_plan_text.cpp gemm_problem.cpp)
+add_library(heddle::heddle ALIAS heddle)
+target_link_libraries(heddle PUBLIC heddle::headers heddle_runtime PRIVATE fmt::fmt-header-only)

@@ -1,0 +1,184 @@
+#include "ops/gemm_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace heddle::ops {
+namespace {
+
+constexpr int max_stages = 8;
+
+GemmProblem transposed(GemmProblem problem) {
+  std::swap(problem.m, problem.n);
+  const Order a_order = problem.a_order;
+  problem.a_order = opposite(problem.b_order);
+  problem.b_order = opposite(a_order);
+  problem.c_order = opposite(problem.c_order);
+  problem.d_order = opposite(problem.d_order);
+  return problem;
+}
+
+/// The registers that a consumer has for data, after addresses and counters.
+int data_registers(const HopperGemm& kernel) { return kernel.consumers == 3 ? 128 : kernel.reads_c ? 192 : 208; }
+
+bool can_defer(const HopperGemm& kernel) {
+  return kernel.sum_registers() + kernel.sum_registers() * bits(kernel.output) / 32 <=
+         data_registers(kernel) + (kernel.consumers == 3 ? 4 : 0);
+}
+
+Refusal check_shape(const HopperGemm& kernel) {
+  if (kernel.consumers < 1 || kernel.consumers > 3) return {"a block has 1 to 3 consumers, not {}", {kernel.consumers}};
+  if (kernel.tile_m < 64 || kernel.tile_m > 512 || kernel.tile_m % (64 * kernel.consumers) != 0) {
+    return {"the tile's rows must be a multiple of 64 for each of {} consumers, up to 512, not {}",
+            {kernel.consumers, kernel.tile_m}};
+  }
+  if (kernel.tile_n < 16 || kernel.tile_n > 256 || kernel.tile_n % 16 != 0) {
+    return {"the tile's columns must be 16 to 256 by 16, not {}", {kernel.tile_n}};
+  }
+  if (kernel.sum_registers() > data_registers(kernel)) {
+    return {"the sum would take {} registers a thread, and there is room for {}",
+            {kernel.sum_registers(), data_registers(kernel)}};
+  }
+  for (const auto& [blocks, shared_extent] :
+       {std::pair{kernel.cluster_m, kernel.tile_n}, {kernel.cluster_n, kernel.tile_m}}) {
+    if (blocks != 1 && blocks != 2 && blocks != 4) return {"a side of the cluster is 1, 2 or 4, not {}", {blocks}};
+    if (shared_extent % (8 * blocks) != 0)
+      return {"{} blocks cannot share {} lines in eights", {blocks, shared_extent}};
+  }
+  if (kernel.cluster_blocks() > 8) return {"a cluster has at most 8 blocks"};
+  return {};
+}
+
+/// Stages come first, and what is left goes to the output.
+Refusal fit_shared_memory(HopperGemm& kernel, const GemmChoice& choice, int available) {
+  const int strips = kernel.consumer_rows() / 64 * kernel.tile_n / kernel.strip_cols();
+  kernel.store_depth = 1;
+  kernel.stages = 0;
+  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), max_stages);
+  kernel.stages = choice.stages == 0 ? most : choice.stages;
+  if (kernel.stages < 2 || kernel.stages > most)
+    return {"there is room for 2 to {} stages, not {}", {most, kernel.stages}};
+  const int spare = (available - kernel.shared_bytes()) / (kernel.consumers * kernel.strip_bytes());
+  kernel.store_depth = std::min({1 + spare, strips + 1, 8});
+  return {};
+}
+
+/// Time on an H100, from cycles on one SM. The constants were fitted to measurements there.
+double predict_us(const GemmPlan& plan, const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  const HopperGemm& kernel = plan.kernel;
+  const double steps = static_cast<double>(ceil_div(problem.k, kernel.tile_k()));
+  const double area = static_cast<double>(kernel.tile_m) * kernel.tile_n;
+  const double running = std::min<double>(plan.clusters, plan.order.count()) * kernel.cluster_blocks();
+
+  // A step takes the longest of the tensor cores' time, shared memory's at 128 bytes a cycle, and L2's.
+  const double multiplying = area / 32;
+  const double shared_reads = kernel.tile_m / 64.0 * (64 + kernel.tile_n);
+  const double fetched = 128.0 * (kernel.tile_m / kernel.cluster_n + kernel.tile_n / kernel.cluster_m);
+  const double fetching = std::max(fetched * running / 3600, kernel.stage_bytes() / 64.0);
+  // Power limits the clock, so every byte that is moved costs time even when it is hidden.
+  const double energy = 0.05 * shared_reads + fetched / 400;
+  const double narrow_lines = kernel.b_order == Order::row && kernel.tile_n % 64 != 0 ? 1.1 : 1;
+  const double shallow = kernel.stages < 4 ? 1.03 : 1;
+  const double step = (std::max({multiplying, shared_reads, fetching}) + energy) * narrow_lines * shallow *
+                      (kernel.consumers == 1 ? 1.1 : 1);
+
+  const double storing = area * bits(kernel.output) / 8 / 20;
+  const double between_tiles = 200 + area / 128 + (kernel.deferred_store ? 0 : storing / 2);
+  const double cycles = plan.waves * std::max(steps * step + between_tiles, storing) + storing + 2500;
+  const double bytes =
+      (static_cast<double>(problem.m + problem.n) * static_cast<double>(problem.k) * bits(problem.input) +
+       static_cast<double>(problem.m) * static_cast<double>(problem.n) * bits(problem.output)) /
+      8;
+  const double memory_us = bytes / 2.7e6 * std::max(1.0, 0.6 * device.sm_count / running);
+  return std::pow(std::pow(cycles / 1750, 6) + std::pow(memory_us, 6), 1.0 / 6);
+}
+
+Refusal build_plan(GemmPlan& plan, const GemmChoice& choice, const runtime::DeviceInfo& device) {
+  plan.swapped = choice.swapped != 0;
+  const GemmProblem problem = plan.swapped ? transposed(plan.problem) : plan.problem;
+  HopperGemm& kernel = plan.kernel;
+  kernel = {.input = problem.input,
+            .output = problem.output,
+            .a_order = problem.a_order,
+            .b_order = problem.b_order,
+            .c_order = problem.reads_c ? problem.c_order : Order::row,
+            .d_order = problem.d_order,
+            .reads_c = problem.reads_c,
+            .tile_m = choice.tile_m,
+            .tile_n = choice.tile_n,
+            .consumers = choice.consumers != 0      ? choice.consumers
+                         : choice.tile_m % 128 == 0 ? 2
+                         : choice.tile_m % 192 == 0 ? 3
+                                                    : 1,
+            .cluster_m = choice.cluster_m,
+            .cluster_n = choice.cluster_n};
+  if (const Refusal why = check_shape(kernel)) return why;
+  if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
+  if (choice.deferred == 1 && !can_defer(kernel))
+    return {"there are too few registers to defer the store of this tile"};
+  kernel.deferred_store = choice.deferred != 0 && can_defer(kernel);
+
+  const std::int64_t rows = ceil_div(problem.m, kernel.tile_m * kernel.cluster_m);
+  const std::int64_t cols = ceil_div(problem.n, kernel.tile_n * kernel.cluster_n);
+  if (rows * cols >= std::int64_t{1} << 31) return {"{} by {} tiles are more than 2^31", {rows, cols}};
+  // Clusters of more than two blocks leave about a tenth of the SMs unused, as a cluster must fit one group of them.
+  const int usable = kernel.cluster_blocks() > 2 ? device.sm_count * 10 / 11 : device.sm_count;
+  const std::int64_t slots = choice.clusters != 0 ? choice.clusters : std::max(usable / kernel.cluster_blocks(), 1);
+  plan.waves = static_cast<int>(ceil_div(rows * cols, slots));
+  plan.clusters = static_cast<int>(choice.clusters != 0 || plan.waves == 0 ? slots : ceil_div(rows * cols, plan.waves));
+
+  // The tiles of one wave should cover about as many rows as columns.
+  const double square = std::sqrt(static_cast<double>(plan.clusters) * kernel.tile_n * kernel.cluster_n /
+                                  (kernel.tile_m * kernel.cluster_m));
+  const std::int64_t bands = std::max<std::int64_t>(std::llround(static_cast<double>(rows) / square), 1);
+  const std::int64_t band = choice.band != 0 ? choice.band : ceil_div(rows, bands);
+  plan.order = {static_cast<u32>(rows), static_cast<u32>(cols),
+                static_cast<u32>(std::max<std::int64_t>(std::min(band, rows), 1))};
+
+  const int strips = kernel.consumer_rows() / 64 * kernel.tile_n / kernel.strip_cols();
+  const std::int64_t steps = ceil_div(problem.k, kernel.tile_k());
+  plan.strip_spacing =
+      choice.strip_spacing >= 0 ? choice.strip_spacing : static_cast<int>(std::min<std::int64_t>(steps / strips, 4));
+  plan.predicted_us = plan.waves == 0 ? 0 : predict_us(plan, problem, device);
+  return {};
+}
+
+void check_device(const runtime::DeviceInfo& device) {
+  if (device.arch == 90) return;
+  throw Error(text("gemm: ", device.name.c_str(), " is sm_", device.arch, ", but the kernel needs sm_90 (H100, H200)"));
+}
+
+}  // namespace
+
+GemmPlan complete_plan(const GemmChoice& choice, const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  check_device(device);
+  GemmPlan plan;
+  plan.problem = problem;
+  if (const Refusal why = build_plan(plan, choice, device)) throw Error(text("gemm: the plan is illegal: ", why));
+  return plan;
+}
+
+std::vector<GemmPlan> plan_gemm(const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  check_device(device);
+  std::vector<GemmPlan> plans;
+  Refusal last;
+  for (const int swapped : {0, 1}) {
+    for (const int tile_m : {128, 256, 192, 64}) {
+      for (int tile_n = 256; tile_n >= 16; tile_n -= 16) {
+        for (const auto& [cluster_m, cluster_n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+          GemmPlan plan;
+          plan.problem = problem;
+          const Refusal why = build_plan(plan, {tile_m, tile_n, cluster_m, cluster_n, swapped}, device);
+          if (why) last = why;
+          if (!why) plans.push_back(plan);
+        }
+      }
+    }
+  }
+  if (plans.empty()) throw Error(text("gemm: no kernel fits: ", last));
+  std::ranges::stable_sort(plans, {}, &GemmPlan::predicted_us);
+  return plans;
+}
+
+}  // namespace heddle::ops
