@@ -1,3 +1,6 @@
+add_executable(solver_speed solver.cpp)
+target_link_libraries(solver_speed PRIVATE heddle_test_problems)
+
 if(NOT TARGET heddle)
   return()
 endif()

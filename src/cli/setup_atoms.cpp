@@ -10,18 +10,16 @@ namespace {
 
 constexpr std::size_t max_name_length = 200;
 
-/// The edits that turn `given` into `name`, in any letter case. What the name has beyond the end counts for little.
+/// The edits that turn `given` into `name`, in any letter case. What the name has beyond the end is free.
 int distance(const std::string& given, const std::string& name) {
-  constexpr int edit = 8;
   std::vector<int> row(given.size() + 1);
-  for (std::size_t i = 0; i < row.size(); ++i) row[i] = edit * static_cast<int>(i);
+  for (std::size_t i = 0; i < row.size(); ++i) row[i] = static_cast<int>(i);
   for (const unsigned char letter : name) {
     int diagonal = row[0];
-    row[0] += edit;
+    ++row[0];
     for (std::size_t i = 1; i < row.size(); ++i) {
       const bool same = std::tolower(static_cast<unsigned char>(given[i - 1])) == std::tolower(letter);
-      const int best =
-          std::min({diagonal + (same ? 0 : edit), row[i] + (i == given.size() ? 1 : edit), row[i - 1] + edit});
+      const int best = std::min({diagonal + (same ? 0 : 1), row[i] + (i == given.size() ? 0 : 1), row[i - 1] + 1});
       diagonal = std::exchange(row[i], best);
     }
   }
@@ -30,7 +28,7 @@ int distance(const std::string& given, const std::string& name) {
 
 std::string suggestion(const std::string& given) {
   std::string nearest;
-  int least = 8 * std::max(2, static_cast<int>(given.size()) / 3) + 16;
+  int least = 1 + static_cast<int>(given.size()) / 3;
   const auto consider = [&](const auto& atom) {
     for (const std::string& name : {str(atom), str(cute_name(atom))}) {
       if (const int edits = distance(given, name); edits < least) {

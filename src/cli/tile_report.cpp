@@ -3,6 +3,9 @@
 namespace heddle::cli {
 namespace {
 
+/// A person can wait a tenth of a second for the rare tile that the search does not settle at once.
+constexpr int interactive_effort = 12;
+
 std::string padded(std::string words, std::size_t width, bool right = false) {
   return words.insert(right ? 0 : words.size(), width - std::min(width, words.size()), ' ');
 }
@@ -191,7 +194,7 @@ std::string table(const LayoutReport& report) {
 
 SolveReport solve_and_advise(const TileSetup& setup) {
   SolveReport report;
-  report.solution = solve_xor_layout(setup.tile());
+  report.solution = solve_xor_layout(setup.tile(), interactive_effort);
   const bool exists = report.solution.best.layout.ok();
   if (exists) report.counts = report_on(setup, report.solution.best);
   if (!exists || !report.counts.conflict_free()) report.colliding = colliding_uses(setup.tile());
@@ -209,8 +212,9 @@ std::string advice_text(const TileSetup& setup, const SolveReport& report) {
   const bool exists = report.solution.best.layout.ok();
   std::string out = exists ? "" : no_layout(setup, report) + "\n";
   if (exists && !report.colliding.empty()) {
-    out = "The search found no layout without conflicts for " + labels_of(setup, report.colliding) +
-          (report.colliding.size() > 1 ? " together.\n" : ".\n");
+    out = (report.solution.meets_bound ? "No layout avoids conflicts for "
+                                       : "The search found no layout without conflicts for ") +
+          labels_of(setup, report.colliding) + (report.colliding.size() > 1 ? " together.\n" : ".\n");
   }
   if (report.advice.empty()) return out;
   out += "Ways out, cheapest first";

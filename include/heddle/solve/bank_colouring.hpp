@@ -90,29 +90,31 @@ class BankColouring {
         shared |= colour;
       }
     }
-    // One swizzle writes adjacent bits, so the shared bank bits stay together.
+    // One swizzle writes adjacent bits and reads adjacent bits. Several can leave the digits in their order.
+    const bool one_swizzle = palette_ == Palette::pairs;
     i64 targets[5] = {};
     for (int pass = 0; pass < 2; ++pass) {
       for (int bank = 0; bank < bank_bits_; ++bank) {
-        if (pivots[bank] < 0 || ((shared >> bank ^ shared) & 1) != pass) continue;
+        if (pivots[bank] < 0 || (one_swizzle ? (shared >> bank ^ shared) & 1 : 0) != pass) continue;
         targets[bank] = i64{1} << next;
         put(order_[pivots[bank]]);
       }
     }
-    for (int colour = 1; colour < 1 << bank_bits_; ++colour) {
-      for (int i = 0; i < bits_ && (colour & ~shared) == 0; ++i) {
-        if (best_[i] != colour || pivots[floor_log2(colour)] == i) continue;
-        for (int bank = 0; bank < bank_bits_; ++bank) flips.flips[next] |= (colour >> bank & 1) * targets[bank];
-        put(order_[i]);
+    const auto is_source = [&](int i) { return best_[i] > 0 && pivots[floor_log2(best_[i])] != i; };
+    for (int bank = 0; bank < bank_bits_ && one_swizzle; ++bank) {
+      for (int i = 0; i < bits_; ++i) {
+        if (best_[i] == 1 << bank && is_source(i)) put(order_[i]);
       }
     }
     // An odd digit would carry into the bits above it, so it goes beyond all that a phase steps through.
-    for (int i = 0; i < bits_; ++i) {
+    for (int i = 0; i < bits_ && members_[order_[i]] != 0; ++i) {
       const int at = out.find(start_.places[order_[i]]);
-      for (int j = next; j < at && members_[order_[i]] != 0; ++j) {
-        if (out.extents[j] == 2) continue;
-        out.move(at, j);
-        break;
+      while (next < at && out.extents[next] == 2) ++next;
+      if (next < at) out.move(at, next);
+    }
+    for (int i = 0; i < bits_; ++i) {
+      for (int bank = 0; bank < bank_bits_ && is_source(i); ++bank) {
+        flips.flips[out.find(start_.places[order_[i]])] |= (best_[i] >> bank & 1) * targets[bank];
       }
     }
     return out;

@@ -122,6 +122,7 @@ HEDDLE_HOST_DEVICE constexpr Summation plan_summation(const Ownership& owners) {
     if (leaf.stride != 0) others.merge(extent, weight);
     weight *= extent;
   }
+  first.merge(owners.threads() / weight, weight);  // Whole values have no `terms` to number the threads.
   plan.first = first.flat();
   plan.others = others.flat();
   return plan;

@@ -88,10 +88,17 @@ HEDDLE_HOST_DEVICE constexpr Run demanded_run(const Use& use, int element_bits) 
   return run;
 }
 
+/// The offsets that an unswizzled layout sets aside, with any padding after its last line.
+HEDDLE_HOST_DEVICE constexpr i64 footprint(const Layout& plain) {
+  i64 length = 1;
+  for (const Leaf& leaf : plain) length = greater(length, leaf.extent > 1 ? leaf.extent * leaf.stride : 1);
+  return length;
+}
+
 class LayoutSearch {
  public:
   /// What keeps a search within the compilers' limits: lanes counted one by one, and colours tried.
-  static constexpr i64 lane_budget = 12000;
+  static constexpr i64 lane_budget = 16000;
   static constexpr i64 colour_budget = 600;
 
   HEDDLE_HOST_DEVICE constexpr explicit LayoutSearch(const TileUses& problem, i64 lanes = lane_budget)
@@ -144,6 +151,7 @@ class LayoutSearch {
       for (int i = 0; i < tile.count && total < bound; ++i) {
         const Trace& trace = traces[i];
         if (!trace.legal || (trace.linear && pass == 1)) continue;
+        if (!trace.linear) budget -= trace.additive ? trace.phase / 2 : 2 * trace.phase;
         total -= pass == 0 ? floors_[i] : counted_[i];
         counted_[i] = pass == 0 ? glance(trace, plain, mix) : wavefronts(trace, plain, mix, bound - total, budget);
         total += counted_[i];
@@ -165,17 +173,18 @@ class LayoutSearch {
   /// Tries the swizzles of the layout last traced, smallest first. Only those that XOR bits from above the bank row
   /// into it matter: any other differs from one of these by a renaming of the banks.
   HEDDLE_HOST_DEVICE constexpr void try_swizzles(const Layout& plain, bool wins_ties, bool only_perfect = false) {
-    const i64 length = cosize(plain);
+    const i64 length = footprint(plain);
     const int top = floor_log2(2 * length - 1);
     const int low = greater(widest.count, banks.word);
+    const i64 perfect = greater(floor, least);
     // Looking for a perfect one first lets nearly every count stop at its first phase.
     for (int pass = 0; pass < (only_perfect ? 1 : 2); ++pass) {
       for (int bits = 0; bits <= banks.row - low; ++bits) {
         for (int source = banks.row; source <= (bits == 0 ? banks.row : top - bits); ++source) {
           for (int base = low; base <= (bits == 0 ? low : banks.row - bits); ++base) {
             const i64 to_beat = wins_ties && bits < best.layout.swizzle.bits ? cost + 1 : cost;
-            const i64 bound = pass == 0 ? lesser(floor + 1, to_beat) : to_beat;
-            if (bound <= floor) return;
+            const i64 bound = pass == 0 ? lesser(perfect + 1, to_beat) : to_beat;
+            if (bound <= perfect) return;
             if (bits > 0 && length % (i64{1} << (base + bits)) != 0) continue;  // It would reach past the tile.
             const Swizzle swizzle = bits == 0 ? Swizzle{} : Swizzle{bits, base, source - base};
             if (const i64 total = price(plain, swizzle, bound); total < bound) keep(plain, swizzle, total);

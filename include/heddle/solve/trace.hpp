@@ -93,10 +93,18 @@ struct Trace {
 
   /// The least that any order and swizzle allow, when the lowest `pinned` bits of the offset must stay as they are.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr i64 least_wavefronts(int pinned, BankBits banks) const {
-    if (!linear || pinned <= banks.word) return ideal;
-    int excess = pinned - banks.row;
-    for (int i = 0; i < lane_bits; ++i) excess += offsets[i] >> pinned != 0 ? 1 : 0;
-    return ideal << greater(excess, 0);
+    if (pinned <= low || !additive || (1 << lane_bits) != lesser(threads, phase)) return ideal;
+    // The lanes that agree with the first in those bits have only the other bank bits to keep apart.
+    i64 rivals = 1;
+    for (int i = 0; i < lane_bits; ++i) {
+      bool apart = offsets[i] != 0 && offsets[i] % (i64{1} << pinned) == 0;
+      for (int lane = 0; lane < 1 << i && apart && !linear; ++lane) {
+        for (int other = 0; other < 1 << i; ++other)
+          apart = apart && first_warp[lane] + offsets[i] != first_warp[other];
+      }
+      rivals *= apart ? 2 : 1;
+    }
+    return ideal * ceil_div(rivals, 1 << (banks.row - pinned));
   }
 };
 
@@ -167,7 +175,7 @@ HEDDLE_HOST_DEVICE constexpr bool runs_are_whole(const Layout& tv, const Layout&
     for (i64 value = 0; value < values && thread % 32 < addressing; ++value) {
       const i64 offset = plain(tv(thread + threads * value));
       if (value % run == 0) start = offset;
-      if ((budget -= 2) < 0 || start % run != 0 || offset != start + value % run) return false;
+      if ((budget -= 4) < 0 || start % run != 0 || offset != start + value % run) return false;
     }
   }
   return true;
@@ -326,7 +334,7 @@ HEDDLE_HOST_DEVICE constexpr i64 wavefronts(const Trace& trace, const Layout& pl
   i64 total = trace.ideal;
   const i64 period = greater(mix.period(), i64{trace.slots} << trace.low);
   for_each_phase(trace, plain, mix, period, [&](const i64* units, int lanes, i64 repeats) {
-    budget -= trace.additive ? lanes : 2 * lanes;
+    budget -= trace.additive ? lanes : 3 * lanes;
     total = budget < 0 ? bound : total + (busiest_slot(units, lanes, trace.slots) - 1) * repeats;
     return total < bound;
   });

@@ -69,7 +69,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_access(const Use& use, int rows, int 
   if (owners.values() % run != 0) {
     return {"a thread's {} values are not a whole number of accesses of {} elements", {owners.values(), run}};
   }
-  if (use.atom.is_matrix() && owners.threads() % 32 != 0) {
+  if (use.atom.is_matrix() && owners.threads() % 32 != 0 && owners.threads() != use.atom.addressing_lanes()) {
     return {"ldmatrix and stmatrix take whole warps, not {} threads", {owners.threads()}};
   }
   return {};

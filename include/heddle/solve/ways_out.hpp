@@ -133,7 +133,7 @@ class WayFinder {
     const Layout memory = solve_layout(with_uses(tile_, others)).layout;
     if (!use || !memory.ok()) return;
     std::optional<WayOut> best;
-    for (const Method method : {Method::vector, Method::matrix, Method::transposed_matrix}) {
+    for (const Method method : {Method::matrix, Method::transposed_matrix, Method::vector}) {
       CopyRequest request = copy_request(*use, tile_.element_bits);
       request.demand = {method, method == Method::vector ? 16 : 0};
       if (never_fits(use->owners, request)) continue;
@@ -221,7 +221,16 @@ inline std::vector<WayOut> ways_out(const TileUses& tile, const std::vector<int>
   if (tile.count > 1) finder.narrow(all, widths);
   finder.pad();
   std::ranges::stable_sort(finder.ways, {}, detail::cost_of);
-  return finder.ways;
+  // What a narrowing that ends all conflicts makes pointless is left out.
+  std::vector<WayOut> ways;
+  for (const WayOut& way : finder.ways) {
+    const auto outdoes = [&](const WayOut& cheaper) {
+      return cheaper.kind == WayOut::Kind::narrower && cheaper.total.wavefronts == cheaper.total.ideal &&
+             (way.total.wavefronts > way.total.ideal || std::ranges::includes(way.uses, cheaper.uses));
+    };
+    if (way.kind == WayOut::Kind::padding || std::ranges::none_of(ways, outdoes)) ways.push_back(way);
+  }
+  return ways;
 }
 
 }  // namespace heddle

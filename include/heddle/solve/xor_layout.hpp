@@ -35,6 +35,7 @@ struct XorSolution {
   XorLayout best;   ///< The same layout, unless several swizzles cost less.
   i64 wavefronts = 0;
   bool conflict_free = false;
+  bool meets_bound = false;  ///< Whether the widths of the accesses alone rule out any cheaper layout.
 };
 
 namespace detail {
@@ -137,28 +138,32 @@ class PairSearch {
 
 class XorSearch {
  public:
-  explicit XorSearch(const TileUses& tile) : search_(tile) {}
+  XorSearch(const TileUses& tile, int effort) : search_(tile), effort_(effort) {}
 
   XorSolution run() {
     search_.run();
     const bool hardware = std::ranges::any_of(search_.tile, &Use::by_hardware);
     if (!hardware && search_.best.layout.ok() && search_.cost > search_.least) search_further();
-    if (cost_ < search_.cost) return {search_.best, best_, wavefronts_, wavefronts_ == ideal_};
-    return {search_.best, {search_.best.layout}, search_.best.wavefronts(), search_.best.conflict_free()};
+    if (cost_ < search_.cost) return {search_.best, best_, wavefronts_, wavefronts_ == ideal_, solved()};
+    return {search_.best,
+            {search_.best.layout},
+            search_.best.wavefronts(),
+            search_.best.conflict_free(),
+            !hardware && solved()};
   }
 
  private:
-  static constexpr i64 lane_budget = 300000;
+  static constexpr i64 lane_budget = 150000;
   static constexpr i64 colour_budget = 10000;
   static constexpr i64 pair_budget = 3000;
-  static constexpr i64 cost_of_an_order = 1500;  // In lanes: what tracing and glancing take.
+  static constexpr i64 cost_of_an_order = 250;  // In lanes: what tracing and glancing take for each use.
 
   [[nodiscard]] bool solved() const { return std::min(cost_, search_.cost) <= search_.least; }
 
   void search_further() {
     const TileUses& tile = search_.tile;
     const Layout seed = search_.seed;
-    search_.budget = lane_budget + 8 * size(seed);
+    search_.budget = effort_ * lane_budget + 8 * size(seed);
     if (!search_.lay_over(seed)) return;
     const int pinned = search_.widest.count;
     const Order order = order_of(search_.widest, tile.rows);
@@ -167,24 +172,29 @@ class XorSearch {
     for (const Palette palette : {Palette::pairs, Palette::singles, Palette::sums}) {
       Flips flips;
       if (start.count == 0) break;
-      const Arrangement found = search_.coloured(start, palette, colour_budget, flips);
+      const Arrangement found = search_.coloured(start, palette, effort_ * colour_budget, flips);
       coloured.emplace_back(found, flips);
     }
     // The colouring is exact if every phase is a set of the index's bits.
     bool exact = !coloured.empty();
     for (const auto& [arrangement, flips] : coloured) {
-      if (solved()) break;
+      if (search_.cost <= search_.least) return;
       const Layout plain = arrangement.layout(tile.rows, tile.cols);
       exact = search_.lay_over(plain);
       if (!exact) continue;
-      search_.try_swizzles(plain, false);
-      try_flips(plain, flips);
       for (int i = 0; i < tile.count; ++i) exact = exact && search_.traces[i].linear;
+      search_.try_swizzles(plain, false, !exact);
+      try_flips(plain, flips);
     }
     if (exact) return;
     try_order(seed);
-    if (start.count <= pinned + 1) return;
-    try_orders(coloured.back().first, start, pinned);
+    if (start.count > pinned + 1) try_orders(coloured.back().first, start, pinned);
+    if (search_.cost <= search_.least) return;
+    // No single swizzle is perfect, so the cheapest is sought on the orders that did best.
+    for (const Layout& plain : {seed, best_.layout}) {
+      search_.budget = lane_budget / 8;
+      if (size(plain) > 1 && search_.lay_over(plain)) search_.try_swizzles(plain, false);
+    }
   }
 
   /// First the orders that move one block of the plain layout's digits, then shuffles of ever more digits.
@@ -192,7 +202,7 @@ class XorSearch {
     const auto attempt = [&](const Arrangement& order) {
       try_order(order.layout(search_.tile.rows, search_.tile.cols));
     };
-    const auto goes_on = [&] { return search_.budget > 0 && !solved(); };
+    const auto goes_on = [&] { return search_.budget > 0 && search_.cost > search_.least; };
     if (goes_on()) attempt(coloured);
     for (int first = start.count - 1; first >= pinned; --first) {
       for (int last = first; last + 1 < start.count && goes_on(); ++last) {
@@ -225,13 +235,13 @@ class XorSearch {
 
   /// Gives the cost under the best flips found, if that is at most `worth`.
   i64 try_order(const Layout& plain, i64 worth = 0) {
-    search_.budget -= cost_of_an_order;
+    search_.budget -= cost_of_an_order * search_.tile.count;
     if (!search_.lay_over(plain)) return largest;
-    const i64 length = cosize(plain);
+    const i64 length = footprint(plain);
     const int low = greater(search_.widest.count, search_.banks.word);
     const int row = search_.banks.row;
     search_.try_swizzles(plain, false, true);
-    if (solved()) return search_.cost;
+    if (solved()) return 0;  // Only a form with one swizzle could still be better.
     PairSearch pairs(low, row, length);
     search_.budget -= length >> low >> 2;
     for (int i = 0; i < search_.tile.count; ++i) pairs.add(search_.traces[i], plain, search_.budget);
@@ -260,6 +270,7 @@ class XorSearch {
   }
 
   LayoutSearch search_;
+  int effort_;
   XorLayout best_;
   i64 cost_ = LayoutSearch::unsolved;
   i64 wavefronts_ = 0;
@@ -268,10 +279,11 @@ class XorSearch {
 
 }  // namespace detail
 
-/// As `solve_layout`, whose answer it keeps unless it finds a cheaper one.
-inline XorSolution solve_xor_layout(const TileUses& tile) {
+/// As `solve_layout`, whose answer it keeps unless it finds a cheaper one. It stops at the first that cannot be
+/// bettered, and otherwise after a number of steps that is proportional to `effort`.
+inline XorSolution solve_xor_layout(const TileUses& tile, int effort = 1) {
   if (const Refusal why = check(tile)) return {Solution(why), {why}};
-  return detail::XorSearch(tile).run();
+  return detail::XorSearch(tile, effort).run();
 }
 
 }  // namespace heddle
