@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "cli/tile_json.hpp"
+#include "heddle/solve/sentences.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -50,7 +51,8 @@ struct Explain {
   [[nodiscard]] Status explain_direct(const TileSetup& setup) const {
     if (!setup.global || options.tma) throw Error("--direct needs --global, and does not go with --tma");
     const Use& use = setup.uses[setup.operand_use];
-    if (use.owners.partial()) return verdict(false, "The fragment holds partial sums, which must be reduced first.");
+    if (use.owners.partial())
+      return verdict(false, str("Not legal: ", heddle::detail::explain_partial(use.owners), '.'));
     const Layout memory = pitched_layout(setup.rows, setup.cols, *setup.global);
     CopyRequest request = heddle::detail::copy_request(use, setup.element_bits);
     request.shared = false;

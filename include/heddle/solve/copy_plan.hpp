@@ -123,6 +123,34 @@ HEDDLE_HOST_DEVICE constexpr bool lanes_hold_copies(const Digits& threads) {
   return false;
 }
 
+/// The widest cut that the request allows, and its instruction. No access may be longer than `run` elements.
+HEDDLE_HOST_DEVICE constexpr Cut widest_cut(const Placement& placed, i64 run, const CopyRequest& request,
+                                            CopyAtom& atom) {
+  using Kind = CopyAtom::Kind;
+  using Method = CopyDemand::Method;
+  const CopyDemand demand = request.demand;
+  const int bits = request.element_bits;
+  const int most_bytes = demand.bytes == 0 ? 16 : demand.bytes;
+  if (!placed.separable) run = 1;
+
+  Cut best = demand.method == Method::any || demand.method == Method::vector
+                 ? cut_into_vectors(placed, bits, lesser<i64>(run, 8 * most_bytes / bits))
+                 : Cut{};
+  atom = {request.store ? Kind::store : Kind::load};
+  const bool has_matrices = request.shared && run * bits >= 128 && most_bytes >= 4 &&
+                            (!request.store || (request.arch >= 90 && !lanes_hold_copies(placed.threads)));
+  for (int transposed = 0; transposed < 2 && has_matrices && best.bytes < most_bytes; ++transposed) {
+    const Method method = transposed == 1 ? Method::transposed_matrix : Method::matrix;
+    if (demand.method != Method::any && demand.method != method) continue;
+    const Cut cut = cut_into_matrices(placed, bits, transposed == 1, most_bytes);
+    if (cut.bytes <= best.bytes) continue;
+    best = cut;
+    atom = {request.store ? Kind::store_matrix : Kind::load_matrix, 0, transposed == 1};
+  }
+  atom.bytes = best.bytes;
+  return best;
+}
+
 }  // namespace detail
 
 /// The widest legal instruction. `memory` maps the tile's (row, col) to an offset in elements, from a base that is
@@ -130,32 +158,14 @@ HEDDLE_HOST_DEVICE constexpr bool lanes_hold_copies(const Digits& threads) {
 HEDDLE_HOST_DEVICE constexpr CopyPlan plan_copy(const Ownership& owners, const Layout& memory,
                                                 const CopyRequest& request) {
   using detail::Digit;
-  using Kind = CopyAtom::Kind;
   using Method = CopyDemand::Method;
   if (!owners.ok()) return {owners.tv.refusal};
   if (!memory.ok()) return {memory.refusal};
   const detail::Placement placed = detail::place(owners.tv, memory);
   const CopyDemand demand = request.demand;
   const int bits = request.element_bits;
-  const int most_bytes = demand.bytes == 0 ? 16 : demand.bytes;
-  const i64 run = placed.separable ? detail::unbroken_run(memory) : 1;
-
-  detail::Cut best;
-  CopyAtom atom{request.store ? Kind::store : Kind::load};
-  if (demand.method == Method::any || demand.method == Method::vector) {
-    best = detail::cut_into_vectors(placed, bits, detail::lesser<i64>(run, 8 * most_bytes / bits));
-  }
-  const bool has_matrices = request.shared && run * bits >= 128 && most_bytes >= 4 &&
-                            (!request.store || (request.arch >= 90 && !detail::lanes_hold_copies(placed.threads)));
-  for (int transposed = 0; transposed < 2 && has_matrices && best.bytes < most_bytes; ++transposed) {
-    const Method method = transposed == 1 ? Method::transposed_matrix : Method::matrix;
-    if (demand.method != Method::any && demand.method != method) continue;
-    const detail::Cut cut = detail::cut_into_matrices(placed, bits, transposed == 1, most_bytes);
-    if (cut.bytes <= best.bytes) continue;
-    best = cut;
-    atom = {request.store ? Kind::store_matrix : Kind::load_matrix, 0, transposed == 1};
-  }
-  atom.bytes = best.bytes;
+  CopyAtom atom;
+  const detail::Cut best = detail::widest_cut(placed, detail::unbroken_run(memory), request, atom);
   if (best.bytes == 0 && demand.method == Method::any) {
     return {{"memory is addressed in bytes, but no thread holds both {}-bit halves of one", {bits}}};
   }

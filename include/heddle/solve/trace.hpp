@@ -10,34 +10,6 @@
 
 namespace heddle::detail {
 
-/// The widest cut that the request allows, and its instruction. No access may be longer than `run` elements.
-HEDDLE_HOST_DEVICE constexpr Cut widest_cut(const Placement& placed, i64 run, const CopyRequest& request,
-                                            CopyAtom& atom) {
-  using Kind = CopyAtom::Kind;
-  using Method = CopyDemand::Method;
-  const CopyDemand demand = request.demand;
-  const int bits = request.element_bits;
-  const int most_bytes = demand.bytes == 0 ? 16 : demand.bytes;
-  if (!placed.separable) run = 1;
-
-  Cut best = demand.method == Method::any || demand.method == Method::vector
-                 ? cut_into_vectors(placed, bits, lesser<i64>(run, 8 * most_bytes / bits))
-                 : Cut{};
-  atom = {request.store ? Kind::store : Kind::load};
-  const bool has_matrices = request.shared && run * bits >= 128 && most_bytes >= 4 &&
-                            (!request.store || (request.arch >= 90 && !lanes_hold_copies(placed.threads)));
-  for (int transposed = 0; transposed < 2 && has_matrices && best.bytes < most_bytes; ++transposed) {
-    const Method method = transposed == 1 ? Method::transposed_matrix : Method::matrix;
-    if (demand.method != Method::any && demand.method != method) continue;
-    const Cut cut = cut_into_matrices(placed, bits, transposed == 1, most_bytes);
-    if (cut.bytes <= best.bytes) continue;
-    best = cut;
-    atom = {request.store ? Kind::store_matrix : Kind::load_matrix, 0, transposed == 1};
-  }
-  atom.bytes = best.bytes;
-  return best;
-}
-
 /// The bits of an element's offset: those below `word` stay within a bank, and those below `row` within 128 bytes.
 struct BankBits {
   int word = 0;
