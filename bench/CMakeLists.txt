@@ -1,9 +1,6 @@
 add_executable(solver_speed solver.cpp)
 target_link_libraries(solver_speed PRIVATE heddle_test_problems)
 
-if(NOT TARGET heddle)
-  return()
-endif()
 add_executable(compile_time compile_time.cpp)
 target_link_libraries(compile_time PRIVATE heddle heddle_harness)
 

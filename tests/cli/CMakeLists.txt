@@ -1,6 +1,3 @@
-if(NOT TARGET heddle)
-  return()
-endif()
 # The program as a user runs it, with NumPy to write its inputs and to judge its outputs.
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
