@@ -40,6 +40,11 @@ struct StaticLayout<Ints<Extent...>, Ints<Stride...>, Ints<Nest...>, Ints<Mix...
   // Implicit, so that every function of a layout takes a tag too.
   HEDDLE_HOST_DEVICE constexpr operator Layout() const { return value(); }
 
+  template <class... Parts>
+  HEDDLE_HOST_DEVICE constexpr bool operator==(StaticLayout<Parts...> other) const {
+    return value() == other.value();
+  }
+
   /// The offset of an index below the size. Unsigned division by constants is what keeps this to a few instructions.
   HEDDLE_HOST_DEVICE constexpr auto operator()(u32 index) const {
     constexpr i64 reach = ((Extent * (Stride < 0 ? -Stride : Stride)) + ... + (origin() < 0 ? -origin() : origin()));
@@ -76,6 +81,7 @@ inline constexpr bool is_static_layout<StaticLayout<Parts...>> = true;
 #ifdef __CUDACC__
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 20013, 20015
+#pragma nv_exec_check_disable
 #endif
 template <class Compute>
 HEDDLE_HOST_DEVICE constexpr auto call() {

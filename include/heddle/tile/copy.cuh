@@ -26,6 +26,12 @@ template <CopyAtom Atom, int Count>
 struct Chosen {
   static constexpr CopyAtom instruction = Atom;
   static constexpr int count = Count;
+
+  /// Whether the instruction has this name, such as "st.b128", "cp.async.b64" or "ldmatrix.x4.trans".
+  HEDDLE_HOST_DEVICE static constexpr bool is(const char* name) {
+    constexpr CopyAtom atom = Atom;
+    return text(atom) == name;
+  }
 };
 
 /// Leaves it to the library who moves what, in a copy from memory to memory by a group of this size.

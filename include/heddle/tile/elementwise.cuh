@@ -89,13 +89,17 @@ HEDDLE_DEVICE auto map(Function function, const Lead& lead, const More&... more)
 /// The fragment of `function(element, row, col)`.
 template <class Function, class Lead>
 HEDDLE_DEVICE auto map_with_coordinates(Function function, const Lead& lead) {
-  int slot = 0;
-  return map(
-      [&](auto value) {
-        const auto [row, col] = Lead::coordinate(slot++);
-        return function(value, row, col);
-      },
-      lead);
+  if constexpr (detail::any_invalid<Lead>) {
+    return Invalid{};
+  } else {
+    int slot = 0;
+    return map(
+        [&](typename Lead::Element value) {
+          const auto [row, col] = Lead::coordinate(slot++);
+          return function(value, row, col);
+        },
+        lead);
+  }
 }
 
 template <class T, class O, class U>
@@ -150,7 +154,8 @@ HEDDLE_DEVICE Invalid cast(Invalid /*from*/) {
       return left;                                                                                   \
     } else {                                                                                         \
       if constexpr (!(linear)) detail::all_whole<Fragment<T, O>, Right>();                           \
-      const auto apply = [](T a, auto b) { return number_cast<T>(detail::widened(a) op detail::widened(b)); }; \
+      using Operand = decltype(detail::matching<O>(right, 0));                                       \
+      const auto apply = [](T a, Operand b) { return number_cast<T>(detail::widened(a) op detail::widened(b)); }; \
       return detail::each_slot(apply, left, right);                                                  \
     }                                                                                                \
   }                                                                                                  \

@@ -19,7 +19,7 @@ inline constexpr bool is_fragment<Fragment<T, O>> = true;
 
 /// A fragment of zeros, or Invalid if its owners are.
 template <class T, class O>
-HEDDLE_DEVICE auto zeros(O /*owners*/) {
+HEDDLE_DEVICE constexpr auto zeros(O /*owners*/) {
   if constexpr (any_invalid<O>) {
     return Invalid{};
   } else {
@@ -89,7 +89,7 @@ struct Fragment {
 
 /// A Rows x Cols fragment of zeros.
 template <class T, int Rows, int Cols, class A>
-HEDDLE_DEVICE auto fragment(A arrangement) {
+HEDDLE_DEVICE constexpr auto fragment(A arrangement) {
   return detail::zeros<T>(owners<Rows, Cols>(arrangement));
 }
 

@@ -173,11 +173,12 @@ struct GlobalTensor {
     return rebuilt<GlobalTensor<T, Along, Rank, Bytes>, Rank>();
   }
 
-  // Implicit, like T* to const T*.
-  HEDDLE_HOST_DEVICE operator GlobalTensor<const T, Along, Rank, Alignment>() const
-    requires(detail::same<T, Element>)
-  {
-    return rebuilt<GlobalTensor<const T, Along, Rank, Alignment>, Rank>();
+  // Implicit, like T* to const T*. A promise of alignment may be dropped too.
+  template <class U, int Less>
+    requires((detail::same<U, T> || detail::same<U, const T>) && (Less == 0 || Alignment % Less == 0) &&
+             Less <= Alignment)
+  HEDDLE_HOST_DEVICE operator GlobalTensor<U, Along, Rank, Less>() const {
+    return rebuilt<GlobalTensor<U, Along, Rank, Less>, Rank>();
   }
 
  private:
@@ -198,6 +199,10 @@ struct GlobalTensor {
             detail::clamped(cols() - col, Cols)};
   }
 };
+
+/// What `aligned<16>()` gives. Copies use the widest vectors on it with no test at run time.
+template <class T, Order Along = Order::row>
+using AlignedTensor = GlobalTensor<T, Along, 2, 16>;
 
 /// A matrix in row or column order. `pitch` is the leading dimension; without it the matrix is dense. Lines of 4-bit
 /// elements must start on whole bytes.

@@ -49,7 +49,7 @@ concept Arrangement = requires { T::arrange(1, 1); };
 namespace detail {
 
 template <class T>
-concept ArrangementOperand = Arrangement<T> || any_invalid<T>;
+concept ArrangementOperand = heddle::Arrangement<T> || any_invalid<T>;
 
 /// The tag of the Ownership that a lambda computes.
 template <class Compute>

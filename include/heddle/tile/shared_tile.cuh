@@ -82,7 +82,7 @@ struct TileLayout {
     if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
       return checked_tile_layout(Uses::value()..., Rows, Cols);
     } else {
-      return solve_layout(Rows, Cols, bits_of<T>, Uses::use(Rows, Cols)...).layout;
+      return solve_layout(Rows, Cols, bits_of<T>, Uses{}.use(Rows, Cols)...).layout;
     }
   }
 };

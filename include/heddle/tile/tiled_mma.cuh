@@ -2,7 +2,7 @@
 //
 //   constexpr auto mma = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2, 1>);
 //   auto sum = mma.accumulator<128, 128>();
-//   mma(sum, load(a_shared, mma.a), load(b_shared, mma.b));
+//   mma.multiply(sum, load(a_shared, mma.a), load(b_shared, mma.b));
 #pragma once
 
 #include "heddle/tile/mma.cuh"
@@ -78,14 +78,14 @@ struct StaticMma {
 
   /// Zeros. With several atoms along K, each holds partial sums.
   template <int Rows, int Cols>
-  HEDDLE_DEVICE static auto accumulator() {
+  HEDDLE_DEVICE static constexpr auto accumulator() {
     return fragment<ElementOf<Atom.c>, Rows, Cols>(operand<Operand::c>());
   }
 
   /// sum += a * b^T, for an M x K `a` and an N x K `b`. They are fragments, or shared tiles that are loaded or read in
   /// place as the instruction requires.
   template <class Sum, class A, class B>
-  HEDDLE_DEVICE void operator()(Sum& sum, const A& a_tile, const B& b_tile) const {
+  HEDDLE_DEVICE static void multiply(Sum& sum, const A& a_tile, const B& b_tile) {
     if constexpr (Atom.kind == MmaAtom::Kind::wgmma) {
       start(sum, a_tile, b_tile);
       wait(sum);
@@ -93,6 +93,12 @@ struct StaticMma {
       detail::multiply_fragments<StaticMma>(sum, detail::held_as(a_tile, operand<Operand::a>()),
                                             detail::held_as(b_tile, operand<Operand::b>()));
     }
+  }
+
+  /// Short for `multiply`. A call needs an object in device code, which one at namespace scope is not.
+  template <class Sum, class A, class B>
+  HEDDLE_DEVICE void operator()(Sum& sum, const A& a_tile, const B& b_tile) const {
+    multiply(sum, a_tile, b_tile);
   }
 
   /// Starts the product as one group of wgmmas. Leave `sum`, and both operands, alone until `wait` has covered it.

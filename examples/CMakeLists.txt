@@ -1,0 +1,16 @@
+# Each example is a whole program. NAME_gpu runs on a GPU; the test NAME runs the source through `heddle check`.
+if(NOT HEDDLE_NVCC)
+  return()
+endif()
+find_package(Python3 3.9 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  heddle_add_cuda_program(${name} ${source} GPU_ONLY)
+  heddle_register_test(${name}_gpu ${name}_gpu)
+  set_tests_properties(${name}_gpu PROPERTIES LABELS gpu)
+  heddle_ship(${name}_gpu tests/${name}_gpu)
+  heddle_register_test(${name} ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/examples/check_example.py
+                       $<TARGET_FILE:heddle_cli> ${HEDDLE_NVCC} ${source})
+endforeach()
