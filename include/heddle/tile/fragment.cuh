@@ -44,8 +44,10 @@ struct Fragment {
   static constexpr int rows = O::rows;
   static constexpr int cols = O::cols;
   static constexpr int size = O::values;  ///< The slots of each thread.
+  static constexpr int word_count = detail::words_for(size, bits_of<T>);
 
-  u32 words[detail::words_for(size, bits_of<T>)];
+  // Walk these by index: the compiler does not always unroll a range-for, whatever the pragma says.
+  u32 words[word_count];
 
   HEDDLE_DEVICE T operator[](int slot) const { return detail::read_element<T>(words, slot); }
 
@@ -81,7 +83,7 @@ struct Fragment {
     if constexpr (!detail::any_invalid<Other>) {
       static_assert(sizeof(result) == sizeof(words), "heddle: the new fragment must have as many registers as the old");
 #pragma unroll
-      for (int i = 0; i < detail::words_for(size, bits_of<T>); ++i) result.words[i] = words[i];
+      for (int i = 0; i < word_count; ++i) result.words[i] = words[i];
     }
     return result;
   }

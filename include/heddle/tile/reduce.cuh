@@ -74,7 +74,7 @@ template <class Plan, class F, class Combine, int Bytes>
 HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes>& scratch) {
   using T = typename F::Element;
   constexpr int threads = round_up(F::Holders::threads, 32);
-  constexpr int words = sizeof(sum.words) / 4;
+  constexpr int words = F::word_count;
   constexpr int vector = static_cast<int>(gcd(words, Bytes >= 16 * threads ? 4 : words_for(1, bits_of<T>)));
   constexpr int at_once = Bytes / (4 * vector * threads) * vector;
   if constexpr (at_once == 0) {
@@ -123,7 +123,7 @@ HEDDLE_DEVICE auto combine_terms(const Fragment<T, O>& terms, Combine combine, S
     if ((lane_mask & lane_bit) == 0) continue;
     auto other = sum;
 #pragma unroll
-    for (u32& word : other.words) word = ptx::from_partner(word, lane_bit);
+    for (int i = 0; i < sum.word_count; ++i) other.words[i] = ptx::from_partner(sum.words[i], lane_bit);
     sum = each_slot([&](T a, T b) { return number_cast<T>(combine(a, b)); }, sum, other);
   }
   constexpr i64 apart = decltype(lift([] { return Plan::plan.others; }))::size;

@@ -11,7 +11,7 @@ template <class F>
 HEDDLE_DEVICE void pin(F& fragment) {
   if constexpr (!any_invalid<F>) {
 #pragma unroll
-    for (u32& word : fragment.words) ptx::pin(word);
+    for (int i = 0; i < F::word_count; ++i) ptx::pin(fragment.words[i]);
   }
 }
 
