@@ -8,3 +8,6 @@ add_executable(call_overhead call_overhead.cpp)
 target_link_libraries(call_overhead PRIVATE heddle heddle_harness)
 heddle_link_standalone(call_overhead)
 heddle_ship(call_overhead call_overhead)
+
+add_executable(emulator_speed emulator_speed.cpp)
+target_link_libraries(emulator_speed PRIVATE heddle heddle_harness heddle_emulated_device)

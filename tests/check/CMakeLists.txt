@@ -1,3 +1,5 @@
+heddle_add_test(check_mutation mutation_test.cpp LIBRARIES heddle heddle_harness heddle_emulated_device)
+
 if(NOT TARGET heddle_cudart)
   return()
 endif()
