@@ -15,8 +15,7 @@ namespace {
 constexpr i64 max_address = i64{1} << 32;
 
 std::vector<i64> read_list(std::string list) {
-  std::ranges::replace_if(
-      list, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
+  std::ranges::replace_if(list, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
   std::vector<i64> numbers;
   std::istringstream words(list);
   for (std::string word; words >> word;) {

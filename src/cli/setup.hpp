@@ -80,6 +80,7 @@ struct TileOptions : MmaOptions {
   std::optional<std::string> instruction;
   std::string arch = "sm_90";
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it declares the MMA's options too.
   void declare(Arguments& arguments);
   [[nodiscard]] TileSetup read_setup() const;
 };

@@ -186,7 +186,7 @@ std::string table(const LayoutReport& report) {
     out += !seen.legal() ? "not legal"
                          : padded(str(seen.instructions), 6, true) + padded(str(seen.total.wavefronts), 12, true) +
                                padded(str(seen.total.ideal), 8, true);
-    out += "\n";
+    out += '\n';
     if (!use.detail.empty()) notes += use.label + ": " + use.detail + "\n";
   }
   return notes.empty() ? out : out + "\n" + notes;

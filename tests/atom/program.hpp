@@ -20,7 +20,7 @@ inline Outcome run_heddle(const std::string& arguments) {
   const ScratchFolder folder;
   const std::string command =
       "cd '" + folder.path().string() + "' && '" HEDDLE_PROGRAM "' " + arguments + " >out 2>err";
-  const int status = std::system(command.c_str());
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user would.
   return {WEXITSTATUS(status), read(folder / "out"), read(folder / "err")};
 }
 

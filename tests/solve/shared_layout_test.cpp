@@ -11,7 +11,7 @@ namespace {
 
 using Kind = CopyAtom::Kind;
 
-bool is_packed(std::vector<i64> offsets) {
+bool is_packed(const std::vector<i64>& offsets) {
   std::vector<char> taken(offsets.size());
   for (const i64 offset : offsets) {
     if (offset < 0 || offset >= std::ssize(taken) || taken[offset]++ != 0) return false;

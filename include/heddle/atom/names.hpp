@@ -50,7 +50,8 @@ class NameReader {
 
   HEDDLE_HOST_DEVICE constexpr bool type(Type& type) {
     for (int i = 0; i < type_count; ++i) {
-      if (take(name(type = static_cast<Type>(i)))) return true;
+      type = static_cast<Type>(i);
+      if (take(name(type))) return true;
     }
     return false;
   }

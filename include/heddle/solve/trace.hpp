@@ -147,7 +147,8 @@ HEDDLE_HOST_DEVICE constexpr bool runs_are_whole(const Layout& tv, const Layout&
     for (i64 value = 0; value < values && thread % 32 < addressing; ++value) {
       const i64 offset = plain(tv(thread + threads * value));
       if (value % run == 0) start = offset;
-      if ((budget -= 4) < 0 || start % run != 0 || offset != start + value % run) return false;
+      budget -= 4;
+      if (budget < 0 || start % run != 0 || offset != start + value % run) return false;
     }
   }
   return true;
