@@ -19,12 +19,14 @@ GemmProblem transposed(GemmProblem problem) {
   return problem;
 }
 
-/// The registers that a consumer has for data, after addresses and counters.
-int data_registers(const HopperGemm& kernel) { return kernel.consumers == 3 ? 128 : kernel.reads_c ? 192 : 208; }
+/// The registers that a consumer has for sums and finished strips, after addresses, counters and any strip of C.
+int data_registers(const HopperGemm& kernel) {
+  const int for_c = kernel.reads_c ? 32 : 0;
+  return (kernel.consumers == 3 ? 132 : 208) - for_c;
+}
 
 bool can_defer(const HopperGemm& kernel) {
-  return kernel.sum_registers() + kernel.sum_registers() * bits(kernel.output) / 32 <=
-         data_registers(kernel) + (kernel.consumers == 3 ? 4 : 0);
+  return kernel.sum_registers() + kernel.sum_registers() * bits(kernel.output) / 32 <= data_registers(kernel);
 }
 
 Refusal check_shape(const HopperGemm& kernel) {
@@ -36,6 +38,8 @@ Refusal check_shape(const HopperGemm& kernel) {
   if (kernel.tile_n < 16 || kernel.tile_n > 256 || kernel.tile_n % 16 != 0) {
     return {"the tile's columns must be 16 to 256 by 16, not {}", {kernel.tile_n}};
   }
+  // ptxas holds each wgmma to the registers that a thread starts with, whatever setmaxnreg adds.
+  if (kernel.consumers == 3 && kernel.tile_n > 192) return {"with 3 consumers a tile has at most 192 columns"};
   if (kernel.sum_registers() > data_registers(kernel)) {
     return {"the sum would take {} registers a thread, and there is room for {}",
             {kernel.sum_registers(), data_registers(kernel)}};

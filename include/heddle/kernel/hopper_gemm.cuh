@@ -84,31 +84,21 @@ class HopperGemmKernel {
     ring.drain();
   }
 
-  /// Scales the sum, adds C, and rounds.
-  HEDDLE_DEVICE static void finish(const Arguments& arguments, const Sum& sum, Coordinate corner,
-                                   Strip (&results)[strips]) {
-    const auto each_strip = [&](auto epilogue) {
-#pragma unroll
-      for (int strip = 0; strip < strips; ++strip) {
-        const int i = strip / strips_across;
-        const int j = strip % strips_across;
-        results[strip] = cast<Output>(epilogue(sum.template tile<64, strip_cols>(i, j), i, j));
-      }
-    };
+  /// Where a strip starts in the consumer's part of the tile.
+  HEDDLE_DEVICE static Coordinate strip_corner(int strip) { return {strip / strips_across * 64, strip % strips_across * strip_cols}; }
+
+  /// One strip of the sum: scaled, added to C, and rounded.
+  template <bool Scaled>
+  HEDDLE_DEVICE static Strip finish(const Arguments& arguments, const Sum& sum, Coordinate corner, int strip) {
+    auto part = sum.template tile<64, strip_cols>(strip / strips_across, strip % strips_across);
+    if constexpr (Scaled) part *= arguments.alpha;
     if constexpr (Config.reads_c) {
-      const GlobalTensor<const Output, Config.c_order> c{static_cast<const Output*>(arguments.c),
-                                                         {arguments.m, arguments.n},
+      const GlobalTensor<const Output, Config.c_order> c{static_cast<const Output*>(arguments.c), {arguments.m, arguments.n},
                                                          {arguments.c_row_stride, arguments.c_col_stride}};
-      const auto old = c.template tile_at<rows, cols>(corner.row, corner.col);
-      each_strip([&](const auto& part, int i, int j) {
-        return map([&](float value, Output before) { return arguments.alpha * value + arguments.beta * before; }, part,
-                   load(old.template tile<64, strip_cols>(i, j), part.owners));
-      });
-    } else if (arguments.alpha != 1) {
-      each_strip([&](const auto& part, int /*i*/, int /*j*/) { return part * arguments.alpha; });
-    } else {
-      each_strip([](const auto& part, int /*i*/, int /*j*/) { return part; });
+      const auto [row, col] = strip_corner(strip);
+      part += cast<float>(load(c.template tile_at<64, strip_cols>(corner.row + row, corner.col + col), part.owners)) * arguments.beta;
     }
+    return cast<Output>(part);
   }
 
   HEDDLE_DEVICE static void consume(const Arguments& arguments, Shared& shared, int consumer) {
@@ -117,16 +107,19 @@ class HopperGemmKernel {
     auto output = shared.outputs[consumer].template writer<128>();
     Sum sum = {};
 
-    Strip results[strips];
     Coordinate corner;
+    const auto send = [&](int strip, const Strip& result) {
+      const auto [row, col] = strip_corner(strip);
+      output.push(result, d.tile_at(corner.row + row, corner.col + col));
+    };
+
+    // Registers cannot be picked by a run-time index, so every waiting strip has a branch of its own.
+    Strip waiting[strips];
     int sent = strips;
-    // Registers cannot be picked by a run-time index, so every strip has a branch of its own.
-    const auto send_until = [&](int end) {
+    const auto send_waiting_until = [&](int end) {
 #pragma unroll
       for (int strip = 0; strip < strips; ++strip) {
-        if (strip < sent || strip >= end) continue;
-        output.push(results[strip], d.tile_at(corner.row + strip / strips_across * 64,
-                                              corner.col + strip % strips_across * strip_cols));
+        if (Config.deferred_store && strip >= sent && strip < end) send(strip, waiting[strip]);
       }
       sent = end;
     };
@@ -137,18 +130,26 @@ class HopperGemmKernel {
         Mma::start(sum, stage.a.template tile<rows, tile_k>(consumer, 0), stage.b, step > 0);
         Mma::template wait<1>();
         if (step > 0) ring.release_after_wgmma();
-        if (Config.deferred_store && sent < strips && step >= sent * arguments.strip_spacing) send_until(sent + 1);
+        if (sent < strips && step >= sent * arguments.strip_spacing) send_waiting_until(sent + 1);
       }
-      if constexpr (Config.deferred_store) send_until(strips);
+      send_waiting_until(strips);
       Mma::wait(sum);
       if (arguments.steps > 0) ring.release_after_wgmma();
 
       corner = {row + consumer * rows, col};
-      finish(arguments, sum, corner, results);
-      sent = 0;
-      if constexpr (!Config.deferred_store) send_until(strips);
+      if constexpr (!Config.deferred_store) {
+#pragma unroll
+        for (int strip = 0; strip < strips; ++strip) send(strip, finish<true>(arguments, sum, corner, strip));
+      } else if (Config.reads_c || arguments.alpha != 1) {
+#pragma unroll
+        for (int strip = 0; strip < strips; ++strip) waiting[strip] = finish<true>(arguments, sum, corner, strip);
+      } else {
+#pragma unroll
+        for (int strip = 0; strip < strips; ++strip) waiting[strip] = finish<false>(arguments, sum, corner, strip);
+      }
+      if constexpr (Config.deferred_store) sent = 0;
     });
-    if constexpr (Config.deferred_store) send_until(strips);
+    send_waiting_until(strips);
     output.finish();
   }
 
