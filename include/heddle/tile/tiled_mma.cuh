@@ -10,21 +10,24 @@
 
 namespace heddle {
 
-template <MmaAtom Atom>
-struct StaticAtom {};
+/// The tag of an MmaAtom. Its fields are spelled out because nvcc's host pass mangles a struct in a kernel's signature.
+template <MmaAtom::Kind Kind, int M, int N, int K, Type C, Type A, Type B>
+struct StaticAtom {
+  static constexpr MmaAtom value{Kind, M, N, K, C, A, B};
+};
 
 /// mma.sync of shape M x N x K that sums into C.
 template <int M, int N, int K, class C, class A, class B = A>
-inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::mma, M, N, K, type_of<C>, type_of<A>, type_of<B>}> mma_atom = {};
+inline constexpr StaticAtom<MmaAtom::Kind::mma, M, N, K, type_of<C>, type_of<A>, type_of<B>> mma_atom = {};
 
 /// wgmma of shape 64 x N x 32 bytes.
 template <int N, class C, class A, class B = A>
-inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::wgmma, 64, N, 256 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>}>
+inline constexpr StaticAtom<MmaAtom::Kind::wgmma, 64, N, 256 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>>
     wgmma_atom = {};
 
 /// One thread's plain multiply-add.
 template <class T>
-inline constexpr StaticAtom<MmaAtom{MmaAtom::Kind::fma, 1, 1, 1, type_of<T>, type_of<T>, type_of<T>}> fma_atom = {};
+inline constexpr StaticAtom<MmaAtom::Kind::fma, 1, 1, 1, type_of<T>, type_of<T>, type_of<T>> fma_atom = {};
 
 template <int M, int N, int K>
 using Grid = StaticLayout<Ints<M, N, K>, Ints<1, M, i64{M} * N>, Ints<100, 0, 1>>;
@@ -44,17 +47,18 @@ struct MmaOperand {
   }
 };
 
-template <MmaAtom Atom, class Atoms, class PermuteM = UnitLayout, class PermuteN = UnitLayout,
+template <class Atom, class Atoms, class PermuteM = UnitLayout, class PermuteN = UnitLayout,
           class PermuteK = UnitLayout>
 struct StaticMma {
-  static constexpr MmaAtom atom = Atom;
-  static constexpr int threads = Atom.threads() * static_cast<int>(Atoms::size);
+  static constexpr MmaAtom atom = Atom::value;
+  static constexpr int threads = atom.threads() * static_cast<int>(Atoms::size);
   static constexpr MmaOperand<StaticMma, Operand::a> a = {};
   static constexpr MmaOperand<StaticMma, Operand::b> b = {};
   static constexpr MmaOperand<StaticMma, Operand::c> c = {};
 
   HEDDLE_HOST_DEVICE static constexpr TiledMma value() {
-    return {Atom, Atoms::value(), {PermuteM::value(), PermuteN::value(), PermuteK::value()}};
+    constexpr MmaAtom instruction = atom;
+    return {instruction, Atoms::value(), {PermuteM::value(), PermuteN::value(), PermuteK::value()}};
   }
 
   template <Operand Which>
@@ -79,14 +83,14 @@ struct StaticMma {
   /// Zeros. With several atoms along K, each holds partial sums.
   template <int Rows, int Cols>
   HEDDLE_DEVICE static constexpr auto accumulator() {
-    return fragment<ElementOf<Atom.c>, Rows, Cols>(operand<Operand::c>());
+    return fragment<ElementOf<atom.c>, Rows, Cols>(operand<Operand::c>());
   }
 
   /// sum += a * b^T, for an M x K `a` and an N x K `b`. They are fragments, or shared tiles that are loaded or read in
   /// place as the instruction requires.
   template <class Sum, class A, class B>
   HEDDLE_DEVICE static void multiply(Sum& sum, const A& a_tile, const B& b_tile) {
-    if constexpr (Atom.kind == MmaAtom::Kind::wgmma) {
+    if constexpr (atom.kind == MmaAtom::Kind::wgmma) {
       start(sum, a_tile, b_tile);
       wait(sum);
     } else if constexpr (detail::operands_fit<StaticMma, Sum, A, B>()) {
@@ -104,7 +108,7 @@ struct StaticMma {
   /// Starts the product as one group of wgmmas. Leave `sum`, and both operands, alone until `wait` has covered it.
   /// Without `accumulate` the product replaces the sum.
   template <class Sum, class A, class B>
-    requires(Atom.kind == MmaAtom::Kind::wgmma)
+    requires(atom.kind == MmaAtom::Kind::wgmma)
   HEDDLE_DEVICE static void start(Sum& sum, const A& a_tile, const B& b_tile, bool accumulate = true) {
     if constexpr (detail::operands_fit<StaticMma, Sum, A, B>())
       detail::start_wgmmas<StaticMma>(sum, a_tile, b_tile, accumulate);
@@ -112,15 +116,16 @@ struct StaticMma {
 
   /// Waits until at most `Pending` groups are running. Name every fragment that may be used again from here on.
   template <int Pending = 0, class... Fragments>
-    requires(Atom.kind == MmaAtom::Kind::wgmma)
+    requires(atom.kind == MmaAtom::Kind::wgmma)
   HEDDLE_DEVICE static void wait(Fragments&... fragments) {
     if constexpr (ptx::on_sm_90a<Pending>) ptx::wgmma_wait<Pending>();
     (detail::pin(fragments), ...);
   }
 };
 
-template <MmaAtom Atom, LayoutTag Atoms = Grid<1, 1, 1>>
-HEDDLE_HOST_DEVICE constexpr StaticMma<Atom, Atoms> tiled_mma(StaticAtom<Atom> /*atom*/, Atoms /*grid*/ = {}) {
+template <class Atom, LayoutTag Atoms = Grid<1, 1, 1>>
+  requires requires { Atom::value.kind; }
+HEDDLE_HOST_DEVICE constexpr StaticMma<Atom, Atoms> tiled_mma(Atom /*atom*/, Atoms /*grid*/ = {}) {
   return {};
 }
 

@@ -14,8 +14,14 @@ namespace heddle {
 
 using ptx::Eviction;
 
+/// The tag of a TmaBox. Its fields are spelled out because nvcc's host pass mangles a struct in a kernel's signature.
+template <Order Along, int Inner, int Outer, int SwizzleBytes>
+struct StaticBox {
+  static constexpr TmaBox value{Along, Inner, Outer, SwizzleBytes};
+};
+
 /// A place in a tensor that TMA can reach. Its size is that of the shared tile with which it is copied.
-template <class T, TmaBox Box, int Rank>
+template <class T, class Box, int Rank>
 struct TmaTile {
   using Element = T;
 
@@ -41,7 +47,7 @@ struct TmaTile {
 };
 
 /// A global tensor, encoded for shared tiles of Rows x Cols that move in boxes of the given form.
-template <class T, int Rows, int Cols, TmaBox Box, int Rank = 2>
+template <class T, int Rows, int Cols, class Box, int Rank = 2>
 struct TmaTensor {
   TensorMap map;
 
@@ -97,13 +103,15 @@ HEDDLE_HOST_DEVICE constexpr auto tma_tensor() {
                 "; declare it with tma_order<Order::row> or <Order::col>");
     return Invalid{};
   } else {
-    return TmaTensor<typename Tile::Element, Tile::rows, Tile::cols, Box::derived.box, Rank>{};
+    constexpr TmaBox box = Box::derived.box;
+    return TmaTensor<typename Tile::Element, Tile::rows, Tile::cols,
+                     StaticBox<box.order, box.inner, box.outer, box.swizzle_bytes>, Rank>{};
   }
 }
 
-template <class T, TmaBox Box, class View, int Shares>
+template <class T, class Box, class View, int Shares>
 HEDDLE_HOST_DEVICE constexpr bool box_fits() {
-  constexpr TmaBox box = Box;
+  constexpr TmaBox box = Box::value;
   if constexpr (!same_format<T, typename View::Element>()) {
     HEDDLE_FAIL("heddle: a copy does not convert", "the tensor holds ", type_name<T>(), " and the tile ",
                 type_name<typename View::Element>());
@@ -119,15 +127,15 @@ HEDDLE_HOST_DEVICE constexpr bool box_fits() {
 }
 
 /// Calls `move(shared address, coordinates)` for each box of one share of the tile.
-template <int Shares, class T, TmaBox Box, int Rank, class View, class Move>
+template <int Shares, class T, class Box, int Rank, class View, class Move>
 HEDDLE_DEVICE void for_each_box(const TmaTile<T, Box, Rank>& place, const View& view, int share, Move move) {
-  constexpr bool down = Box.order == Order::col;
+  constexpr bool down = Box::value.order == Order::col;
   constexpr int length = down ? View::rows : View::cols;
   constexpr int lines = (down ? View::cols : View::rows) / Shares;
 #pragma unroll
-  for (int across = 0; across < lines; across += Box.outer) {
+  for (int across = 0; across < lines; across += Box::value.outer) {
 #pragma unroll
-    for (int along = 0; along < length; along += Box.inner) {
+    for (int along = 0; along < length; along += Box::value.inner) {
       const int line = share * lines + across;
       const int offset = view.origin + (down ? View::offset(along, line) : View::offset(line, along));
       const int at[5] = {along + (down ? place.row : place.col), line + (down ? place.col : place.row), place.batch[0],
@@ -145,7 +153,7 @@ using TmaFor = decltype(detail::tma_tensor<Tile, Shares, Rank>());
 
 /// Starts a load, from one thread. Returns the bytes that the barrier must be told to expect. What lies outside the
 /// tensor arrives as zeros, and counts.
-template <class T, TmaBox Box, int Rank, detail::SharedOperand To, int Blocks = 1>
+template <class T, class Box, int Rank, detail::SharedOperand To, int Blocks = 1>
 HEDDLE_DEVICE int copy_async(const TmaTile<T, Box, Rank>& from, const To& to, Barrier& barrier,
                              Multicast<Blocks> multicast = {}) {
   if constexpr (detail::box_fits<T, Box, detail::ViewOf<To>, Blocks>()) {
@@ -159,7 +167,7 @@ HEDDLE_DEVICE int copy_async(const TmaTile<T, Box, Rank>& from, const To& to, Ba
 
 /// Starts a store as a group of its own, from one thread. The tile's writers must have called `fence_for_async` and
 /// met that thread at a barrier. What lies outside the tensor is left out.
-template <detail::SharedOperand From, class T, TmaBox Box, int Rank>
+template <detail::SharedOperand From, class T, class Box, int Rank>
 HEDDLE_DEVICE void copy_async(const From& from, const TmaTile<T, Box, Rank>& to) {
   if constexpr (detail::box_fits<T, Box, detail::ViewOf<From>, 1>()) {
     detail::for_each_box<1>(to, from.view(), 0, [&](u32 address, const int (&at)[5]) {
