@@ -1,0 +1,160 @@
+// Conversions between ownerships, reductions, elementwise work, and the number formats.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include "tile/rig.cuh"
+
+namespace heddle::test {
+namespace {
+
+constexpr auto halves = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<4, 1, 1>);
+constexpr auto bytes = tiled_mma(mma_atom<16, 8, 32, int, s8>, grid<4, 1, 1>);
+constexpr auto square = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2, 1>);
+
+template <class T, int Rows, int Cols, class From, class To, ConvertRoute Route>
+__global__ void converted(float* dumped) {
+  auto from = fragment<T, Rows, Cols>(From{});
+  fill_with_pattern(from);
+  static_assert(convert_route<decltype(from)>(To{}) == Route);
+  if constexpr (Route == ConvertRoute::shared_memory) {
+    __shared__ Scratch<Rows * Cols * sizeof(T)> scratch;
+    dump(convert(from, To{}, scratch), dumped);
+  } else {
+    dump(convert(from, To{}), dumped);
+  }
+}
+
+template <class T, int Rows, int Cols, ConvertRoute Route, class From, class To>
+void check_convert(From /*from*/, To /*to*/) {
+  const Ownership wanted = To::arrange(Rows, Cols);
+  const Managed<float> dumped(static_cast<std::size_t>(wanted.threads()) * wanted.values());
+  converted<T, Rows, Cols, From, To, Route><<<1, wanted.threads()>>>(dumped.data());
+  finish();
+  EXPECT_TRUE(holds(dumped.data(), wanted, pattern<T>)) << text(From::arrange(Rows, Cols), " to ", wanted).c_str();
+}
+
+TEST(Convert, AccumulatorToNextOperand) {
+  check_convert<f16, 64, 32, ConvertRoute::rename>(halves.c, halves.a);
+  check_convert<s8, 64, 32, ConvertRoute::permute_bytes>(bytes.permute_n("(8,2,2):(2,1,16)"_layout).c, bytes.a);
+  check_convert<s8, 64, 96, ConvertRoute::shuffle>(bytes.c, bytes.a);
+  check_convert<s4, 64, 32, ConvertRoute::shuffle>(bytes.c, bytes.a);
+}
+
+TEST(Convert, ShufflesWithSeveralSwapsOrWithCopies) {
+  check_convert<float, 32, 8, ConvertRoute::shuffle>(Coalesced<32, Order::row, 8>{}, Coalesced<32, Order::col, 8>{});
+  check_convert<double, 16, 8, ConvertRoute::shuffle>(Coalesced<32, Order::row, 2>{}, Coalesced<32, Order::col, 1>{});
+  check_convert<f16, 32, 1, ConvertRoute::shuffle>(owners<32, 1>("((4,8),4):((0,1),8)"_layout),
+                                                   owners<32, 1>("(32,1):(1,0)"_layout));
+  check_convert<f16, 32, 1, ConvertRoute::shuffle>(owners<32, 1>("(32,1):(1,0)"_layout),
+                                                   owners<32, 1>("((4,8),4):((0,1),8)"_layout));
+}
+
+TEST(Convert, AcrossWarps) {
+  check_convert<f16, 64, 32, ConvertRoute::shared_memory>(square.c, square.a);
+  check_convert<float, 32, 48, ConvertRoute::shared_memory>(square.c, Coalesced<128, Order::col, 4>{});
+}
+
+template <class Arranged, int Bytes>
+__global__ void reductions(float* row_sums, float* column_maxima, float* centred) {
+  __shared__ Scratch<Bytes> scratch;
+  auto tile = fragment<float, 64, 48>(Arranged{});
+  fill_with_pattern(tile);
+  const auto sums = reduce(partial_sum(tile, each_row) * 3 - partial_sum(tile * 2, each_row), partial_sums, scratch);
+  const auto maxima = reduce(tile, each_col, Maximum{}, scratch);
+  copy(sums, global_tensor(row_sums, 64, 1).template tile<64, 1>(0, 0));
+  copy(maxima, global_tensor(column_maxima, 1, 48).template tile<1, 48>(0, 0));
+  const auto shifted =
+      map([](float value, float sum, float most) { return 48 * value - sum + most; }, tile, sums, maxima);
+  dump(map_with_coordinates([](float value, int row, int col) { return col > row ? 0.0F : value; }, shifted), centred);
+}
+
+template <class Arranged, int Bytes>
+void check_reductions() {
+  const Managed<float> row_sums(64), column_maxima(48), centred(2 * 64 * 48);
+  reductions<Arranged, Bytes><<<1, 128>>>(row_sums.data(), column_maxima.data(), centred.data());
+  finish();
+  int sums[64] = {}, maxima[48] = {};
+  for (int i = 0; i < 64 * 48; ++i) {
+    sums[i / 48] += pattern<float>(i / 48, i % 48);
+    maxima[i % 48] = std::max(maxima[i % 48], pattern<float>(i / 48, i % 48));
+  }
+  for (int row = 0; row < 64; ++row) EXPECT_EQ(row_sums[row], sums[row]);
+  for (int col = 0; col < 48; ++col) EXPECT_EQ(column_maxima[col], maxima[col]);
+  EXPECT_TRUE(holds(centred.data(), Arranged::arrange(64, 48), [&](int row, int col) {
+    return col > row ? 0 : 48 * pattern<float>(row, col) - sums[row] + maxima[col];
+  }));
+}
+
+TEST(Reduce, RowsAndColumnsWithinAndAcrossWarps) {
+  check_reductions<decltype(halves.c), 8192>();
+  check_reductions<decltype(square.c), 512>();
+  check_reductions<decltype(square.a), 2048>();  // Two warps hold each element, and it must count once.
+}
+
+template <int Slices>
+__global__ void sliced(float* out) {
+  constexpr auto mma = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2, Slices>);
+  __shared__ Scratch<4096> scratch;
+  auto a = fragment<f16, 32, 48 * Slices>(mma.a);
+  auto b = fragment<f16, 16, 48 * Slices>(mma.b);
+  fill_with_pattern(a);
+  fill(b, 1);
+  auto sum = mma.template accumulator<32, 16>();
+  mma(sum, a, b);
+  copy(reduce(sum * 2, partial_sums, scratch), global_tensor(out, 32, 16).template tile<32, 16>(0, 0));
+}
+
+TEST(Reduce, PartialSumsOfThreeAtomsAlongK) {
+  const Managed<float> out(32 * 16);
+  sliced<3><<<1, 384>>>(out.data());
+  finish();
+  for (int i = 0; i < 32 * 16; ++i) {
+    int sum = 0;
+    for (int k = 0; k < 144; ++k) sum += 2 * pattern<f16>(i / 16, k);
+    ASSERT_EQ(out[i], sum) << i;
+  }
+}
+
+/// Three slots: a pair for the packed conversion, and a tail.
+template <class T>
+__global__ void narrowed(const float* in, float* out) {
+  const auto wide = load(global_tensor(in, 32 * gridDim.x, 3).template tile<32, 3>(blockIdx.x, 0),
+                         owners<32, 3>("(32,3):(1,32)"_layout));
+  copy(cast<float>(cast<T>(wide)), global_tensor(out, 32 * gridDim.x, 3).template tile<32, 3>(blockIdx.x, 0));
+}
+
+template <class T, class Reference>
+void check_narrowing(Reference reference) {
+  constexpr int count = 96 * 128;
+  const Managed<float> in(count), out(count);
+  const float edges[] = {200,   -200,  0.5F,  1.5F,     448,       464, 465,    57344,
+                         61440, 65519, 65520, INFINITY, -INFINITY, NAN, 1e-45F, -0.0F};
+  for (u32 i = 0; i < count; ++i) {
+    // Few fraction bits are set, so ties are common.
+    const u32 mixed = i * 2654435761U;
+    in[i] = i < 48 ? edges[i / 3]
+                   : detail::same_bits<float>((mixed & 0x807ff000 & ~0U << (12 + i % 9)) | (97 + i % 50) << 23);
+  }
+  narrowed<T><<<count / 96, 32>>>(in.data(), out.data());
+  finish();
+  for (int i = 0; i < count; ++i) {
+    const float wanted = reference(in[i]);
+    const float on_host = number_cast<float>(number_cast<T>(in[i]));
+    ASSERT_TRUE(wanted != wanted ? out[i] != out[i] && on_host != on_host : out[i] == wanted && on_host == wanted)
+        << in[i] << " gave " << out[i] << " and on the host " << on_host << ", not " << wanted;
+  }
+}
+
+TEST(Numbers, RoundAndSaturateAsCudaDoes) {
+  check_narrowing<f16>([](float x) { return static_cast<float>(__half(x)); });
+  check_narrowing<__nv_bfloat16>([](float x) { return static_cast<float>(__nv_bfloat16(x)); });
+  check_narrowing<e4m3>([](float x) { return static_cast<float>(__nv_fp8_e4m3(x)); });
+  check_narrowing<e5m2>([](float x) { return static_cast<float>(__nv_fp8_e5m2(x)); });
+  check_narrowing<s8>([](float x) { return x != x ? 0 : x > 127 ? 127 : x < -128 ? -128 : nearbyintf(x); });
+  const __half theirs = f16(1.5F);
+  EXPECT_EQ(static_cast<float>(f16(theirs)), 1.5F);
+}
+
+}  // namespace
+}  // namespace heddle::test
