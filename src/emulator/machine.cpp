@@ -140,7 +140,7 @@ Outcome Machine::launch(const Kernel& kernel, const LaunchConfig& config, void* 
     throw Error("cannot launch a kernel that this machine did not load");
   }
   const auto refuse = [&kernel](const std::string& reason) {
-    return LaunchError(text("cannot launch {}: {}", kernel.info.name, reason));
+    return LaunchError(text("cannot launch {}: {}", detail::demangled(kernel.info.name), reason));
   };
   LaunchConfig shape = config;
   if (!shape.cluster) shape.cluster = kernel.info.required_cluster;

@@ -43,6 +43,9 @@ struct Lanes {
   bool operator==(const Lanes&) const = default;
 };
 
+// How the addresses of a whole warp lie. The two regular cases have short cuts everywhere.
+enum class Pattern : U8 { scattered, uniform, contiguous };
+
 constexpr U64 low_bits(U64 count) { return count >= 64 ? ~U64{0} : (U64{1} << count) - 1; }
 constexpr I64 sign_extend(U64 value, U32 bits) { return static_cast<I64>(value << (64 - bits)) >> (64 - bits); }
 constexpr U64 round_up(U64 value, U64 step) { return (value + step - 1) / step * step; }

@@ -95,6 +95,7 @@ TEST(Races, BetweenBlocksNeedReleaseAndAcquireOfGpuScope) {
                               "ld.acquire"),
                      "membar.gl;"),
             rig);
+  run_clean(replaced(replaced(message_passing, "fence.acq_rel.gpu;"), "bar.sync 0;", "membar.gl; bar.sync 0;"), rig);
   for (const char* needed : {"fence.acq_rel.gpu;", "membar.gl;", "bar.sync 0;", "bar.sync 1;"}) {
     EXPECT_EQ(run(replaced(message_passing, needed), rig).findings(), "race 6 2") << needed;
   }

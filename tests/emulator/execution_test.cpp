@@ -78,6 +78,16 @@ TEST(Execution, NarrowLoadsFillAWideRegister) {
   EXPECT_EQ(result.first(8), (Words{0x8180, 0x00800081, 0, 0, 0xFFFFFF80, 0xFFFFFFFF, 0x8180, 0}));
 }
 
+TEST(Execution, VideoInstructionsSelectSaturateAndMerge) {
+  const Result result = run_clean(R"(
+    mov.b32 %r1, 0x10F00580; mov.b32 %r2, 0x20200380; mov.b32 %r3, 0x11111111;
+    vabsdiff4.u32.u32.u32.add %r4, %r1, %r2, 1; vadd4.s32.s32.s32.sat %r5.b310, %r1, %r2, %r3;
+    vset2.u32.u32.lt %r6, %r1.h01, %r2, %r3; vshr.u32.u32.u32.clamp.add %r7, %r1, %r2.b1, 1;
+    st.global.v4.u32 [%data], {%r4, %r5, %r6, %r7};)",
+                                  {.threads = 1});
+  EXPECT_EQ(result.first(4), (Words{0x10 + 0xD0 + 2 + 1, 0x30110880, 0x00010000, (0x10F00580 >> 3) + 1}));
+}
+
 TEST(Execution, ShufflesMeetAcrossBranches) {
   const Result result = run_clean(R"(
     setp.lt.u32 %p1, %t, 16; add.u32 %r2, %t, 100; @%p1 bra low;

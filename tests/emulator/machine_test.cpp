@@ -14,7 +14,7 @@ using heddle::test::throws;
 
 TEST(Loading, RefusesWhatItCannotRunByNameAndLine) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"vadd4.u32.u32.u32 %r1, %r2, %r3, %r4;", "ptx:12: cannot run vadd4.u32.u32.u32, from k.cu:1"},
+      {"vmad.u32.u32.u32 %r1, %r2, %r3, %r4;", "ptx:12: cannot run vmad.u32.u32.u32, from k.cu:1"},
       {"add.rs.f32 %f1, %f2, %f3;", "the modifier .rs is not supported"},
       {"add.u32 %r1, %r2;", "too few operands"},
       {"add.u32 %r1, %r2, %r3, %r4;", "too many operands"},

@@ -64,6 +64,7 @@ class ClockSet {
   ClockSet() = default;
   ClockSet(U32 cluster, const Clock& clock);
   [[nodiscard]] const Clock* find(U32 cluster) const;
+  [[nodiscard]] bool empty() const { return !root_; }
   void join(const ClockSet& other);
 
  private:
@@ -76,13 +77,17 @@ class ClockSet {
 struct Knowledge {
   Clock near;    // the own cluster
   ClockSet far;  // the others
+  // What some thread has put behind a fence of gpu scope. By the manual only that thread can then signal it with a
+  // relaxed write, but CUB and much other code has all threads fence, meet at a barrier, and one of them signal.
+  ClockSet flushed;
   void join(const Knowledge& other) {
     near.join(other.near);
     far.join(other.far);
+    flushed.join(other.flushed);
   }
   void clear() {
     near.clear();
-    far = {};
+    far = flushed = {};
   }
 };
 

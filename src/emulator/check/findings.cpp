@@ -34,13 +34,18 @@ void Findings::file_in(Ledger& ledger) const {
   }
 }
 
-std::string plain_name(std::string_view mangled) {
-  std::string name(mangled);
-  if (!mangled.starts_with("_Z")) return name;
-  if (char* demangled = abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr)) {
-    name = demangled;
-    std::free(demangled);
+std::string demangled(std::string_view name) {
+  std::string result(name);
+  if (char* readable =
+          name.starts_with("_Z") ? abi::__cxa_demangle(result.c_str(), nullptr, nullptr, nullptr) : nullptr) {
+    result = readable;
+    std::free(readable);
   }
+  return result;
+}
+
+std::string plain_name(std::string_view mangled) {
+  const std::string name = demangled(mangled);
   return name.substr(name.rfind(':') + 1);
 }
 

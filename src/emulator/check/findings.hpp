@@ -70,6 +70,7 @@ class Findings {
   std::vector<Found> found_;
 };
 
+std::string demangled(std::string_view name);
 // A variable's name as its source spells it: `tile` for _ZZ6kernelPfE4tile.
 std::string plain_name(std::string_view mangled);
 

@@ -20,7 +20,7 @@ void Order::reset(U32 cluster, U32 block, U32 agent, Mask lanes) {
   fenced_reach_ = Reach::block;
   fenced_.clear();
   observed_.clear();
-  fenced_wide_ = observed_wide_ = {};
+  observed_wide_ = {};
 }
 
 Order::View& Order::add_view() {
@@ -113,7 +113,7 @@ void Order::release_relaxed(Mask lanes, Knowledge& into) {
   scratch_.clear();
   release(lanes, scratch_);
   into.near.join_executed(scratch_.near);
-  if (has_fenced(lanes)) into.join(fenced_);
+  if ((fenced_lanes_ & lanes) != 0) into.join(fenced_);
 }
 
 void Order::acquire_relaxed(Mask lanes, const Knowledge& from) {
@@ -166,7 +166,15 @@ void Order::fence(Mask lanes, Reach reach, bool acquires, bool releases) {
   release(lanes, fenced_);
   fenced_lanes_ |= lanes;
   fenced_reach_ = reach;
-  if (reach == Reach::gpu) fenced_wide_ = widen(fenced_);
+  if (reach != Reach::gpu) return;
+  const ClockSet flushed = widen(fenced_);
+  update(lanes, [&](Knowledge& knowledge, Mask) { knowledge.flushed.join(flushed); });
+}
+
+bool Order::follows_fence(Mask lanes) const {
+  return (fenced_lanes_ & lanes) != 0 || std::ranges::any_of(views(), [lanes](const View& view) {
+           return (view.lanes & lanes) != 0 && !view.knowledge.flushed.empty();
+         });
 }
 
 void Order::fence_proxy(Mask lanes) {
@@ -196,9 +204,11 @@ void Order::write_flag(Mask lanes, Reach reach, bool releases, Released& flag) {
     flag.wide.join(widen(scratch_));
   } else if (releases) {
     release(lanes, narrow_part(flag, reach));
-  } else if (has_fenced(lanes)) {
-    if (reach == Reach::gpu) flag.wide.join(fenced_wide_);
-    if (reach != Reach::gpu || fenced_reach_ != Reach::gpu)
+  } else {
+    for (const View& view : views()) {
+      if (reach == Reach::gpu && (view.lanes & lanes) != 0) flag.wide.join(view.knowledge.flushed);
+    }
+    if ((fenced_lanes_ & lanes) != 0 && std::min(reach, fenced_reach_) != Reach::gpu)
       narrow_part(flag, std::min(reach, fenced_reach_)).join(fenced_);
   }
 }

@@ -83,7 +83,7 @@ class Order {
   void fence_proxy(Mask lanes);
   // A strong write passes on what the lanes' fences released, and all that they know if it is a release itself.
   void write_flag(Mask lanes, Reach reach, bool releases, Released& flag);
-  [[nodiscard]] bool has_fenced(Mask lanes) const { return (fenced_lanes_ & lanes) != 0; }
+  [[nodiscard]] bool follows_fence(Mask lanes) const;
   void read_flag(Mask lanes, Reach reach, bool acquires, const Released& flag);
 
   void commit_copies(Mask lanes) { copies_.commit(lanes, now_++); }
@@ -125,7 +125,7 @@ class Order {
   Mask fenced_lanes_ = 0;
   Knowledge fenced_;  // at the latest releasing fence
   Reach fenced_reach_ = Reach::block;
-  ClockSet fenced_wide_;    // at the latest one of gpu scope
+
   Knowledge observed_;      // by relaxed reads, awaiting an acquiring fence
   ClockSet observed_wide_;  // the part that needs a fence of gpu scope
   Knowledge scratch_;

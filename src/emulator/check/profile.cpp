@@ -17,9 +17,13 @@ bool pairs_agree(const PerLane<U64>& addresses, Mask lanes, U32 distance) {
 // Aligned accesses of one size cover the same banks or none in common, so each counts as one unit of 2^shift bytes.
 U32 busiest_bank(const PerLane<U64>& addresses, Mask lanes, U32 shift) {
   const U32 bank_mask = (wavefront_bytes >> shift) - 1;
-  U32 used = 0;
-  for (const U32 lane : Lanes{lanes}) used |= 1U << (addresses[lane] >> shift & bank_mask);
-  if (std::popcount(used) == std::popcount(lanes)) return 1;
+  U32 used = 0, shared = 0;
+  for (const U32 lane : Lanes{lanes}) {
+    const U32 bank = 1U << (addresses[lane] >> shift & bank_mask);
+    shared |= used & bank;
+    used |= bank;
+  }
+  if (shared == 0) return 1;
 
   std::array<Mask, 32> first_users{};  // for each bank, a lane for every distinct unit
   int busiest = 0;
@@ -37,10 +41,11 @@ U32 busiest_bank(const PerLane<U64>& addresses, Mask lanes, U32 shift) {
 
 }  // namespace
 
-Traffic count_wavefronts(const PerLane<U64>& addresses, Mask lanes, U32 size, bool may_pair) {
+Traffic count_wavefronts(const PerLane<U64>& addresses, Mask lanes, Pattern pattern, U32 size, bool may_pair) {
   const U32 unit = std::max(size, 4U);
   U32 group = wavefront_bytes / unit;
   if (may_pair && unit > 4 && (pairs_agree(addresses, lanes, 1) || pairs_agree(addresses, lanes, 2))) group *= 2;
+  if (pattern != Pattern::scattered) return {1, warp_size / group, warp_size / group};
   Traffic traffic{.requests = 1};
   for (U32 first = 0; first < warp_size; first += group) {
     const Mask members = lanes & static_cast<Mask>(low_bits(group) << first);
@@ -51,8 +56,10 @@ Traffic count_wavefronts(const PerLane<U64>& addresses, Mask lanes, U32 size, bo
   return traffic;
 }
 
-Traffic count_sectors(const PerLane<U64>& addresses, Mask lanes, U32 size) {
-  PerLane<U64> sorted;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled up to `count`
+Traffic count_sectors(const PerLane<U64>& addresses, Mask lanes, Pattern pattern, U32 size) {
+  if (pattern == Pattern::uniform) return {1, 1, 1};
+  if (pattern == Pattern::contiguous) return {1, size + (addresses[0] % sector_bytes != 0 ? 1 : 0), size};
+  PerLane<U64> sorted;
   U32 count = 0;
   for (const U32 lane : Lanes{lanes}) sorted[count++] = addresses[lane];
   if (!std::is_sorted(sorted.begin(), sorted.begin() + count)) std::sort(sorted.begin(), sorted.begin() + count);

@@ -67,40 +67,43 @@ std::string_view missing_order(const Record& earlier, bool same_warp, bool same_
 
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): steps_used_ says which steps are set
 Tracker::Tracker(Warp& warp, const Instruction& instruction, const Access& access)
     : warp_(warp),
       launch_(*warp.launch),
       histories_(launch_.histories),
       shadow_(access.shared ? warp.block->cluster->shadow : launch_.shadow),
       access_(access),
-      record_(
-          histories_.add_record({.cluster = warp.block->cluster->number,
-                                 .slot = access.time != 0 ? access.slot : warp.order.slot(channel_for(access.touch)),
-                                 .time = access.time != 0 ? access.time : warp.order.now(),
-                                 .site = warp.site(instruction),
-                                 .lanes = access.lanes,
-                                 .warp = static_cast<U16>(warp.agent),
-                                 .size = static_cast<U8>(access.size),
-                                 .touch = access.touch,
-                                 .reach = access.shared ? Reach::gpu : access.reach},
-                                access.addresses)),
+      record_(histories_.add_record(
+          {.cluster = warp.block->cluster->number,
+           .slot = access.time != 0 ? access.slot : warp.order.slot(channel_for(access.touch)),
+           .time = access.time != 0 ? access.time : warp.order.now(),
+           .site = warp.site(instruction),
+           .lanes = access.lanes,
+           .base = access.pattern != Pattern::scattered ? static_cast<U32>((*access.addresses)[0]) : 0,
+           .stride = access.pattern == Pattern::contiguous ? access.size : 0,
+           .warp = static_cast<U16>(warp.agent),
+           .size = static_cast<U8>(access.size),
+           .touch = access.touch,
+           .reach = access.shared ? Reach::gpu : access.reach},
+          access.pattern == Pattern::scattered ? access.addresses : nullptr)),
       limit_(access.shared ? shared_history : global_history),
       own_(&histories_.record(record_)),
-      conflicting_(conflicting_classes(own_->classes())) {
+      conflicting_(conflicting_classes(own_->classes())),
+      serial_(histories_.next_serial()) {
   if (!access.shared && histories_.bytes() > lean_above_bytes) limit_ = lean_global_history;
 }
 
 Tracker::~Tracker() {
-  for (const U32 index : Lanes{steps_used_}) {
-    histories_.release(steps_[index].from, 1);
-    histories_.release(steps_[index].to, 1);
-  }
+  count_references();
   histories_.release_record(record_);
 }
 
 void Tracker::touch_lanes() {
   const PerLane<U64>& addresses = *access_.addresses;
+  if (access_.pattern != Pattern::scattered) {
+    overlapped_ = access_.pattern == Pattern::uniform;
+    return touch(addresses[0], overlapped_ ? access_.size : access_.size * warp_size);
+  }
   U64 begin = addresses[first_lane(access_.lanes)], end = begin;
   for (const U32 lane : Lanes{access_.lanes}) {
     if (addresses[lane] == end) {
@@ -116,7 +119,15 @@ void Tracker::touch_lanes() {
   touch(begin, end - begin);
 }
 
-void Tracker::touch(U64 address, U64 bytes) {
+void Tracker::count_references() {
+  if (last_.cells != 0) {
+    histories_.retain(last_.to, last_.cells);
+    histories_.release(last_.from, last_.cells);
+  }
+  last_ = {};
+}
+
+void Tracker::touch_cells(U64 address, U64 bytes) {
   while (bytes != 0) {
     const U32 offset = address % Shadow::page_bytes;
     const auto length = static_cast<U32>(std::min<U64>(bytes, Shadow::page_bytes - offset));
@@ -124,15 +135,20 @@ void Tracker::touch(U64 address, U64 bytes) {
     const U32 alignment = std::countr_zero(offset | length);
     if (alignment < page.shift) Shadow::refine(page, alignment, histories_);
     page.used = true;
+    chunks_address_ = page.shift == 4 ? address - offset : no_page;
+    chunks_ = page.cells.data();
     U32* cell = page.cells.data() + (offset >> page.shift);
     for (U32* const end = cell + (length >> page.shift); cell != end;) {
       const U32 before = *cell;
       U32 count = 1;
       while (cell + count != end && cell[count] == before) ++count;
-      const U32 after = advance(before, address, count << page.shift);
-      histories_.retain(after, count);
-      histories_.release(before, count);
-      cell = std::fill_n(cell, count, after);
+      if (before != last_.from) {
+        count_references();
+        last_ = {before, advance(before, address, count << page.shift)};
+      }
+      last_.cells += count;
+      cell = std::fill_n(cell, count, last_.to);
+      if (!histories_[before].settled) count_references();
       address += count << page.shift;
     }
     bytes -= length;
@@ -140,27 +156,21 @@ void Tracker::touch(U64 address, U64 bytes) {
 }
 
 U32 Tracker::advance(U32 history, U64 address, U32 bytes) {
-  const U32 index = history % steps_.size();
-  Step& step = steps_[index];
-  const bool used = (steps_used_ & lane_bit(index)) != 0;
-  if (used && step.from == history) {
-    if (!step.settled) check(history, address, bytes);
-    return step.to;
-  }
-  if (histories_[history].record == record_) {
-    overlapped_ = true;
+  History& past = histories_[history];
+  if (past.record == record_) {
+    overlapped_ = past.settled = true;
     return history;
   }
-  if (used) {
-    histories_.release(step.from, 1);
-    histories_.release(step.to, 1);
+  if (past.serial == serial_) {
+    if (!past.settled) check(history, address, bytes);
+    return past.successor;
   }
-  const bool settled = check(history, address, bytes);
-  step = {history, histories_.extend(history, record_, limit_), settled};
-  histories_.retain(step.from, 1);
-  histories_.retain(step.to, 1);
-  steps_used_ |= lane_bit(index);
-  return step.to;
+  past.serial = serial_;
+  past.settled = check(history, address, bytes);
+  // The four warps of a wgmma read B as one agent, so the first one's record serves for all.
+  const Record& newest = histories_.record(past.record);
+  const bool recorded = access_.touch == Touch::wgmma_read && newest.slot == own_->slot && newest.time == own_->time;
+  return past.successor = recorded ? history : histories_.extend(history, record_, limit_);
 }
 
 // True if all is well at any address with this history.
@@ -215,11 +225,11 @@ bool Tracker::all_know(const Record& earlier, U32 slot) const {
   return true;
 }
 
-// If a proxy fence must lie between the two accesses, the slot that tells of it.
-std::optional<U32> Tracker::fence_slot(const Record& earlier) const {
-  if (!in_async_proxy(access_.touch) || earlier.touch > Touch::copy_write) return std::nullopt;
+// If a proxy fence must lie between the two accesses, the slot that tells of it; otherwise 0.
+U32 Tracker::fence_slot(const Record& earlier) const {
+  if (!in_async_proxy(access_.touch) || earlier.touch > Touch::copy_write) return 0;
   const bool writes = (class_of(earlier.touch) & touch_class::writes) != 0;
-  if (!writes && !access_.shared) return std::nullopt;
+  if (!writes && !access_.shared) return 0;
   if (channel_of(earlier.slot) == Channel::copied) return slot_of(earlier.warp, Channel::copied_proxy);
   // Stores to shared memory wait in the writer's own queue, so only its own fence will do.
   const bool own_block =
@@ -228,11 +238,11 @@ std::optional<U32> Tracker::fence_slot(const Record& earlier) const {
 }
 
 bool Tracker::check_against(const Record& earlier, U64 address, U32 bytes) {
-  const std::optional<U32> fence = fence_slot(earlier);
-  if (all_know(earlier, earlier.slot) && (!fence || all_know(earlier, *fence))) return true;
+  const U32 fence = fence_slot(earlier);
+  if (all_know(earlier, earlier.slot) && (fence == 0 || all_know(earlier, fence))) return true;
   const bool own_warp = earlier.cluster == own_->cluster && earlier.slot / channel_count == warp_.agent;
   const Mask own_past = own_warp ? warp_.order.knows_own(channel_of(earlier.slot), earlier.time) : 0;
-  if (!fence && own_warp && (earlier.lanes & ~own_past) == 0 && histories_.same_owners(earlier, *own_)) return true;
+  if (fence == 0 && own_warp && (earlier.lanes & ~own_past) == 0 && histories_.same_owners(earlier, *own_)) return true;
 
   // Lane by lane.
   const Mask own_fences = own_warp && fence == warp_.order.slot(Channel::own_proxy)
@@ -241,7 +251,7 @@ bool Tracker::check_against(const Record& earlier, U64 address, U32 bytes) {
   const Mask mine = histories_.lanes_at(*own_, static_cast<U32>(address), bytes);
   for (const Order::View& view : warp_.order.views()) {
     const Mask known = known_lanes(view.knowledge, earlier, earlier.slot);
-    const Mask fenced = fence ? known_lanes(view.knowledge, earlier, *fence) : all_lanes;
+    const Mask fenced = fence != 0 ? known_lanes(view.knowledge, earlier, fence) : all_lanes;
     for (const U32 lane : Lanes{view.lanes & mine}) {
       const U64 begin = access_.size == 0 ? address : std::max(address, (*access_.addresses)[lane]);
       const U64 end =

@@ -17,6 +17,7 @@ struct Access {
   bool changed_memory = true;
   // When it is complete. A time of 0 means the warp's present, in the channel that suits the touch.
   U32 slot = 0, time = 0;
+  Pattern pattern = Pattern::scattered;
 };
 
 class Tracker {
@@ -26,26 +27,39 @@ class Tracker {
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
 
-  void touch(U64 address, U64 bytes);
+  void touch(U64 address, U64 bytes) {
+    // Tiles come 16 bytes at a time, and one piece mostly has the same past as the one before.
+    if (bytes == 16 && address - chunks_address_ < Shadow::page_bytes && address % 16 == 0) {
+      U32& cell = chunks_[(address - chunks_address_) / 16];
+      if (cell == last_.from) {
+        cell = last_.to;
+        ++last_.cells;
+        return;
+      }
+    }
+    touch_cells(address, bytes);
+  }
   void touch_lanes();
   // Whether some byte was touched twice.
   [[nodiscard]] bool overlapped() const { return overlapped_; }
 
  private:
   enum class Verdict : U8 { ordered, unordered, unfenced };
-  // What became of cells with this history. The check must be repeated if its outcome depended on the address.
+  static constexpr U64 no_page = U64{1} << 63;
+  // A change of history that needs no more checks, and the cells that have made it but are not yet counted.
   struct Step {
-    U32 from, to;
-    bool settled;
+    U32 from = ~U32{0}, to = 0, cells = 0;
   };
 
+  void touch_cells(U64 address, U64 bytes);
+  void count_references();
   U32 advance(U32 history, U64 address, U32 bytes);
   bool check(U32 history, U64 address, U32 bytes);
   bool check_against(const Record& earlier, U64 address, U32 bytes);
   [[nodiscard]] bool conflicts(const Record& earlier) const;
   [[nodiscard]] Mask known_lanes(const Knowledge& knowledge, const Record& earlier, U32 slot) const;
   [[nodiscard]] bool all_know(const Record& earlier, U32 slot) const;
-  [[nodiscard]] std::optional<U32> fence_slot(const Record& earlier) const;
+  [[nodiscard]] U32 fence_slot(const Record& earlier) const;
   void report(const Record& earlier, Verdict verdict, U64 address, Mask lanes, Mask earlier_lanes);
   void report_unwritten(U64 address, U32 bytes);
   [[nodiscard]] std::string place(U64 address) const;
@@ -59,8 +73,10 @@ class Tracker {
   const Record* own_;
   U8 conflicting_ = 0;  // classes
   bool overlapped_ = false;
-  U32 steps_used_ = 0;
-  std::array<Step, 16> steps_;
+  U64 serial_;
+  Step last_;
+  U64 chunks_address_ = no_page;  // of the last page, if it has a cell for every 16 bytes
+  U32* chunks_ = nullptr;
 };
 
 // An access to a block's shared memory that the block must outlive: from another block, or by a bulk copy.

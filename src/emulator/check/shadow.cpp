@@ -31,13 +31,12 @@ void Histories::release_record(U32 index) {
   records_.remove(index);
 }
 
-void Histories::release(U32 history, U32 count) {
-  while (history != 0 && (histories_[history].references -= count) == 0) {
+void Histories::discard(U32 history) {
+  do {
     release_record(histories_[history].record);
     histories_.remove(history);
     history = histories_[history].older;
-    count = 1;
-  }
+  } while (history != 0 && --histories_[history].references == 0);
 }
 
 U32 Histories::push(U32 history, U32 record) {
@@ -56,7 +55,7 @@ U32 Histories::push(U32 history, U32 record) {
 // Keeps the weak write and, newest first, one record of each kind for each warp. Forgetting can hide a race, never
 // invent one.
 U32 Histories::shorten(U32 history, U32 keep) {
-  std::array<U32, 256> kept;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled up to `count`
+  std::array<U32, 256> kept;
   std::bitset<1021> seen;
   U32 count = 0;
   bool lost_observer = false;

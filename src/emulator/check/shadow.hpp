@@ -75,6 +75,11 @@ struct History {
   U32 references = 0;
   U8 length = 0;
   U8 classes = 0;  // of all the records
+
+  // What the access with this serial number made of the history, and whether its verdict held for any address.
+  bool settled = false;
+  U32 successor = 0;
+  U64 serial = 0;
 };
 
 // Numbered objects that never move. Index 0 stands for none.
@@ -108,17 +113,21 @@ class Pool {
 // The records and histories of one launch, counted by reference.
 class Histories {
  public:
-  const History& operator[](U32 history) const { return histories_[history]; }
+  History& operator[](U32 history) { return histories_[history]; }
+  U64 next_serial() { return ++serial_; }
   [[nodiscard]] const Record& record(U32 index) const { return records_[index]; }
   [[nodiscard]] std::size_t bytes() const { return records_.bytes() + histories_.bytes() + scatters_.bytes(); }
 
-  // The caller holds one reference to the record. `addresses` is null if the lanes act together.
+  // The caller holds one reference to the record. `addresses` is null if the record has its base and stride, or needs
+  // none.
   U32 add_record(Record record, const PerLane<U64>* addresses);
   void release_record(U32 index);
   // The history after one more access. A list that has reached `limit` first forgets its least useful records.
   U32 extend(U32 history, U32 record, U32 limit);
   void retain(U32 history, U32 count) { histories_[history].references += count; }
-  void release(U32 history, U32 count);
+  void release(U32 history, U32 count) {
+    if ((histories_[history].references -= count) == 0 && history != 0) discard(history);
+  }
 
   [[nodiscard]] U32 address_in(const Record& record, U32 lane) const {
     return record.scatter != 0 ? scatters_[record.scatter][lane] : record.base + lane * record.stride;
@@ -129,12 +138,14 @@ class Histories {
   [[nodiscard]] bool same_owners(const Record& a, const Record& b) const;
 
  private:
+  void discard(U32 history);
   U32 push(U32 history, U32 record);
   U32 shorten(U32 history, U32 keep);
 
   Pool<Record> records_;
   Pool<History> histories_;
   Pool<PerLane<U32>> scatters_;
+  U64 serial_ = 0;
 };
 
 // The cells of one address space. A page starts with a cell for every 16 bytes and is refined when an access needs it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "emulator/check/profile.hpp"
+#include "emulator/core/host.hpp"
 
 namespace heddle::emulator::detail {
 namespace {
@@ -55,12 +56,18 @@ bool locate_together(Warp& warp, Space space, Request& request) {
     end = region->end;
   }
   // An address outside makes one of the two differences negative.
-  U64 low = 0, signs = 0;
+  const U64 size = request.size;
+  U64 low = 0, signs = 0, unlike = 0, astray = 0, expected = first;
   for (const U64 address : request.addresses) {
+    unlike |= address ^ first;
+    astray |= address ^ expected;
+    expected += size;
     low |= address;
-    signs |= (address - begin) | (end - request.size - address);
+    signs |= (address - begin) | (end - size - address);
   }
   if ((low & (request.size - 1)) != 0 || static_cast<I64>(signs) < 0) return false;
+  if (request.lanes == all_lanes && (unlike == 0 || astray == 0))
+    request.pattern = unlike == 0 ? Pattern::uniform : Pattern::contiguous;
   const U64 host = shared ? address_of(warp.block->shared.data()) - window : 0;
   const U64 key = shared ? (U64{warp.block->rank} << rank_shift) - window : 0;
   for (U32 lane = 0; lane < warp_size; ++lane) {
@@ -71,7 +78,7 @@ bool locate_together(Warp& warp, Space space, Request& request) {
   return true;
 }
 
-void locate_lane(Warp& warp, const Instruction& at, Space space, Request& request, U32 lane) {
+__attribute__((noinline)) void locate_lane(Warp& warp, const Instruction& at, Space space, Request& request, U32 lane) {
   U64& address = request.addresses[lane];
   const Extent extent{request.size, request.size};
   const U64 window = space == Space::generic ? address & window_mask : 0;
@@ -144,7 +151,9 @@ const Region& locate_global(Warp& warp, const Instruction& instruction, U32 lane
   return *region;
 }
 
-void locate(Warp& warp, const Instruction& instruction, const Operand& address, Space space, Request& request) {
+namespace {
+
+void locate_operand(Warp& warp, const Instruction& instruction, const Operand& address, Space space, Request& request) {
   const U64 offset = address.value + (address.in_frame ? warp.frame->local_address : 0);
   const Row& low = warp.row(address);
   PerLane<U64>& addresses = request.addresses;
@@ -157,6 +166,18 @@ void locate(Warp& warp, const Instruction& instruction, const Operand& address, 
     for (U32 lane = 0; lane < warp_size; ++lane) addresses[lane] = (low[lane] | U64{high[lane]} << 32) + offset;
   }
   locate(warp, instruction, space, request);
+}
+
+HEDDLE_WIDE_VECTORS void locate_operand_wide(Warp& warp, const Instruction& instruction, const Operand& address,
+                                             Space space, Request& request) {
+  locate_operand(warp, instruction, address, space, request);
+}
+
+}  // namespace
+
+void locate(Warp& warp, const Instruction& instruction, const Operand& address, Space space, Request& request) {
+  static const auto chosen = host_has_wide_vectors() ? locate_operand_wide : locate_operand;
+  chosen(warp, instruction, address, space, request);
 }
 
 void locate(Warp& warp, const Instruction& instruction, Space space, Request& request) {
@@ -172,10 +193,11 @@ bool account(Warp& warp, const Instruction& instruction, const Request& request)
   if (launch.profile && request.profiled && request.shared != 0) {
     const bool may_pair = (class_of(request.touch) & touch_class::writes) == 0 && !request.is_matrix;
     launch.findings.shared[warp.site(instruction)].add(
-        count_wavefronts(request.addresses, request.shared, request.size, may_pair));
+        count_wavefronts(request.addresses, request.shared, request.pattern, request.size, may_pair));
   }
   if (launch.profile && request.profiled && request.global != 0) {
-    launch.findings.global[warp.site(instruction)].add(count_sectors(request.addresses, request.global, request.size));
+    launch.findings.global[warp.site(instruction)].add(
+        count_sectors(request.addresses, request.global, request.pattern, request.size));
   }
   if (!launch.checks) return false;
   for (Mask rest = request.remote; rest != 0;) {
@@ -197,7 +219,7 @@ bool account(Warp& warp, const Instruction& instruction, const Request& request)
     if (lanes == 0) continue;
     Tracker tracker(warp, instruction,
                     {request.touch, shared, lanes, &request.addresses, request.size, request.element, request.reach,
-                     request.changed_memory});
+                     request.changed_memory, 0, 0, request.pattern});
     tracker.touch_lanes();
     overlapped |= tracker.overlapped();
   }
@@ -205,7 +227,7 @@ bool account(Warp& warp, const Instruction& instruction, const Request& request)
 }
 
 void publish(Warp& warp, const Request& request, bool releases) {
-  if (!warp.launch->checks || (!releases && !warp.order.has_fenced(request.lanes))) return;
+  if (!warp.launch->checks || (!releases && !warp.order.follows_fence(request.lanes))) return;
   for_each_location(warp, request, [&](Mask lanes, auto& flags, U64 address) {
     warp.order.write_flag(lanes, request.reach, releases, flags[address]);
   });

@@ -6,7 +6,7 @@
 namespace heddle::emulator::detail {
 
 // One access by each of some lanes.
-struct Request {  // NOLINT(cppcoreguidelines-pro-type-member-init): locate() fills the arrays
+struct Request {
   Request(Touch kind, Mask who, U32 bytes, U32 element_bytes)
       : touch(kind), lanes(who), size(bytes), element(element_bytes) {}
 
@@ -19,7 +19,8 @@ struct Request {  // NOLINT(cppcoreguidelines-pro-type-member-init): locate() fi
   bool profiled = true;
 
   Mask shared = 0, global = 0, remote = 0;  // the other lanes are in local or constant memory
-  PerLane<U64> addresses;                   // a shared one has its block's rank above it
+  Pattern pattern = Pattern::scattered;
+  PerLane<U64> addresses;  // a shared one has its block's rank above it
   PerLane<U8*> data;
 };
 

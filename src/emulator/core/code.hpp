@@ -97,6 +97,9 @@ struct SharedLayout {
   };
   std::vector<Placed> variables;
   U32 dynamic_address = first_address;
+  // Cooperative groups keep the barriers of their larger tiles below the first address.
+  static constexpr U32 scratch_address = 256, scratch_bytes = 288;
+  bool uses_scratch = false;
 };
 
 struct Program;

@@ -23,6 +23,10 @@ std::vector<Segment> find_segments(const SharedLayout& layout, U64 dynamic_bytes
     by_page.resize(run.begin / SharedLayout::gap);
     by_page.resize((run.end - 1) / SharedLayout::gap + 1, run);
   }
+  if (layout.uses_scratch) {
+    if (by_page.empty()) by_page.emplace_back();
+    by_page[0] = {SharedLayout::scratch_address, SharedLayout::scratch_address + SharedLayout::scratch_bytes};
+  }
   return by_page;
 }
 
@@ -80,7 +84,7 @@ Dim3 Launch::block_index(U32 cluster, U32 rank) const {
 }
 
 void stop(const Warp& warp, const Instruction& at, Outcome outcome, std::string message) {
-  throw Stop{outcome, warp.site(at), std::move(message), &warp};  // NOLINT(hicpp-exception-baseclass): never escapes
+  throw Stop{outcome, warp.site(at), std::move(message), &warp};
 }
 
 std::string spelling_of(const Statement& statement) {

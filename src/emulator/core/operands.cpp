@@ -97,6 +97,7 @@ Operand Decoder::compute(Instruction instruction, Type type) {
 }
 
 void Decoder::check_width(const Term& term, const Variable& variable, Type type) const {
+  if (!term.component.empty()) fail(text("the register {} has no part .{}", term.name, term.component));
   // Only loads, stores and conversions may use a register wider than their type.
   const bool may_be_wider = opcode() == "ld" || opcode() == "ldu" || opcode() == "st" || opcode() == "cvt";
   const U8 have = rows_of(variable.type), need = rows_of(type);

@@ -8,6 +8,7 @@ namespace heddle::emulator::detail {
 namespace {
 
 constexpr U64 max_parameter_bytes = 32764;
+constexpr std::string_view scratch_register = "%reserved_smem_offset_1";
 
 // The routines and module-level variables that a kernel can reach.
 class Reachable {
@@ -21,7 +22,7 @@ class Reachable {
     }
   }
   [[nodiscard]] const std::vector<const Routine*>& routines() const { return routines_; }
-  [[nodiscard]] bool uses(const Variable& variable) const { return names_.contains(variable.name); }
+  [[nodiscard]] bool uses(std::string_view name) const { return names_.contains(name); }
 
  private:
   [[nodiscard]] bool names_callee(const Statement& call) const {
@@ -31,7 +32,7 @@ class Reachable {
 
   void visit(const Term& term) {
     for (const Term& item : term.items) visit(item);
-    if (term.kind == Term::Kind::name && term.name[0] != '%') visit(term.name);
+    if (term.kind == Term::Kind::name && (term.name[0] != '%' || term.name == scratch_register)) visit(term.name);
   }
 
   void visit(std::string_view name) {
@@ -160,7 +161,7 @@ void Program::add_entry(const Routine& kernel) {
 
   std::vector<const Variable*> shared;
   for (const Variable& variable : syntax.variables) {
-    if (variable.space == Space::shared && reachable.uses(variable)) shared.push_back(&variable);
+    if (variable.space == Space::shared && reachable.uses(variable.name)) shared.push_back(&variable);
   }
   for (const Routine* routine : entry.routines) {
     for (const Variable& variable : routine->variables) {
@@ -169,6 +170,7 @@ void Program::add_entry(const Routine& kernel) {
     }
   }
   place_shared(entry, shared, device->limits);
+  entry.shared.uses_scratch = reachable.uses(scratch_register);
 }
 
 }  // namespace heddle::emulator::detail

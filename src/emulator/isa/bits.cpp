@@ -152,9 +152,31 @@ void decode_clamped(Decoder& d) {
   decode_plain<function, sources>(d);
 }
 
+// The operands are d, p, a, b, c and q. `count` is 0 for .or.
+void look_up_and_test(Warp& warp, const Instruction& in) {
+  Mask nonzero = 0;
+  for (const U32 lane : Lanes{warp.mask}) {
+    const auto result = static_cast<U32>(look_up(in, warp.read(in.operands[2], lane), warp.read(in.operands[3], lane),
+                                                 warp.read(in.operands[4], lane), 0));
+    warp.write(in.operands[0], lane, result);
+    nonzero |= result != 0 ? lane_bit(lane) : 0;
+  }
+  const Mask other = warp.predicate(in.operands[5]);
+  warp.write_predicate(in.operands[1], in.count == 0 ? nonzero | other : nonzero & other);
+}
+
 void decode_look_up(Decoder& d) {
-  decode_plain<look_up, 3>(d);
+  const std::optional<U8> logic = d.take_any({"or", "and"});
+  if (logic) {
+    d.destination_pair(d.take_type({Type::b32}));
+    d.sources(Type::b32, 3);
+    d->count = *logic;
+    d->run = look_up_and_test;
+  } else {
+    decode_plain<look_up, 3>(d);
+  }
   d->mode = static_cast<U8>(d.immediate());
+  if (logic) d.source(Type::pred);
 }
 
 void decode_permute(Decoder& d) {

@@ -62,12 +62,13 @@ class Transfer {
     }
   }
 
-  void store() {
+  // For all these lanes, which have the same operands.
+  void store(Mask lanes) {
     const SharedPlace from = find_box();
     for (std::size_t row = 0; row < box_.rows.size(); ++row) store_row(box_.rows[row], from, row);
     ++warp_.launch->progress;
     if (!warp_.launch->checks) return;
-    const Mask lanes = lane_bit(lane_);
+
     track_shared({.touch = Touch::bulk_read, .shared = true, .lanes = lanes}, from, false);
     track_global({.touch = bulk_.reduction ? Touch::bulk_reduction : Touch::bulk_write, .lanes = lanes});
     note_visit(warp_, in_, *from.block,
@@ -246,6 +247,16 @@ class Transfer {
   bool fill_with_nan_ = false, flush_ = false;
 };
 
+// CUTLASS has a whole warp issue one and the same store.
+Mask twins_of(const Warp& warp, const Instruction& in, U32 lane) {
+  Mask twins = in.as<Bulk>().reduction ? lane_bit(lane) : warp.mask;
+  for (const Operand& operand : in.operands) {
+    for (const U32 other : Lanes{twins})
+      twins &= warp.read(operand, other) == warp.read(operand, lane) ? all_lanes : ~lane_bit(other);
+  }
+  return twins;
+}
+
 void run_bulk(Warp& warp, const Instruction& in) {
   const Bulk::Route route = in.as<Bulk>().route;
   for (const U32 lane : Lanes{route == Bulk::store ? 0 : warp.mask}) {
@@ -253,10 +264,13 @@ void run_bulk(Warp& warp, const Instruction& in) {
       if (!is_initialised(warp, in, place)) return;
     }
   }
-  for (const U32 lane : Lanes{warp.mask}) {
+  for (Mask rest = warp.mask; rest != 0;) {
+    const U32 lane = first_lane(rest);
+    const Mask lanes = route == Bulk::store ? twins_of(warp, in, lane) : lane_bit(lane);
+    rest &= ~lanes;
     Transfer transfer(warp, in, lane);
     if (route == Bulk::load) transfer.load();
-    if (route == Bulk::store) transfer.store();
+    if (route == Bulk::store) transfer.store(lanes);
     if (route == Bulk::between_blocks) transfer.between_blocks();
   }
 }

@@ -122,7 +122,7 @@ void select(Warp& warp, const Instruction& in) {
   const Mask chosen = warp.predicate(in.operands[3]);
   for (U32 part = 0; part < in.operands[0].rows; ++part) {
     const Row &a = warp.row(in.operands[1], part), &b = warp.row(in.operands[2], part);
-    Row result;  // NOLINT(cppcoreguidelines-pro-type-member-init): the loop fills it
+    Row result;
     for (U32 lane = 0; lane < warp_size; ++lane)
       result[lane] = b[lane] ^ ((a[lane] ^ b[lane]) & -U32{(chosen & lane_bits[lane]) != 0});
     warp.write_row(in.operands[0], result, part);

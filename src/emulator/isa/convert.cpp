@@ -101,32 +101,17 @@ U64 float_to_float(const Instruction& in, U64 a, U64 b, U64 /*c*/, U64 /*d*/) {
   return convert(a) << width | convert(b);
 }
 
-// ---- The conversions of a GEMM's epilogue, written to vectorise ----
-
-U32 to_bf16(float value) {
-  const U32 bits = std::bit_cast<U32>(value);
-  return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-U32 to_f16(float value) {
-  const U32 bits = std::bit_cast<U32>(value), magnitude = bits & 0x7FFFFFFF;
-  // Adding a half leaves a subnormal's fraction, rounded, in the low bits.
-  const U32 subnormal = std::bit_cast<U32>(as_float(magnitude) + 0.5F) - std::bit_cast<U32>(0.5F);
-  const U32 normal = std::min((magnitude - ((127 - 15) << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00U);
-  const U32 is_small = -U32{magnitude < std::bit_cast<U32>(0x1p-14F)};
-  return magnitude > 0x7F800000 ? 0x7FFF : (subnormal & is_small) | (normal & ~is_small) | (bits >> 16 & 0x8000);
-}
-
 template <U32 (*narrow)(float)>
 U32 to_pair(float high, float low) {
   return narrow(high) << 16 | narrow(low);
 }
 
-U32 from_bf16(U32 bits) { return bits << 16; }
+float widen_f16(U32 bits) { return canonical(from_f16(bits)); }
 float from_s32(I32 value) { return static_cast<float>(value); }
 
 Handler fast_form(Type to, Type from) {
   if (to == Type::f32 && from == Type::bf16) return vectorised<from_bf16>();
+  if (to == Type::f32 && from == Type::f16) return vectorised<widen_f16>();
   if (to == Type::f32 && from == Type::s32) return vectorised<from_s32>();
   if (from != Type::f32) return nullptr;
   switch (to) {

@@ -17,6 +17,7 @@ DecodeFunction family_of(std::string_view opcode);
 
 Opcodes integer_opcodes();
 Opcodes bit_opcodes();
+Opcodes video_opcodes();
 Opcodes float_opcodes();
 Opcodes compare_opcodes();
 Opcodes convert_opcodes();

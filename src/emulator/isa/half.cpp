@@ -46,6 +46,20 @@ U64 on_halves(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
   return on_element(in, a, b, c) | (is_pair(in.type) ? on_element(in, a >> 16, b >> 16, c >> 16) << 16 : 0);
 }
 
+// A float has more than twice the precision, so rounding to it first changes no sum or product.
+template <Operation operation, float (*widen)(U32), U32 (*narrow)(float)>
+U32 through_floats(U32 a, U32 b) {
+  const auto half = [](float x, float y) { return narrow(operation == mul ? x * y : x + (operation == add ? y : -y)); };
+  return half(widen(a), widen(b)) | half(widen(a >> 16), widen(b >> 16)) << 16;
+}
+
+template <Operation operation>
+void prefer_floats(Decoder& d) {
+  if (d->mode != operation || d->flags != 0) return;
+  d->run = element_of(d->type) == Type::f16 ? vectorised<through_floats<operation, from_f16, to_f16>>()
+                                            : vectorised<through_floats<operation, from_bf16, to_bf16>>();
+}
+
 }  // namespace
 
 void decode_half(Decoder& d) {
@@ -70,6 +84,9 @@ void decode_half(Decoder& d) {
   const int sources = operation == fma ? 3 : 2;
   take_operands(d, operation >= abs ? 1 : sources);
   use(d, on_halves);
+  prefer_floats<add>(d);
+  prefer_floats<sub>(d);
+  prefer_floats<mul>(d);
 }
 
 }  // namespace heddle::emulator::detail

@@ -3,25 +3,11 @@
 
 #include <utility>
 
+#include "emulator/core/host.hpp"
 #include "emulator/core/warp.hpp"
 #include "emulator/isa/families.hpp"
 
-// Lets a loop be compiled a second time for AVX2 and FMA, to be chosen when the host has them.
-#if defined(__x86_64__)
-#define HEDDLE_WIDE_VECTORS __attribute__((target("avx2,fma"), flatten))
-#else
-#define HEDDLE_WIDE_VECTORS __attribute__((flatten))
-#endif
-
 namespace heddle::emulator::detail {
-
-inline bool host_has_wide_vectors() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return true;
-#endif
-}
 
 constexpr Row lane_bits = [] {
   Row bits{};
@@ -49,7 +35,7 @@ class Column {
 template <auto operation, class Result, class... Sources>
 void apply_to_rows(Warp& warp, const Instruction& instruction, Result (* /*signature*/)(Sources...)) {
   const Operand* operands = instruction.operands.data();
-  Row low, high;  // NOLINT(cppcoreguidelines-pro-type-member-init): the loop fills them
+  Row low, high;
   [&]<std::size_t... index>(std::index_sequence<index...>) {
     const std::tuple columns{Column<Sources>(warp, operands[index + 1])...};
     for (U32 lane = 0; lane < warp_size; ++lane) {

@@ -35,14 +35,20 @@ void load(Warp& warp, const Instruction& in) {
                   bytes_of(in.type));
   request.reach = reach_of(in);
   locate(warp, in, in.operands[in.count], in.space, request);
-  load_elements(warp, in, request.data);
+  if (request.pattern == Pattern::scattered || request.size != 4 || in.count != 1 || in.operands[0].rows != 1) {
+    load_elements(warp, in, request.data);
+  } else if (Row& row = warp.registers[in.operands[0].slot]; request.pattern == Pattern::uniform) {
+    row.fill(load_bytes<U32>(request.data[0]));
+  } else {
+    row = load_bytes<Row>(request.data[0]);
+  }
   if (strong || in.has(uncached)) observe(warp, in, request, in.has(ordering::acquires));
   account(warp, in, request);
 }
 
 // A kernel parameter at a fixed offset, which was checked when it was decoded.
 void load_parameter(Warp& warp, const Instruction& in) {
-  PerLane<U8*> data;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled next
+  PerLane<U8*> data;
   data.fill(warp.launch->parameters + in.operands[in.count].value);
   load_elements(warp, in, data);
 }

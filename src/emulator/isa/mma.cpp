@@ -28,8 +28,8 @@ void run_product(Warp& warp, const Instruction& in) {
   if (!begin(warp, in)) return;
   const Mma& mma = in.as<Mma>();
   // A destination may also be a source of a later block.
-  std::array<Row, 8> results;       // NOLINT(cppcoreguidelines-pro-type-member-init): multiply() fills those used
-  std::array<const Row*, 32> rows;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<Row, 8> results;
+  std::array<const Row*, 32> rows;
   std::array<Row*, 8> into{};
   for (U32 index = 0; index < mma.a; ++index) into[index] = &results[index];
   for (U32 index = mma.a; index < in.operands.size(); ++index) rows[index] = &warp.row(in.operands[index]);

@@ -1,6 +1,7 @@
 // The floating-point formats, bit by bit.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "emulator/core/code.hpp"
@@ -38,6 +39,29 @@ double to_double(U64 bits, Type type);
 U64 from_double(double value, Type type, Rounding rounding = Rounding::nearest_even, bool finite = false);
 // A subnormal becomes a zero of its sign.
 U64 flush_subnormal(U64 bits, Type type);
+
+// The most used conversions again, rounding to nearest, in a form that vectorises.
+
+inline U32 to_bf16(float value) {
+  const U32 bits = std::bit_cast<U32>(value);
+  return std::isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+inline U32 to_f16(float value) {
+  const U32 bits = std::bit_cast<U32>(value), magnitude = bits & 0x7FFFFFFF;
+  // Adding a half leaves a subnormal's fraction, rounded, in the low bits.
+  const U32 subnormal = std::bit_cast<U32>(as_float(magnitude) + 0.5F) - std::bit_cast<U32>(0.5F);
+  const U32 normal = std::min((magnitude - ((127 - 15) << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00U);
+  const U32 is_small = -U32{magnitude < std::bit_cast<U32>(0x1p-14F)};
+  return magnitude > 0x7F800000 ? 0x7FFF : (subnormal & is_small) | (normal & ~is_small) | (bits >> 16 & 0x8000);
+}
+
+inline float from_bf16(U32 bits) { return as_float(bits << 16); }
+
+inline float from_f16(U32 bits) {
+  const U32 shifted = (bits & 0x7FFF) << 13, special = -U32{(bits & 0x7C00) == 0x7C00} & 0x7F800000;
+  return as_float(std::bit_cast<U32>(as_float(shifted) * 0x1p112F) | special | (bits & 0x8000) << 16);
+}
 
 // a + b, rounded to odd: rounding that to a narrower type gives the same as rounding the exact sum.
 double sum_to_odd(double a, double b);

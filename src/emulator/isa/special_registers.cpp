@@ -33,7 +33,7 @@ struct Special {
 };
 
 // clang-format off
-const std::array<Special, 32> specials{{
+const std::array<Special, 33> specials{{
     {"%tid", by_lane, thread_index},
     {"%ntid", same_for_all, [](const Warp& w, U32, U32 axis) { return along(w.launch->config.block, axis); }},
     {"%ctaid", same_for_all, [](const Warp& w, U32, U32 axis) { return along(w.block->index, axis); }},
@@ -64,6 +64,7 @@ const std::array<Special, 32> specials{{
      [](const Warp& w, U32, U32) {
        return round_up(w.launch->entry.info.static_shared_bytes + w.launch->config.shared_bytes, 128);
      }},
+    {"%reserved_smem_offset_1", same_for_all, [](const Warp&, U32, U32) { return U64{SharedLayout::scratch_address}; }},
     // The driver leaves the grid barrier's address here in a cooperative launch.
     {"%envreg1", same_for_all, [](const Warp& w, U32, U32) { return address_of(w.launch->grid_workspace) >> 32; }},
     {"%envreg2", same_for_all, [](const Warp& w, U32, U32) { return address_of(w.launch->grid_workspace); }},
@@ -86,6 +87,11 @@ void read_special(Warp& warp, const Instruction& in) {
   }
   const U64 first = special.read(warp, 0, in.count);
   if (result.rows == 0) return warp.write_predicate(result, first != 0 ? all_lanes : 0);
+  if (result.rows == 1 && special.kind != by_lane) {
+    Row same;
+    same.fill(static_cast<U32>(first));
+    return warp.write_row(result, same);
+  }
   for (const U32 lane : Lanes{warp.mask})
     warp.write(result, lane, special.kind == by_lane ? special.read(warp, lane, in.count) : first);
 }

@@ -108,7 +108,7 @@ class Printer {
     const char kind = at_ < format_.size() ? format_[at_++] : '\0';
     const auto among = [kind](std::string_view kinds) { return kinds.find(kind) != std::string_view::npos; };
     if (among("diouxX") && !size.empty() && size[0] != 'h') {
-      append(specification + "ll" + kind, value<long long>());  // NOLINT(google-runtime-int): what %lld takes
+      append(specification + "ll" + kind, value<long long>());
     } else if (among("diouxXc")) {
       append(specification + (kind != 'c' && (size == "h" || size == "hh") ? size : "") + kind, value<I32>());
     } else if (among("eEfFgGaA")) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "emulator/isa/lanewise.hpp"
+#include "emulator/core/host.hpp"
 #include "emulator/isa/numeric.hpp"
 
 namespace heddle::emulator::detail {
@@ -24,7 +24,7 @@ constexpr I32 no_exponent = -1000;  // of a zero
 constexpr I32 tame_operand = 40, tame_sum = 100;
 
 // Eight rows of an operand, by K.
-struct Panel {                          // NOLINT(cppcoreguidelines-pro-type-member-init): unpack() fills what is used
+struct Panel {
   std::array<Words, max_depth> values;  // floats or integers
   std::array<Ints, max_depth / 2> exponents;
   bool tame;
@@ -116,8 +116,8 @@ void unpack(Type type, const Row* const* cores, U32 count, std::size_t stride, U
 I32 least_exponent(const Product& product) { return product.c == Type::f16 ? -14 : -126; }
 
 // The definition of the summation, for one accumulator and any values.
-__attribute__((noinline)) float sum_one(const Product& product, const Panel& a, U32 row, const Panel& b, U32 column,
-                                        U32 first, U32 last, float c) {
+float sum_one(const Product& product, const Panel& a, U32 row, const Panel& b, U32 column, U32 first, U32 last,
+              float c) {
   const auto term = [&](U32 k) { return double{as_float(a.values[k][row])} * as_float(b.values[k][column]); };
   double plain = c;
   I32 top = c == 0 ? no_exponent : std::max(std::ilogb(c), least_exponent(product));
@@ -133,6 +133,14 @@ __attribute__((noinline)) float sum_one(const Product& product, const Panel& a, 
   if (product.d == Type::f16) return static_cast<float>(to_double(from_double(sum, Type::f16), Type::f16));
   if (std::abs(sum) >= 0x1p128) return static_cast<float>(std::copysign(std::numeric_limits<double>::infinity(), sum));
   return as_float(from_double(sum, Type::f32, Rounding::zero) & ~low_bits(23 - product.summation.result_bits));
+}
+
+__attribute__((noinline)) void sum_slowly(const Product& product, const Panel& a, const Panel& b, U32 first, U32 last,
+                                          Block& block) {
+  for (U32 at = 0; at < 64; ++at) {
+    const float sum = sum_one(product, a, at / 8, b, at % 8, first, last, as_float(block[at / 8][at % 8]));
+    block[at / 8][at % 8] = std::bit_cast<U32>(sum);
+  }
 }
 
 // (low + high) * 2^exponent, rounded for the accumulator. The two together may not fit 32 bits.
@@ -159,39 +167,50 @@ Floats round_sum(const Product& product, const Ints& low, const Ints& high, cons
   return product.d == Type::f16 ? sum : sum * unit;
 }
 
-// The same as sum_one, eight columns at a time.
-void sum_floats(const Product& product, const Panel& a, const Panel& b, U32 first, U32 last, Block& block) {
+// The same as sum_one, eight columns at a time. The depth is a constant so that the loops unroll.
+template <std::size_t depth>
+void sum_floats(const Product& product, const Panel& a, const Panel& b, std::size_t first, Block& block) {
   const auto bits = static_cast<I32>(product.summation.fraction_bits);
   Ints wild{};
-  std::array<Ints, 8> tops;  // NOLINT(cppcoreguidelines-pro-type-member-init): the loop fills it
+  std::array<Ints, 8> tops, lows, highs;
+#pragma GCC unroll 8
   for (U32 row = 0; row < 8; ++row) {
     const Words magnitude = block[row] & 0x7FFFFFFF;
     const Ints exponent = cast<Ints>(magnitude >> 23) - 127;
     wild |= (exponent > tame_sum) | ((exponent < -tame_sum) & (magnitude != 0));
     tops[row] = magnitude == 0 ? Ints{} - tame_sum : larger(exponent, Ints{} + least_exponent(product));
   }
-  if (!a.tame || !b.tame || any(wild)) {
-    for (U32 at = 0; at < 64; ++at) {
-      const float sum = sum_one(product, a, at / 8, b, at % 8, first, last, as_float(block[at / 8][at % 8]));
-      block[at / 8][at % 8] = std::bit_cast<U32>(sum);
-    }
-    return;
-  }
-  for (U32 k = first; k < last; ++k) {
+  if (!a.tame || !b.tame || any(wild)) return sum_slowly(product, a, b, first, first + depth, block);
+  for (std::size_t k = first; k < first + depth; ++k) {
 #pragma GCC unroll 8
     for (U32 row = 0; row < 8; ++row) tops[row] = larger(tops[row], b.exponents[k] + a.exponents[k][row]);
   }
-  for (U32 row = 0; row < 8; ++row) {
+  for (std::size_t row = 0; row < 8; ++row) {
     const Floats scale = power_of_two(bits - tops[row]);
-    const auto units = [&](U32 k) {
-      return __builtin_convertvector(cast<Floats>(b.values[k]) * as_float(a.values[k][row]) * scale, Ints);
+    const auto units = [&](std::size_t k) {
+      return __builtin_convertvector(cast<Floats>(b.values[first + k]) * as_float(a.values[first + k][row]) * scale,
+                                     Ints);
     };
     Ints low = __builtin_convertvector(cast<Floats>(block[row]) * scale, Ints), high{};
-    for (U32 k = first; k < last; k += 4) {
-      low += units(k) + units(k + 1);
-      high += units(k + 2) + units(k + 3);
+#pragma GCC unroll 16
+    for (std::size_t k = 0; k < depth; k += 2) {
+      low += units(k);
+      high += units(k + 1);
     }
-    block[row] = cast<Words>(round_sum(product, low, high, tops[row] - bits));
+    lows[row] = low;
+    highs[row] = high;
+  }
+  for (U32 row = 0; row < 8; ++row)
+    block[row] = cast<Words>(round_sum(product, lows[row], highs[row], tops[row] - bits));
+}
+
+void sum_floats(const Product& product, const Panel& a, const Panel& b, U32 depth, Block& block) {
+  const U32 step = std::min(product.summation.depth, depth);
+  for (U32 first = 0; first < depth; first += step) {
+    if (step == 4) sum_floats<4>(product, a, b, first, block);
+    if (step == 8) sum_floats<8>(product, a, b, first, block);
+    if (step == 16) sum_floats<16>(product, a, b, first, block);
+    if (step == 32) sum_floats<32>(product, a, b, first, block);
   }
 }
 
@@ -214,7 +233,7 @@ void sum_integers(const Product& product, const Panel& a, const Panel& b, U32 de
 // ---- Accumulators between registers and blocks ----
 
 Block load_block(Type type, const Row* const* rows, U32 index) {
-  Block block;                                    // NOLINT(cppcoreguidelines-pro-type-member-init): the loop fills it
+  Block block;
   for (std::size_t pair = 0; pair < 4; ++pair) {  // of rows
     Words even, odd;
     if (type == Type::f16) {
@@ -256,7 +275,7 @@ void store_block(Type type, const Block& block, Row* const* rows, U32 index) {
 void multiply_cores(const Product& product, const Row* const* a, const Row* const* b, const Row* const* c,
                     Row* const* d) {
   const U32 depth = product.k_cores * 128 / (product.a == Type::b1 ? 32 : bits_of(product.a));
-  std::array<Panel, max_m_cores> left;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<Panel, max_m_cores> left;
   Panel right;
   for (U32 m = 0; m < product.m_cores; ++m)
     unpack(product.a, a + m, product.k_cores, product.m_cores, product.negate ? 1U << 31 : 0, left[m]);
@@ -264,9 +283,10 @@ void multiply_cores(const Product& product, const Row* const* a, const Row* cons
     unpack(product.b, b + std::size_t{n} * product.k_cores, product.k_cores, 1, 0, right);
     for (U32 m = 0; m < product.m_cores; ++m) {
       Block block = load_block(product.c, c, n * product.m_cores + m);
-      if (!is_float(product.a)) sum_integers(product, left[m], right, depth, block);
-      for (U32 first = 0; is_float(product.a) && first < depth; first += product.summation.depth) {
-        sum_floats(product, left[m], right, first, std::min(first + product.summation.depth, depth), block);
+      if (is_float(product.a)) {
+        sum_floats(product, left[m], right, depth, block);
+      } else {
+        sum_integers(product, left[m], right, depth, block);
       }
       store_block(product.d, block, d, n * product.m_cores + m);
     }

@@ -106,13 +106,11 @@ void issue(Warp& warp, const Instruction& in) {
   for (U32 other = 0; other < Warpgroup::warps; ++other)
     warp.block->warps[warp.index - position + other].wake(Wait::warpgroup);
 
-  // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init): each is filled as far as it is used
   std::array<Row, 4> a_cores;
   std::array<Row, std::size_t{max_n_cores} * max_k_cores> b_cores;
   std::array<const Row*, 4> a;
   std::array<const Row*, b_cores.size()> b;
   std::array<Row*, std::size_t{4} * max_n_cores> sums;
-  // NOLINTEND(cppcoreguidelines-pro-type-member-init)
   Fetcher fetcher(warp, in,
                   {.touch = Touch::wgmma_read,
                    .shared = true,
