@@ -14,7 +14,7 @@ list(FILTER sources EXCLUDE REGEX "/eval_[a-z]+\\.cpp$")
 add_executable(heddle_cli ${sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_include_directories(heddle_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(heddle_cli PRIVATE heddle heddle_emulated_device heddle_eval heddle_harness)
+target_link_libraries(heddle_cli PRIVATE heddle heddle_draw heddle_emulated_device heddle_eval heddle_harness)
 target_link_libraries(heddle_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
 # Commands only read arguments and print, and their headers take three times as long to optimise as to compile.
 target_compile_options(heddle_cli PRIVATE -O0)
