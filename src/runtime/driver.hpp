@@ -42,11 +42,6 @@ inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int capture_thread_local = 1;
 inline constexpr int capture_relaxed = 2;
 
-inline constexpr int map_u8 = 0;
-inline constexpr int map_u16 = 1;
-inline constexpr int map_u32 = 2;
-inline constexpr int map_u64 = 4;
-
 struct LaunchAttribute {
   int id;
   alignas(8) unsigned value[16];

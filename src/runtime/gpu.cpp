@@ -79,18 +79,6 @@ cuda::LaunchConfig configure(const Kernel& kernel, const Launch& launch, LaunchA
           .attribute_count = count};
 }
 
-int map_type(int element_bytes) {
-  switch (element_bytes) {
-    case 1: return cuda::map_u8;
-    case 2: return cuda::map_u16;
-    case 4: return cuda::map_u32;
-    default: return cuda::map_u64;
-  }
-}
-
-// The driver numbers a choice of sizes 0 for none, 1 for the least, 2 for twice that, and so on.
-int size_code(int bytes, int least) { return static_cast<int>(std::bit_width(static_cast<unsigned>(bytes / least))); }
-
 class Gpu final : public Device {
  public:
   explicit Gpu(cuda::Context context) : Device(describe_current_gpu()), context_(context) {}
@@ -146,11 +134,12 @@ class Gpu final : public Device {
       strides[d] = static_cast<std::uint64_t>(spec.stride_bytes[d]);
       box[d] = static_cast<unsigned>(spec.box[d]);
     }
+    const DriverCodes codes = driver_codes(spec);
     const InContext scope(context_);
     alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
-    check(driver().cuTensorMapEncodeTiled(&map, map_type(spec.element_bytes), static_cast<unsigned>(spec.rank),
+    check(driver().cuTensorMapEncodeTiled(&map, codes.element, static_cast<unsigned>(spec.rank),
                                           const_cast<void*>(spec.data), extents, strides + 1, box, steps, 0,
-                                          size_code(spec.swizzle_bytes, 32), size_code(spec.l2_fetch_bytes, 64), 0),
+                                          codes.swizzle, codes.l2_fetch, 0),
           "encode a tensor map");
     return map;
   }

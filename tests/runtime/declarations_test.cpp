@@ -71,8 +71,13 @@ static_assert(launch_programmatic_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMA
 static_assert(stream_non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
-static_assert(map_u8 == CU_TENSOR_MAP_DATA_TYPE_UINT8 && map_u16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
-static_assert(map_u32 == CU_TENSOR_MAP_DATA_TYPE_UINT32 && map_u64 == CU_TENSOR_MAP_DATA_TYPE_UINT64);
+static_assert(driver_codes({.element_bytes = 1}).element == CU_TENSOR_MAP_DATA_TYPE_UINT8);
+static_assert(driver_codes({.element_bytes = 2}).element == CU_TENSOR_MAP_DATA_TYPE_UINT16);
+static_assert(driver_codes({.element_bytes = 4}).element == CU_TENSOR_MAP_DATA_TYPE_UINT32);
+static_assert(driver_codes({.element_bytes = 8}).element == CU_TENSOR_MAP_DATA_TYPE_UINT64);
+static_assert(driver_codes({.swizzle_bytes = 0}).swizzle == CU_TENSOR_MAP_SWIZZLE_NONE);
+static_assert(driver_codes({.swizzle_bytes = 128}).swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
+static_assert(driver_codes({.l2_fetch_bytes = 256}).l2_fetch == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 
 static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(CUtensorMap) <= 128);
 static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
