@@ -69,16 +69,20 @@ struct Wgmma;
                      "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                             \
     }                                                                                                         \
   };
-#define HEDDLE_DECADE(t, next)                                                            \
-  HEDDLE_WGMMA(t, 1, t##1, t##2, t##3, t##4, t##5, t##6, t##7, t##8, t##9)                \
-  HEDDLE_WGMMA(t, 3, t##3, t##4, t##5, t##6, t##7, t##8, t##9, next##0, next##1)          \
-  HEDDLE_WGMMA(t, 5, t##5, t##6, t##7, t##8, t##9, next##0, next##1, next##2, next##3)    \
-  HEDDLE_WGMMA(t, 7, t##7, t##8, t##9, next##0, next##1, next##2, next##3, next##4, next##5) \
+// Counts go up to 128 by four, which is two of each even ten and three of each odd one. Sums in f16 also need the other
+// even counts, up to 64.
+#define HEDDLE_TWO(t, next)                                                                      \
+  HEDDLE_WGMMA(t, 3, t##3, t##4, t##5, t##6, t##7, t##8, t##9, next##0, next##1)                 \
+  HEDDLE_WGMMA(t, 7, t##7, t##8, t##9, next##0, next##1, next##2, next##3, next##4, next##5)
+#define HEDDLE_THREE(t, next)                                                                    \
+  HEDDLE_WGMMA(t, 1, t##1, t##2, t##3, t##4, t##5, t##6, t##7, t##8, t##9)                       \
+  HEDDLE_WGMMA(t, 5, t##5, t##6, t##7, t##8, t##9, next##0, next##1, next##2, next##3)           \
   HEDDLE_WGMMA(t, 9, t##9, next##0, next##1, next##2, next##3, next##4, next##5, next##6, next##7)
+#define HEDDLE_FIVE(t, next) HEDDLE_TWO(t, next) HEDDLE_THREE(t, next)
 
-HEDDLE_DECADE(, 1) HEDDLE_DECADE(1, 2) HEDDLE_DECADE(2, 3) HEDDLE_DECADE(3, 4) HEDDLE_DECADE(4, 5)
-HEDDLE_DECADE(5, 6) HEDDLE_DECADE(6, 7) HEDDLE_DECADE(7, 8) HEDDLE_DECADE(8, 9) HEDDLE_DECADE(9, 10)
-HEDDLE_DECADE(10, 11) HEDDLE_DECADE(11, 12) HEDDLE_DECADE(12, 13)
+HEDDLE_FIVE(, 1) HEDDLE_FIVE(1, 2) HEDDLE_FIVE(2, 3) HEDDLE_FIVE(3, 4) HEDDLE_FIVE(4, 5) HEDDLE_FIVE(5, 6)
+HEDDLE_FIVE(6, 7) HEDDLE_THREE(7, 8) HEDDLE_TWO(8, 9) HEDDLE_THREE(9, 10) HEDDLE_TWO(10, 11)
+HEDDLE_THREE(11, 12) HEDDLE_TWO(12, 13)
 // clang-format on
 
 }  // namespace heddle::ptx
