@@ -56,7 +56,7 @@ class Browser:
             self.events.append(message)
         return message
 
-    def call(self, method: str, **params: Any) -> Any:
+    def call(self, method: str, **params: object) -> dict[str, Any]:
         assert self.process.stdin
         self.calls += 1
         request = {"id": self.calls, "method": method, "params": params, **self.session}
@@ -66,7 +66,7 @@ class Browser:
             pass
         if "error" in message:
             raise RuntimeError(f"{method}: {message['error']}")
-        return message["result"]
+        return dict(message["result"])
 
     def seen(self, method: str) -> list[dict[str, Any]]:
         """The events of one kind since the page was opened."""
@@ -81,7 +81,7 @@ class Browser:
     def resize(self, width: int, height: int) -> None:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
-    def evaluate(self, script: str) -> Any:
+    def evaluate(self, script: str) -> Any:  # noqa: ANN401 (a script can give any JSON)
         answer = self.call("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)
         if "exceptionDetails" in answer:
             raise RuntimeError(answer["exceptionDetails"])
