@@ -5,7 +5,7 @@ import unittest
 
 from browser import CHROMIUM, Browser
 from drawing import F16_MMA, MARKUP, DrawingTest
-from test_command import SUBJECTS
+from test_pictures import SUBJECTS
 
 OPERAND_A = f"--mma {F16_MMA} --operand A"
 
