@@ -1,0 +1,26 @@
+# Kernels that other people wrote, run on the emulator. They are slow to compile, so machine code is made only on request.
+if(NOT TARGET heddle_cudart)
+  return()
+endif()
+option(HEDDLE_PEERS_ON_GPU "Build the peers' programs for a GPU too" OFF)
+find_path(HEDDLE_CUTLASS_INCLUDE_DIR cute/tensor.hpp
+          HINTS ${PROJECT_SOURCE_DIR}/.deps/cutlass/cutlass_library/source/include)
+
+function(heddle_add_peer name)
+  if(HEDDLE_PEERS_ON_GPU)
+    heddle_add_cuda_program(peer_${name} ${name}.cu ${ARGN})
+    heddle_ship(peer_${name}_gpu tests/peer_${name}_gpu)
+  else()
+    heddle_add_cuda_program(peer_${name} ${name}.cu EMULATOR_ONLY ${ARGN})
+  endif()
+  heddle_register_test(peer_${name} peer_${name})
+endfunction()
+
+heddle_add_peer(cub)
+foreach(name cute cutlass_ampere cutlass_hopper)
+  if(HEDDLE_CUTLASS_INCLUDE_DIR)
+    heddle_add_peer(${name} OPTIONS -DNDEBUG --expt-relaxed-constexpr -isystem=${HEDDLE_CUTLASS_INCLUDE_DIR})
+  else()
+    heddle_register_test(peer_${name} sh -c "echo 'No CUTLASS headers: `make test` installs them' && exit 77")
+  endif()
+endforeach()
