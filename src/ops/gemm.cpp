@@ -38,7 +38,7 @@ TensorMap encode(runtime::Device& device, const TmaBox& box, const ConstMatrixVi
       tensor_map_spec(box, matrix.data, bits(matrix.type), matrix.rows, matrix.cols, pitch(matrix, box.order)));
 }
 
-void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a, ConstMatrixView b, ConstMatrixView d,
+void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a, ConstMatrixView b, MatrixView d,
             const GemmOptions& options) {
   const GemmPlan& plan = prepared.plan;
   ConstMatrixView c = options.c.value_or(d);
@@ -49,9 +49,13 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
     d = d.transposed();
   }
   const int steps = static_cast<int>(ceil_div(plan.problem.k, plan.kernel.tile_k()));
+  const auto reach = static_cast<int>(tma_reach(d, plan.kernel.d_order));
   const HopperGemmArguments arguments{.a = steps > 0 ? encode(device, prepared.a_box, a) : TensorMap{},
                                       .b = steps > 0 ? encode(device, prepared.b_box, b) : TensorMap{},
-                                      .d = encode(device, prepared.d_box, d),
+                                      .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
+                                      .d_data = d.data,
+                                      .d_pitch = pitch(d, plan.kernel.d_order),
+                                      .tma_reach = reach,
                                       .c = c.data,
                                       .c_row_stride = c.row_stride,
                                       .c_col_stride = c.col_stride,

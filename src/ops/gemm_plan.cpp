@@ -19,10 +19,11 @@ GemmProblem transposed(GemmProblem problem) {
   return problem;
 }
 
-/// The registers that a consumer has for sums and finished strips, after addresses, counters and any strip of C.
+/// The registers that a consumer has for sums and finished strips, after addresses, counters and any plain access to C
+/// or D.
 int data_registers(const HopperGemm& kernel) {
-  const int for_c = kernel.reads_c ? 32 : 0;
-  return (kernel.consumers == 3 ? 132 : 208) - for_c;
+  const int for_plain = kernel.reads_c || kernel.plain_stores ? 32 : 0;
+  return (kernel.consumers == 3 ? 132 : 208) - for_plain;
 }
 
 bool can_defer(const HopperGemm& kernel) {
@@ -109,6 +110,7 @@ Refusal build_plan(GemmPlan& plan, const GemmChoice& choice, const runtime::Devi
             .c_order = problem.reads_c ? problem.c_order : Order::row,
             .d_order = problem.d_order,
             .reads_c = problem.reads_c,
+            .plain_stores = problem.plain_stores,
             .tile_m = choice.tile_m,
             .tile_n = choice.tile_n,
             .consumers = choice.consumers != 0      ? choice.consumers

@@ -90,15 +90,16 @@ runtime::KernelSource kernel_source(const GemmPlan& plan) {
               "using namespace heddle;\n"
               "constexpr HopperGemm config{{.input = Type::{}, .output = Type::{}, .a_order = Order::{}, .b_order = "
               "Order::{}, "
-              ".c_order = Order::{}, .d_order = Order::{}, .reads_c = {}, .tile_m = {}, .tile_n = {}, .consumers = {}, "
+              ".c_order = Order::{}, .d_order = Order::{}, .reads_c = {}, .plain_stores = {}, .tile_m = {}, .tile_n = "
+              "{}, .consumers = {}, "
               ".cluster_m = {}, .cluster_n = {}, .stages = {}, .store_depth = {}, .deferred_store = {}}};\n"
               "extern \"C\" __global__ void __launch_bounds__(config.threads(), 1)\n"
               "heddle_gemm(const __grid_constant__ HopperGemmArguments arguments) {{ "
               "HopperGemmKernel<config>::run(arguments); }}\n",
               name(kernel.input), name(kernel.output), order_name(kernel.a_order), order_name(kernel.b_order),
-              order_name(kernel.c_order), order_name(kernel.d_order), kernel.reads_c, kernel.tile_m, kernel.tile_n,
-              kernel.consumers, kernel.cluster_m, kernel.cluster_n, kernel.stages, kernel.store_depth,
-              kernel.deferred_store),
+              order_name(kernel.c_order), order_name(kernel.d_order), kernel.reads_c, kernel.plain_stores,
+              kernel.tile_m, kernel.tile_n, kernel.consumers, kernel.cluster_m, kernel.cluster_n, kernel.stages,
+              kernel.store_depth, kernel.deferred_store),
           .entry = "heddle_gemm",
           .shared_bytes = kernel.shared_bytes()};
 }

@@ -49,30 +49,45 @@ bool has_order(const ConstMatrixView& matrix, Order order) {
   return order == Order::row ? matrix.col_stride == 1 || matrix.cols == 1 : matrix.row_stride == 1 || matrix.rows == 1;
 }
 
-/// The order in which TMA can move the matrix. A single row or column may have either.
+std::int64_t line_length(const ConstMatrixView& matrix, Order order) {
+  return order == Order::row ? matrix.cols : matrix.rows;
+}
+bool is_one_line(const ConstMatrixView& matrix, Order order) { return line_length(matrix, opposite(order)) == 1; }
+
+bool suits_tma(const ConstMatrixView& matrix, Order order) {
+  return has_order(matrix, order) && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
+         (is_one_line(matrix, order) || pitch(matrix, order) * element_bytes(matrix) % 16 == 0);
+}
+
+/// A single row or column may have either order, and then it gets one that suits TMA.
+Order order_of(const char* name, const ConstMatrixView& matrix) {
+  for (const auto fits : {suits_tma, has_order}) {
+    if (fits(matrix, Order::row)) return Order::row;
+    if (fits(matrix, Order::col)) return Order::col;
+  }
+  refuse(name, " has the strides (", i64{matrix.row_stride}, ", ", i64{matrix.col_stride}, "), but one must be 1");
+}
+
 Order aligned_order(const char* name, const ConstMatrixView& matrix) {
+  const Order order = order_of(name, matrix);
+  if (suits_tma(matrix, order)) return order;
   if (const auto excess = static_cast<int>(reinterpret_cast<std::uintptr_t>(matrix.data) % 16); excess != 0) {
     refuse(name, " starts ", excess, " bytes past a multiple of 16, and must start on one");
   }
-  for (const Order order : {Order::row, Order::col}) {
-    const bool one_line = (order == Order::row ? matrix.rows : matrix.cols) == 1;
-    if (has_order(matrix, order) && (one_line || pitch(matrix, order) * element_bytes(matrix) % 16 == 0)) return order;
-  }
-  refuse(name, " has the strides (", i64{matrix.row_stride}, ", ", i64{matrix.col_stride},
-         "), but one must be 1 and the other a multiple of 16 bytes");
+  refuse(name, "'s leading dimension is ", i64{pitch(matrix, order) * element_bytes(matrix)},
+         " bytes, but must be a multiple of 16");
 }
 
 /// Whether an element of one is also in the other. Windows on one buffer that lie side by side share none.
 bool overlap(const ConstMatrixView& input, Span in, const ConstMatrixView& d, Span out, Order order) {
   if (in.end <= out.first || out.end <= in.first) return false;
   const auto period = static_cast<std::uintptr_t>(pitch(d, order) * element_bytes(d));
-  const auto width = static_cast<std::uintptr_t>((order == Order::row ? d.cols : d.rows) * element_bytes(d));
+  const auto width = static_cast<std::uintptr_t>(line_length(d, order) * element_bytes(d));
   for (const Order along : {Order::row, Order::col}) {
     if (period == 0 || !has_order(input, along) ||
         static_cast<std::uintptr_t>(pitch(input, along) * element_bytes(input)) != period)
       continue;
-    const auto length =
-        static_cast<std::uintptr_t>((along == Order::row ? input.cols : input.rows) * element_bytes(input));
+    const auto length = static_cast<std::uintptr_t>(line_length(input, along) * element_bytes(input));
     const std::uintptr_t start = (in.first % period + period - out.first % period) % period;
     if (start >= width && start + length <= period) return false;
   }
@@ -85,6 +100,11 @@ bool same_elements(const ConstMatrixView& c, const ConstMatrixView& d) {
 }
 
 }  // namespace
+
+std::int64_t tma_reach(const ConstMatrixView& matrix, Order order) {
+  const std::int64_t piece = 16 / element_bytes(matrix);
+  return suits_tma(matrix, order) ? line_length(matrix, order) / piece * piece : 0;
+}
 
 GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                           const GemmOptions& options) {
@@ -111,11 +131,12 @@ GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, co
   if (is_empty(out)) return problem;
 
   const Span written = check_memory("D", out);
-  problem.d_order = aligned_order("D", out);
-  const bool by_rows = problem.d_order == Order::row;
-  if ((by_rows ? d.rows : d.cols) > 1 && pitch(out, problem.d_order) < (by_rows ? d.cols : d.rows)) {
-    refuse("D's stride of ", i64{pitch(out, problem.d_order)}, " makes its ", by_rows ? "rows" : "columns", " overlap");
+  const Order d_order = problem.d_order = order_of("D", out);
+  if (!is_one_line(out, d_order) && pitch(out, d_order) < line_length(out, d_order)) {
+    refuse("D's stride of ", i64{pitch(out, d_order)}, " makes its ", d_order == Order::row ? "rows" : "columns",
+           " overlap");
   }
+  problem.plain_stores = tma_reach(out, d_order) < line_length(out, d_order);
   const auto check_input = [&](const char* name, const ConstMatrixView& input) {
     if (overlap(input, check_memory(name, input), out, written, problem.d_order)) refuse("D overlaps ", name);
   };

@@ -19,6 +19,7 @@ struct GemmProblem {
   Order c_order = Order::row;
   Order d_order = Order::row;
   bool reads_c = false;
+  bool plain_stores = false;  ///< Whether any of D is beyond TMA's reach.
 
   bool operator==(const GemmProblem&) const = default;
 };
@@ -34,5 +35,8 @@ GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, co
 inline std::int64_t pitch(const ConstMatrixView& matrix, Order order) {
   return order == Order::col ? matrix.col_stride : matrix.row_stride;
 }
+
+/// How many elements of each line TMA can write: none if the matrix is misaligned, or else all the whole 16 bytes.
+std::int64_t tma_reach(const ConstMatrixView& matrix, Order order);
 
 }  // namespace heddle::ops

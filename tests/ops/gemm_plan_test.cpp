@@ -82,15 +82,16 @@ TEST(TileOrder, VisitsEveryTileOnce) {
 /// Every kernel that is a candidate for any problem. The extents do not change the list, and f16 compiles as bf16 does.
 std::vector<GemmPlan> every_planned_kernel() {
   std::map<std::string, GemmPlan> kernels;
-  for (int form = 0; form < 64; ++form) {
+  for (int form = 0; form < 128; ++form) {
     const auto order = [&](int bit) { return (form >> bit & 1) == 0 ? Order::row : Order::col; };
     GemmProblem problem = linear_layer(4096, 4096, 4096);
     problem.a_order = order(0);
     problem.b_order = order(1);
     problem.d_order = order(2);
     problem.output = order(3) == Order::row ? Type::bf16 : Type::f32;
-    problem.reads_c = form / 16 > 0;
-    problem.c_order = static_cast<Order>(std::max(form / 16 - 1, 0));
+    problem.plain_stores = order(4) == Order::col;
+    problem.reads_c = form / 32 > 0;
+    problem.c_order = static_cast<Order>(std::max(form / 32 - 1, 0));
     for (const GemmPlan& plan : plan_gemm(problem, h100())) kernels.emplace(kernel_source(plan).text, plan);
   }
   std::vector<GemmPlan> plans;
@@ -99,8 +100,8 @@ std::vector<GemmPlan> every_planned_kernel() {
   return plans;
 }
 
-// There are thousands, so each tile shape is compiled in a few of its forms: one that reads C and one that does not, or
-// HEDDLE_TEST_FORMS of each.
+// There are thousands, so each tile shape is compiled in a few of its forms: one with plain accesses and one without,
+// or HEDDLE_TEST_FORMS of each.
 TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
   const char* const asked = std::getenv("HEDDLE_TEST_FORMS");
   const int forms = asked == nullptr ? 1 : std::stoi(asked);
@@ -108,7 +109,7 @@ TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
   std::shuffle(plans.begin(), plans.end(), std::mt19937(1));
   std::map<std::tuple<int, int, bool>, int> taken;
   std::erase_if(plans, [&](const GemmPlan& plan) {
-    return taken[{plan.kernel.tile_m, plan.kernel.tile_n, plan.kernel.reads_c}]++ >= forms;
+    return taken[{plan.kernel.tile_m, plan.kernel.tile_n, plan.kernel.reads_c || plan.kernel.plain_stores}]++ >= forms;
   });
   ASSERT_GT(plans.size(), 20);
 

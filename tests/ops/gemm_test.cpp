@@ -24,22 +24,23 @@ using test::throws;
 /// A matrix with padded lines and a margin on both sides, all of which is NaN.
 class Matrix {
  public:
-  Matrix(Type type, i64 rows, i64 cols, Order order)
+  Matrix(Type type, i64 rows, i64 cols, Order order, int skew = 0)
       : view_(matrix_view(static_cast<void*>(nullptr), type, rows, cols, order,
-                          round_up(order == Order::row ? cols : rows, 8) + 8)),
+                          round_up(order == Order::row ? cols : rows, 8) + 8 + skew)),
         bytes_((2 * margin + rows * view_.row_stride * (order == Order::row) +
                 cols * view_.col_stride * (order == Order::col)) *
                    width(),
                0xff),
-        buffer_(device(), bytes_.size()) {
-    view_.data = static_cast<u8*>(buffer_.data()) + margin * width();
+        buffer_(device(), bytes_.size()),
+        first_(margin + skew) {
+    view_.data = static_cast<u8*>(buffer_.data()) + first_ * width();
   }
 
   [[nodiscard]] const MatrixView& view() const { return view_; }
   [[nodiscard]] const std::vector<u8>& expected() const { return bytes_; }
 
   void set(i64 row, i64 col, double value) {
-    harness::store_bits(bits(view_.type), bytes_.data(), margin + row * view_.row_stride + col * view_.col_stride,
+    harness::store_bits(bits(view_.type), bytes_.data(), first_ + row * view_.row_stride + col * view_.col_stride,
                         harness::encode(view_.type, value));
   }
 
@@ -63,7 +64,7 @@ class Matrix {
       const u64 got = harness::load_bits(bits(view_.type), found.data(), i);
       const u64 want = harness::load_bits(bits(view_.type), bytes_.data(), i);
       if (got == want || harness::decode(view_.type, got) == harness::decode(view_.type, want)) continue;
-      return testing::AssertionFailure() << "offset " << i - margin << " has " << harness::decode(view_.type, got)
+      return testing::AssertionFailure() << "offset " << i - first_ << " has " << harness::decode(view_.type, got)
                                          << ", not " << harness::decode(view_.type, want);
     }
     return testing::AssertionSuccess();
@@ -76,6 +77,7 @@ class Matrix {
   MatrixView view_;
   std::vector<u8> bytes_;
   runtime::Buffer buffer_;
+  i64 first_;
 };
 
 struct Case {
@@ -85,6 +87,7 @@ struct Case {
   double alpha = 1, beta = 0;
   Type input = Type::bf16;
   bool wide_output = false;
+  int skew = 0;  ///< Added to the start and the pitch of C and D.
 
   [[nodiscard]] Order order(std::size_t i) const {
     return orders[std::min(i, orders.size() - 1)] == 'r' ? Order::row : Order::col;
@@ -99,8 +102,8 @@ struct Operands {
   explicit Operands(const Case& test)
       : a(test.input, test.m, test.k, test.order(0)),
         b(test.input, test.k, test.n, test.order(1)),
-        c(test.output(), test.m, test.n, test.order(3)),
-        d(test.output(), test.m, test.n, test.order(2)),
+        c(test.output(), test.m, test.n, test.order(3), test.skew),
+        d(test.output(), test.m, test.n, test.order(2), test.skew),
         options{.alpha = test.alpha, .beta = test.beta} {
     if (test.orders.size() == 4) options.c = c.view();
   }
@@ -166,17 +169,17 @@ TEST(Gemm, EveryOrderOnRaggedTiles) {
 }
 
 TEST(Gemm, EveryKindOfPlanOverSeveralWaves) {
-  check_all({{400, 450, 330, "rcr", "256x208,cluster=1x2,clusters=1"},
-             {400, 450, 330, "crr", "192x176,cluster=2x1,clusters=2"},
-             {400, 450, 330, "rrr", "128x128,cluster=2x2,clusters=1,swap=1"},
-             {400, 450, 64, "rcr", "256x128,clusters=3"},
+  check_all({{400, 456, 330, "rcr", "256x208,cluster=1x2,clusters=1"},
+             {400, 456, 330, "crr", "192x176,cluster=2x1,clusters=2"},
+             {400, 456, 330, "rrr", "128x128,cluster=2x2,clusters=1,swap=1"},
+             {400, 456, 64, "rcr", "256x128,clusters=3"},
              {100, 90, 700, "ccr", "64x16,clusters=5,stages=2"},
-             {400, 450, 70, "rcr", "128x256,clusters=2,defer=0"}});
+             {400, 456, 70, "rcr", "128x256,clusters=2,defer=0"}});
 }
 
 TEST(Gemm, AlphaAndBeta) {
   check_all({{.m = 150, .n = 301, .k = 70, .alpha = -0.5},
-             {.m = 150, .n = 301, .k = 70, .plan = "128x256,clusters=1", .alpha = 2, .beta = 3},
+             {.m = 150, .n = 304, .k = 70, .plan = "128x256,clusters=1", .alpha = 2, .beta = 3},
              {.m = 150, .n = 301, .k = 70, .orders = "rrrc", .alpha = 0.25, .beta = -1, .input = Type::f16},
              {.m = 150,
               .n = 301,
@@ -196,6 +199,12 @@ TEST(Gemm, EdgesThatUsersHaveMet) {
   cases.push_back({1, 1, 1});
   cases.push_back({3, 1953, 40, "rrr"});
   check_all(cases);
+}
+
+TEST(Gemm, CAndDMayHaveAnyAlignment) {
+  check_all({{.m = 70, .n = 136, .k = 40, .orders = "rcrr", .beta = 1, .skew = 1},
+             {.m = 70, .n = 136, .k = 40, .orders = "rcrr", .beta = 1, .skew = 2},
+             {.m = 70, .n = 136, .k = 40, .orders = "rcc", .wide_output = true, .skew = 3}});
 }
 
 TEST(Gemm, EmptyExtentsAndZeroAlphaReadNoOperand) {
@@ -273,7 +282,7 @@ TEST(Gemm, AWrongArgumentIsNamedAndNothingIsWritten) {
   EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.type = Type::f16; }, "one type"));
   EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.type = Type::s8; }, "D is s8"));
   EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.data = nullptr; }, "B is 48x32 but its pointer is null"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.row_stride = 100; }, "A has the strides (100, 1)"));
+  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.row_stride = 100; }, "A's leading dimension is 200 bytes"));
   EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.row_stride = -56; }, "A has the negative stride"));
   EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.data = static_cast<u8*>(a.data) + 2; }, "A starts 2 bytes past"));
   EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.row_stride = 16; }, "rows overlap"));

@@ -215,7 +215,8 @@ __global__ void through_tma(const __grid_constant__ TmaFor<Tile, 1, 3> from,
 template <class T, Order Along, int Rows, int Cols>
 void check_tma() {
   using Tile = SharedTile<T, Rows, Cols, tma_order<Along>, read_as(C{})>;
-  constexpr int rows = Rows - 5, cols = Cols - 3, pitch = 112, each = pitch * pitch;
+  constexpr int rows = Rows - (Along == Order::col ? 16 : 5), cols = Cols - (Along == Order::col ? 3 : 16), pitch = 112,
+                each = pitch * pitch;
   const Managed<T> from(5 * each), to(5 * each);
   const Managed<float> dumped(Rows * Cols);
   const auto tensor = [&](const Managed<T>& memory) {
@@ -239,12 +240,18 @@ TEST(Copy, TmaThroughAPipeline) {
 
 TEST(Copy, TmaNamesTheRuleThatATensorBreaks) {
   const Managed<f16> data(6400);
-  try {
-    make_tma<HardwareTile<f16, 64, 64, Order::row>>(global_tensor(data.data(), 64, 100));
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_NE(strstr(error.what(), "multiples of 16 bytes"), nullptr) << error.what();
-  }
+  const auto complaint = [](const auto& tensor) -> std::string {
+    try {
+      make_tma<HardwareTile<f16, 64, 64, Order::row>>(tensor);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  const f16* const readable = data.data();
+  EXPECT_NE(complaint(global_tensor(readable, 60, 100)).find("multiples of 16 bytes"), std::string::npos);
+  EXPECT_NE(complaint(global_tensor(data.data(), 60, 100, 104)).find("would write past"), std::string::npos);
+  EXPECT_EQ(complaint(global_tensor(readable, 60, 100, 104)), "");
 }
 
 }  // namespace

@@ -85,7 +85,9 @@ class HopperGemmKernel {
   }
 
   /// Where a strip starts in the consumer's part of the tile.
-  HEDDLE_DEVICE static Coordinate strip_corner(int strip) { return {strip / strips_across * 64, strip % strips_across * strip_cols}; }
+  HEDDLE_DEVICE static Coordinate strip_corner(int strip) {
+    return {strip / strips_across * 64, strip % strips_across * strip_cols};
+  }
 
   /// One strip of the sum: scaled, added to C, and rounded.
   template <bool Scaled>
@@ -93,10 +95,12 @@ class HopperGemmKernel {
     auto part = sum.template tile<64, strip_cols>(strip / strips_across, strip % strips_across);
     if constexpr (Scaled) part *= arguments.alpha;
     if constexpr (Config.reads_c) {
-      const GlobalTensor<const Output, Config.c_order> c{static_cast<const Output*>(arguments.c), {arguments.m, arguments.n},
+      const GlobalTensor<const Output, Config.c_order> c{static_cast<const Output*>(arguments.c),
+                                                         {arguments.m, arguments.n},
                                                          {arguments.c_row_stride, arguments.c_col_stride}};
       const auto [row, col] = strip_corner(strip);
-      part += cast<float>(load(c.template tile_at<64, strip_cols>(corner.row + row, corner.col + col), part.owners)) * arguments.beta;
+      part += cast<float>(load(c.template tile_at<64, strip_cols>(corner.row + row, corner.col + col), part.owners)) *
+              arguments.beta;
     }
     return cast<Output>(part);
   }
@@ -109,8 +113,17 @@ class HopperGemmKernel {
 
     Coordinate corner;
     const auto send = [&](int strip, const Strip& result) {
-      const auto [row, col] = strip_corner(strip);
-      output.push(result, d.tile_at(corner.row + row, corner.col + col));
+      const int row = corner.row + strip_corner(strip).row;
+      const int col = corner.col + strip_corner(strip).col;
+      if constexpr (Config.plain_stores) {
+        if ((Config.d_order == Order::row ? col + strip_cols : row + 64) > arguments.tma_reach) {
+          const auto plain = global_tensor<Config.d_order>(static_cast<Output*>(arguments.d_data), arguments.m,
+                                                           arguments.n, arguments.d_pitch);
+          copy(result, plain.template tile_at<64, strip_cols>(row, col));
+          return;
+        }
+      }
+      output.push(result, d.tile_at(row, col));
     };
 
     // Registers cannot be picked by a run-time index, so every waiting strip has a branch of its own.
@@ -164,7 +177,7 @@ class HopperGemmKernel {
         prefetch(arguments.a);
         prefetch(arguments.b);
       }
-      prefetch(arguments.d);
+      if (!Config.plain_stores) prefetch(arguments.d);
     }
     shared.ring.init();
     let_later_kernels_start();

@@ -15,6 +15,8 @@ struct HopperGemm {
   Order c_order = Order::row;
   Order d_order = Order::row;
   bool reads_c = false;
+  /// TMA needs D aligned, and writes whole 16-byte pieces. With this, threads store the strips that it cannot.
+  bool plain_stores = false;
 
   int tile_m = 128;
   int tile_n = 256;
@@ -62,6 +64,9 @@ struct HopperGemmArguments {
   TensorMap a;
   TensorMap b;  ///< As N x K.
   TensorMap d;
+  void* d_data;
+  i64 d_pitch;
+  int tma_reach;  ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
   const void* c;
   i64 c_row_stride;
   i64 c_col_stride;

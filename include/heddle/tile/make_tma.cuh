@@ -28,7 +28,8 @@ inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
 }
 
 /// The tensor, ready to move in and out of shared tiles of type `Tile`. With `Shares` above 1, it is ready to be
-/// multicast by that many blocks.
+/// multicast by that many blocks. Stores write whole 16-byte pieces, so unless its elements are const, the tensor's
+/// lines must end on one.
 template <class Tile, int Shares = 1, class T, Order Along, int Rank, int Alignment>
 TmaFor<Tile, Shares, Rank> make_tma(const GlobalTensor<T, Along, Rank, Alignment>& tensor) {
   if constexpr (detail::any_invalid<TmaFor<Tile, Shares, Rank>>) {
@@ -42,6 +43,11 @@ TmaFor<Tile, Shares, Rank> make_tma(const GlobalTensor<T, Along, Rank, Alignment
                   "heddle: TMA cannot transpose, so declare the tile with tma_order<the tensor's order>");
     TensorMapSpec spec = tensor_map_spec(box, tensor.data, bits_of<T>, tensor.rows(), tensor.cols(),
                                          tensor.strides[Along == Order::col ? 1 : 0]);
+    if (const i64 line_bytes = spec.extents[0] * spec.element_bytes;
+        detail::same<T, detail::Mutable<T>> && line_bytes % 16 != 0) {
+      throw Error(text("TMA stores 16 bytes at a time, and would write past lines of ", line_bytes,
+                       " bytes; pass a tensor of const elements if it is only loaded"));
+    }
     for (int d = 2; d < Rank; ++d) spec = with_batch(spec, tensor.extents[d], tensor.strides[d]);
     return {encode_tensor_map(spec)};
   }
