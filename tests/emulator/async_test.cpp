@@ -134,7 +134,9 @@ TEST(Tma, ARefillAfterPlainReadsWithoutAFenceIsOnlyAWarning) {
       "first: mbarrier.try_wait.parity.shared.b64 %p2, [%s + 2048], 0; @!%p2 bra first;\n"
       "ld.shared.u32 %r1, [%smine]; FENCE bar.sync 1;\n" +
       fill + "second: mbarrier.try_wait.parity.shared.b64 %p2, [%s + 2048], 1; @!%p2 bra second;";
-  run_clean(replaced(body, "FENCE", "fence.proxy.async;"), {.threads = 64});
+  const std::string fenced = replaced(body, "FENCE", "fence.proxy.async;");
+  run_clean(fenced, {.threads = 64});
+  EXPECT_EQ(run(replaced(fenced, "fence.proxy.async;"), {.threads = 64}).findings(), "race 2 1");  // the init's fence
   run_clean(replaced(body, "FENCE bar.sync 1;", "bar.sync 1; @%p1 fence.proxy.async;"), {.threads = 64});
   EXPECT_EQ(run(replaced(body, "FENCE"), {.threads = 64}).findings(), "warning race 4 3");
   EXPECT_NE(run(replaced(body, "FENCE bar.sync 1;"), {.threads = 64}).report.faults.size(), 0);

@@ -131,14 +131,12 @@ void Order::synchronize(Mask lanes) {
 }
 
 void Order::rendezvous(Mask lanes) {
-  if (view_count_ == 1 && views_[0].lanes == lanes &&
-      (awaited_[bulk_read_wait].unshared | awaited_[proxy_fence].unshared) == 0) {
-    views_[0].knowledge.near.raise(slot(Channel::executed), all_lanes, now_++);
-    return;
+  Clock& clock = merge_views(lanes).knowledge.near;
+  lanes = with_exited(lanes);
+  clock.raise(slot(Channel::executed), lanes, now_++);
+  for (const Wait wait : {bulk_read_wait, proxy_fence}) {
+    stamp_awaited(awaited_[wait], awaited_[wait].unshared & lanes, awaited_[wait].channel, clock);
   }
-  scratch_.clear();
-  release(lanes, scratch_);
-  update(lanes, [&](Knowledge& knowledge, Mask) { knowledge.near.join_executed(scratch_.near); });
 }
 
 void Order::exit(Mask lanes, Knowledge& last_words) {

@@ -76,7 +76,8 @@ class Order {
   void learn(Mask lanes, U32 slot, U32 time);
 
   void synchronize(Mask lanes);  // __syncwarp
-  void rendezvous(Mask lanes);   // a shuffle or a vote, which orders no memory but cannot outrun a load
+  // A shuffle or a vote. It does not publish the lanes' writes, but cannot outrun a load or a wait by any of them.
+  void rendezvous(Mask lanes);
   void exit(Mask lanes, Knowledge& last_words);
 
   void fence(Mask lanes, Reach reach, bool acquires, bool releases);

@@ -303,8 +303,9 @@ void Tracker::report(const Record& earlier, Verdict verdict, U64 address, Mask l
 }
 
 void Tracker::report_unwritten(U64 address, U32 bytes) {
+  if ((address & offset_mask) < SharedLayout::first_address) return;  // the driver clears its part
   const U64 element = round_up(address, access_.element);
-  if (element + access_.element > address + bytes || launch_.entry.sites[own_->site].reads_padding) return;
+  if (element + access_.element > address + bytes || launch_.entry.sites[own_->site].has(Habit::reads_padding)) return;
   const auto message = [&] {
     const Mask lanes = histories_.lanes_at(*own_, static_cast<U32>(element), 1);
     return text("the {} by {} at {} is of {}, which nothing has written", touch_names[static_cast<U8>(access_.touch)],

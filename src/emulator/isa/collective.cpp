@@ -1,6 +1,6 @@
 // Operations among the lanes of a warp: shuffles, votes, matches, reductions and elections.
 //
-// All have the operands d, p, the member mask and then their inputs. None of them orders memory.
+// All have the operands d, p, the member mask and then their inputs. None of them publishes writes.
 #include "emulator/isa/semantics.hpp"
 
 namespace heddle::emulator::detail {

@@ -283,9 +283,9 @@ Completion::Completion(Warp& warp, const Instruction& instruction, U32 lane, con
       lane_(lane),
       place_(place),
       barrier_(open(warp, instruction, lane_bit(lane), place)) {
-  // The manual has a bulk copy reach its mbarrier through the generic proxy, yet NVIDIA's own kernels fence the init.
   if (warp.launch->checks && barrier_.init.fence_time == 0 && instruction.statement->opcode == "cp") {
-    report_init(warp, instruction, lane_bit(lane), place, true,
+    const bool excused = warp.launch->entry.sites[barrier_.init.site].has(Habit::omits_init_fence);
+    report_init(warp, instruction, lane_bit(lane), place, excused,
                 "the init has no fence.mbarrier_init or fence.proxy.async after it");
   }
 }

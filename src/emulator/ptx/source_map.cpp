@@ -55,7 +55,11 @@ void SourceMap::add_file(U64 index, std::string_view path) {
   }
   file.is_main = file.path.ends_with(".cu") || in_folder(file.path, {"heddle/kernel/"});
   file.distance = file.is_main ? 0 : distance_from_user(file.path);
-  file.reads_padding = file.distance > 0 && in_folder(file.path, {"cub/", "cutlass/gemm/", "cutlass/epilogue/"});
+  const auto habit_of = [&file](Habit habit, std::initializer_list<std::string_view> folders) {
+    return file.distance > 0 && in_folder(file.path, folders) ? static_cast<U8>(habit) : 0;
+  };
+  file.habits = habit_of(Habit::reads_padding, {"cub/", "cutlass/gemm/", "cutlass/epilogue/"}) |
+                habit_of(Habit::omits_init_fence, {"cute/", "cutlass/", "cuda/__barrier/", "cuda/barrier"});
 }
 
 U32 SourceMap::add_position(const Point& point, const std::optional<Point>& inlined_at) {
@@ -84,8 +88,7 @@ std::optional<Site> SourceMap::site_of(U32 position) const {
   const auto distance = [](const Step& step) { return step.file->distance; };
   const auto nearest = std::ranges::min_element(chain, {}, distance);
   Site site{.where = nearest->where, .caller = {}, .in_library = distance(*nearest) > 0};
-  site.reads_padding =
-      std::any_of(chain.begin(), nearest + 1, [](const Step& step) { return step.file->reads_padding; });
+  std::for_each(chain.begin(), nearest + 1, [&site](const Step& step) { site.habits |= step.file->habits; });
   if (site.in_library) return site;
 
   const Step& outermost = *std::ranges::find(chain.rbegin(), chain.rend(), 0, distance);
