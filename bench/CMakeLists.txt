@@ -11,3 +11,9 @@ heddle_ship(call_overhead call_overhead)
 
 add_executable(emulator_speed emulator_speed.cpp)
 target_link_libraries(emulator_speed PRIVATE heddle heddle_harness heddle_emulated_device)
+
+# tile_api.py counts this program's instructions, which means something only while its kernels are right.
+heddle_add_cuda_program(mainloop mainloop.cu EMULATOR_ONLY)
+if(TARGET mainloop)
+  heddle_register_test(mainloop mainloop)
+endif()

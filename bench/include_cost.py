@@ -17,16 +17,23 @@ def find_nvcc() -> str:
     return shutil.which("nvcc", path=os.pathsep.join(map(str, folders))) or sys.exit("no nvcc; run `make setup`")
 
 
-def compile_once(header: str | None, folder: Path) -> tuple[float, float]:
-    """CPU seconds of nvcc and its children, and the peak MiB of the largest."""
-    source = folder / "probe.cu"
-    source.write_text((f"#include <{header}>\n" if header else "") + "__global__ void empty() {}\n")
-    command = [find_nvcc(), "-std=c++20", "-gencode=arch=compute_90a,code=sm_90a", f"-I{CHECKOUT / 'include'}"]
-    command += [f"-I{CUTLASS}", "-c", str(source), "-o", str(folder / "probe.o")]
+def nvcc_command(arch: str = "90a") -> list[str]:
+    return [find_nvcc(), "-std=c++20", f"-gencode=arch=compute_{arch},code=sm_{arch}", f"-I{CHECKOUT / 'include'}"]
+
+
+def measure(source: Path, folder: Path) -> tuple[float, float]:
+    """CPU seconds of `nvcc -c` and its children, and the peak MiB of the largest."""
+    command = [*nvcc_command(), f"-I{CUTLASS}", "-c", str(source), "-o", str(folder / "probe.o")]
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
     if status != 0:
-        sys.exit(f"{header} does not compile")
+        sys.exit(f"{source} does not compile")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def compile_once(header: str | None, folder: Path) -> tuple[float, float]:
+    source = folder / "probe.cu"
+    source.write_text((f"#include <{header}>\n" if header else "") + "__global__ void empty() {}\n")
+    return measure(source, folder)
 
 
 def main() -> None:

@@ -5,6 +5,13 @@
 
 namespace heddle::ptx {
 
+/// The same pointer, but the compiler no longer knows how it was computed.
+template <class T>
+HEDDLE_DEVICE T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 HEDDLE_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 // An access narrower than a word uses the word's low bytes.

@@ -17,6 +17,20 @@ HEDDLE_HOST_DEVICE constexpr int clamped(i64 count, int most) {
   return static_cast<int>(lesser<i64>(greater<i64>(count, 0), most));
 }
 
+/// How much of piece `index` lies within an extent that is cut into pieces of `Size`. In a loop over an index of 32
+/// bits, only two narrow comparisons are left to do for each piece.
+template <int Size, class Index>
+HEDDLE_HOST_DEVICE constexpr int part_inside(i64 extent, Index index) {
+  if constexpr (sizeof(Index) > 4) {
+    return clamped(extent - static_cast<i64>(index) * Size, Size);
+  } else {
+    const u64 whole_pieces = static_cast<u64>(extent) / Size;
+    const u32 last = static_cast<u32>(lesser<u64>(whole_pieces, ~0U));
+    const int in_last = clamped(extent - i64{last} * Size, Size);
+    return static_cast<u32>(index) < last ? Size : static_cast<u32>(index) == last ? in_last : 0;
+  }
+}
+
 }  // namespace detail
 
 /// What the author has promised about a tile, so that copies need not test it.
@@ -56,6 +70,14 @@ struct GlobalTile {
   HEDDLE_DEVICE int run(int row, int col) const {
     if constexpr (Along == Order::col) return col < valid_cols ? valid_rows - row : 0;
     return row < valid_rows ? valid_cols - col : 0;
+  }
+
+  /// How many bytes of the `Width` elements from this one on are the tensor's. All lines share the arithmetic.
+  template <int Width>
+  HEDDLE_DEVICE u32 bytes_from(int row, int col) const {
+    const int left = Along == Order::col ? valid_rows - row : valid_cols - col;
+    const u32 bytes = static_cast<u32>(min(max(left, 0), Width) * bits_of<T>) / 8;
+    return (Along == Order::col ? col < valid_cols : row < valid_rows) ? bytes : 0;
   }
 
   /// Whether every line is contiguous and starts on a multiple of `bytes`.
@@ -115,19 +137,21 @@ struct GlobalTensor {
     return data[row * strides[0] + col * strides[1]];
   }
 
-  /// Tile (i, j), when the matrix is cut into tiles of Rows x Cols.
-  template <int Rows, int Cols>
+  /// Tile (i, j), when the matrix is cut into tiles of Rows x Cols. Neither index may be negative.
+  template <int Rows, int Cols, class I, class J>
     requires(Rank == 2)
-  HEDDLE_DEVICE auto tile(i64 i, i64 j) const {
+  HEDDLE_DEVICE auto tile(I i, J j) const {
     constexpr int step = (Along == Order::col ? Rows : Cols) * bits_of<T> / 8;
-    return window<Rows, Cols, Alignment == 0 ? 0 : static_cast<int>(detail::gcd(Alignment, step))>(i * Rows, j * Cols);
+    return window<Rows, Cols, Alignment == 0 ? 0 : static_cast<int>(detail::gcd(Alignment, step))>(
+        static_cast<i64>(i) * Rows, static_cast<i64>(j) * Cols, detail::part_inside<Rows>(rows(), i),
+        detail::part_inside<Cols>(cols(), j));
   }
 
   /// The tile whose first element is (row, col).
   template <int Rows, int Cols>
     requires(Rank == 2)
   HEDDLE_DEVICE auto tile_at(i64 row, i64 col) const {
-    return window<Rows, Cols, 0>(row, col);
+    return window<Rows, Cols, 0>(row, col, detail::clamped(rows() - row, Rows), detail::clamped(cols() - col, Cols));
   }
 
   /// `count` tensors like this one, `stride` elements apart, as a new last dimension.
@@ -193,10 +217,10 @@ struct GlobalTensor {
   }
 
   template <int Rows, int Cols, int Aligned>
-  HEDDLE_DEVICE GlobalTile<T, Rows, Cols, Along, Promise{Aligned}> window(i64 row, i64 col) const {
+  HEDDLE_DEVICE GlobalTile<T, Rows, Cols, Along, Promise{Aligned}> window(i64 row, i64 col, int valid_rows,
+                                                                          int valid_cols) const {
     const i64 offset = (Along == Order::col ? row : row * strides[0]) + (Along == Order::row ? col : col * strides[1]);
-    return {detail::advanced(data, offset), strides[0], strides[1], detail::clamped(rows() - row, Rows),
-            detail::clamped(cols() - col, Cols)};
+    return {detail::advanced(data, offset), strides[0], strides[1], valid_rows, valid_cols};
   }
 };
 
@@ -244,6 +268,16 @@ namespace detail {
 
 template <class T>
 concept GlobalOperand = requires(const T& tile) { tile.shifted(0, 0); };
+
+template <class T>
+inline constexpr bool is_tensor = false;
+template <class T, Order Along, int Rank, int Alignment>
+inline constexpr bool is_tensor<GlobalTensor<T, Along, Rank, Alignment>> = true;
+
+template <class T>
+inline constexpr bool is_read_only = false;
+template <class T, int Rows, int Cols, Order Along, Promise Known>
+inline constexpr bool is_read_only<GlobalTile<const T, Rows, Cols, Along, Known>> = true;
 
 }  // namespace detail
 }  // namespace heddle

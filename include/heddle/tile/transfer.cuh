@@ -65,7 +65,9 @@ struct Transfer {
 
   /// The global tile from this thread's first element on, so that `place` is a constant.
   HEDDLE_DEVICE static Memory from_thread(const Memory& tile) {
-    return separable ? tile.shifted(thread_index() % O::rows, thread_index() / O::rows) : tile;
+    Memory mine = separable ? tile.shifted(thread_index() % O::rows, thread_index() / O::rows) : tile;
+    mine.data = ptx::opaque(mine.data);  // Or the compiler would fold the thread's offset into that of every access.
+    return mine;
   }
 
   HEDDLE_DEVICE static Coordinate place(int access) {
@@ -217,20 +219,42 @@ HEDDLE_DEVICE void store_to_global(const F& from, const Tile& to) {
   }
 }
 
+/// Gives a tile's pointers by stepping from one line to the next, which takes one addition. Left to itself, the
+/// compiler sums and scales every offset afresh in each turn of a mainloop.
+template <class Tile>
+class LineWalker {
+ public:
+  HEDDLE_DEVICE explicit LineWalker(const Tile& tile) : from_line_(tile) {}
+
+  HEDDLE_DEVICE auto* pointer(int row, int col) {
+    constexpr bool down = Tile::order == Order::col;
+    if (const int step = (down ? col : row) - line_; step != 0) {
+      from_line_.data = ptx::opaque(down ? from_line_.pointer(0, step) : from_line_.pointer(step, 0));
+      line_ += step;
+    }
+    return down ? from_line_.pointer(row, 0) : from_line_.pointer(0, col);
+  }
+
+ private:
+  Tile from_line_;
+  int line_ = 0;
+};
+
 /// Global to shared, by cp.async where the tile's alignment allows. The two plans cut the tile into the same vectors.
 template <class Load, class Store, class Tile, class View>
 HEDDLE_DEVICE void start_copy(const Tile& from, const View& to) {
   if (!Store::active()) return;
   const Tile mine = Load::from_thread(from);
   if (from.aligned_to(Load::bytes) && (Load::bits >= 8 || from.ends_on(2))) {
+    LineWalker<Tile> walker(mine);
 #pragma unroll
     for (int access = 0; access < Load::accesses; ++access) {
       const auto [row, col] = Load::place(access);
       if constexpr (Tile::known.whole) {
-        ptx::copy_async<Load::bytes>(Store::shared_address(to, access), mine.pointer(row, col));
+        ptx::copy_async<Load::bytes>(Store::shared_address(to, access), walker.pointer(row, col));
       } else {
-        const u32 valid = lesser(greater(mine.run(row, col), 0), Load::width) * Load::bits / 8;
-        ptx::copy_async<Load::bytes>(Store::shared_address(to, access), mine.pointer(row, col), valid);
+        const u32 valid = mine.template bytes_from<Load::width>(row, col);
+        ptx::copy_async<Load::bytes>(Store::shared_address(to, access), walker.pointer(row, col), valid);
       }
     }
   } else {
