@@ -11,7 +11,7 @@ constexpr auto plain = tiled_mma(mma_atom<16, 8, 8, float, tf32>, grid<2, 2>);
 
 // Under `plain` a thread has pairs of columns. This gives it two pairs in a row instead. There is no need to work it
 // out: demand `use_vectors<16>` of the plain store, and the compiler's error names the permutation.
-constexpr auto wide = plain.permute_n("(2,4,2,2):(1,4,16,2)"_layout);
+constexpr auto wide = plain.permute_n("(2,8,2):(1,4,2)"_layout);
 
 /// D = A * B^T, a 128x64 tile to a block.
 template <class Mma, Order Along, int StoreBytes>

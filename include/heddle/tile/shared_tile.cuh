@@ -89,11 +89,12 @@ struct TileLayout {
 
 template <class T, class L>
 struct StorageOf {
-  using type = SharedStorage<T, L>;
-};
-template <class T>
-struct StorageOf<T, Invalid> {
   using type = Invalid;
+};
+// Built again from its parts, or nvcc would spell the layout for the host by the uses, which it cannot name there.
+template <class T, class... Parts>
+struct StorageOf<T, StaticLayout<Parts...>> {
+  using type = SharedStorage<T, StaticLayout<Parts...>>;
 };
 
 }  // namespace detail

@@ -99,7 +99,7 @@ struct StaticMma {
     }
   }
 
-  /// Short for `multiply`. A call needs an object in device code, which one at namespace scope is not.
+  /// Short for `multiply`. A call needs an object in device code, so one at namespace scope must be `__device__`.
   template <class Sum, class A, class B>
   HEDDLE_DEVICE void operator()(Sum& sum, const A& a_tile, const B& b_tile) const {
     multiply(sum, a_tile, b_tile);
