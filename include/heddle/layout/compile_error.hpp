@@ -14,7 +14,26 @@ HEDDLE_HOST_DEVICE constexpr void __report_constexpr_value(const char* /*message
 namespace heddle {
 
 /// What an operation returns after it has reported an error. Later operations take it without a second report.
-struct Invalid {};
+struct Invalid {
+  // What is most often asked of a tile, a tensor or a copy's result.
+  static const Invalid owners;
+
+  template <int... Size, class... Index>
+  HEDDLE_HOST_DEVICE static constexpr Invalid tile(Index... /*index*/) {
+    return {};
+  }
+  template <class... Index>
+  HEDDLE_HOST_DEVICE static constexpr Invalid tile_at(Index... /*index*/) {
+    return {};
+  }
+  template <class Map>
+  HEDDLE_HOST_DEVICE static constexpr Invalid from(const Map& /*map*/) {
+    return {};
+  }
+  HEDDLE_HOST_DEVICE static constexpr Invalid transposed() { return {}; }
+  HEDDLE_HOST_DEVICE static constexpr bool is(const char* /*name*/) { return true; }
+};
+inline constexpr Invalid Invalid::owners = {};
 
 namespace detail {
 

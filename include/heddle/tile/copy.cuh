@@ -69,6 +69,12 @@ HEDDLE_HOST_DEVICE constexpr const char* type_name() {
   return "another type";
 }
 
+template <class... Operands>
+HEDDLE_HOST_DEVICE constexpr void refuse_tensors() {
+  static_assert(!(is_tensor<Operands> || ...),
+                "heddle: a tensor's size is not known at compile time; take a tile of it with .tile<rows, cols>(i, j)");
+}
+
 /// Reports what no copy can bridge.
 template <class From, class To>
 HEDDLE_HOST_DEVICE constexpr bool tiles_match() {
@@ -82,6 +88,10 @@ HEDDLE_HOST_DEVICE constexpr bool tiles_match() {
   } else if constexpr (!same_format<Source, Target>()) {
     HEDDLE_FAIL("heddle: a copy does not convert", "the source holds ", type_name<Source>(), " and the destination ",
                 type_name<Target>(), "; convert the fragment with cast<T>(), or keep the bits with recast<T>()");
+    return false;
+  } else if constexpr (is_read_only<To>) {
+    HEDDLE_FAIL("heddle: the destination is read-only", "the destination is a ", To::rows, 'x', To::cols,
+                " tile of const ", type_name<Target>(), "; the source comes first in copy(from, to)");
     return false;
   } else {
     return true;
@@ -161,15 +171,17 @@ HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Demanded<Deman
 
 /// After an error, a copy says nothing more.
 template <class From, class To, class... More>
-  requires detail::any_invalid<From, To>
+  requires detail::any_invalid<From, To, More...> || detail::is_tensor<From> || detail::is_tensor<To>
 HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/, const More&... /*more*/) {
+  detail::refuse_tensors<From, To>();
   return {};
 }
 
 /// A tile as a new fragment, held as the arrangement says.
 template <class From, detail::ArrangementOperand A, CopyDemand Demand = CopyDemand{}>
 HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<Demand> use = {}) {
-  if constexpr (detail::any_invalid<From, A>) {
+  if constexpr (detail::any_invalid<From, A> || detail::is_tensor<From>) {
+    detail::refuse_tensors<From>();
     return Invalid{};
   } else {
     auto to = fragment<typename From::Element, From::rows, From::cols>(arrangement);
@@ -205,11 +217,9 @@ HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/) {
 /// Starts a copy from global to shared memory. It is complete after `commit_copies`, `wait_copies` and a barrier.
 /// Where the layouts or the tile's alignment rule out cp.async, the same call goes through registers.
 template <class From, class To, class Who, CopyDemand Demand = CopyDemand{}>
-  requires(detail::GlobalOperand<From> && detail::SharedOperand<To>) || detail::any_invalid<From, To>
+  requires detail::GlobalOperand<From> && detail::SharedOperand<To>
 HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<Demand> use = {}) {
-  if constexpr (detail::any_invalid<From, To>) {
-    return Invalid{};
-  } else if constexpr (!detail::tiles_match<From, To>()) {
+  if constexpr (!detail::tiles_match<From, To>()) {
     return Invalid{};
   } else if constexpr (detail::any_invalid<decltype(detail::movers<From, detail::ViewOf<To>>(who))>) {
     return Invalid{};
@@ -233,6 +243,18 @@ HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<
       return Invalid{};
     }
   }
+}
+
+template <detail::GlobalOperand From, detail::SharedOperand To>
+HEDDLE_DEVICE Invalid copy_async(const From& from, const To& to) {
+  return copy(from, to);  // Which asks who makes the copy.
+}
+
+template <class From, class To, class... More>
+  requires detail::any_invalid<From, To> || detail::is_tensor<From> || detail::is_tensor<To>
+HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To& /*to*/, const More&... /*more*/) {
+  detail::refuse_tensors<From, To>();
+  return {};
 }
 
 /// Closes this thread's current group of asynchronous copies.

@@ -71,6 +71,15 @@ HEDDLE_HOST_DEVICE constexpr bool all_whole() {
   }
 }
 
+template <bool Linear, class Left, class Right>
+HEDDLE_HOST_DEVICE constexpr bool may_combine() {
+  if constexpr (Linear) {
+    return true;
+  } else {
+    return all_whole<Left, Right>();
+  }
+}
+
 }  // namespace detail
 
 /// The fragment of `function(element, more...)`, whose type is the function's. `more` are fragments or scalars.
@@ -108,11 +117,18 @@ HEDDLE_DEVICE void fill(Fragment<T, O>& to, U value) {
   for (int slot = 0; slot < O::values; ++slot) to.set(slot, value);
 }
 
-/// Converts every element as `number_cast` does, two at a time where the hardware can.
+template <class U>
+HEDDLE_DEVICE void fill(Invalid /*to*/, U /*value*/) {}
+
+/// Converts every element as `number_cast` does, two at a time where the hardware can. Partial sums may be rounded to
+/// a float of 16 bits or more, but not to a type that saturates.
 template <class U, class T, class O>
-HEDDLE_DEVICE Fragment<U, O> cast(const Fragment<T, O>& from) {
+HEDDLE_DEVICE auto cast(const Fragment<T, O>& from) {
   if constexpr (detail::same<T, U>) {
     return from;
+  } else if constexpr (O::partial && (bits_of<U> < 16 || detail::same<U, int> || detail::same<U, u32>)) {
+    detail::all_whole<Fragment<T, O>>();
+    return Invalid{};
   } else {
     Fragment<U, O> to{};
     constexpr bool in_pairs = [] {
@@ -149,11 +165,12 @@ HEDDLE_DEVICE Invalid cast(Invalid /*from*/) {
 // clang-format off
 #define HEDDLE_OPERATOR(op, linear)                                                                  \
   template <class T, class O, class Right>                                                           \
-  HEDDLE_DEVICE Fragment<T, O> operator op(const Fragment<T, O>& left, const Right& right) {         \
+  HEDDLE_DEVICE auto operator op(const Fragment<T, O>& left, const Right& right) {         \
     if constexpr (detail::any_invalid<Right>) {                                                      \
-      return left;                                                                                   \
+      return Invalid{};                                                                              \
+    } else if constexpr (!detail::may_combine<(linear), Fragment<T, O>, Right>()) {                  \
+      return Invalid{};                                                                              \
     } else {                                                                                         \
-      if constexpr (!(linear)) detail::all_whole<Fragment<T, O>, Right>();                           \
       using Operand = decltype(detail::matching<O>(right, 0));                                       \
       const auto apply = [](T a, Operand b) { return number_cast<T>(detail::widened(a) op detail::widened(b)); }; \
       return detail::each_slot(apply, left, right);                                                  \
@@ -161,7 +178,8 @@ HEDDLE_DEVICE Invalid cast(Invalid /*from*/) {
   }                                                                                                  \
   template <class T, class O, class Right>                                                           \
   HEDDLE_DEVICE Fragment<T, O>& operator op##=(Fragment<T, O>& left, const Right& right) {        \
-    return left = left op right;                                                                     \
+    if constexpr (!detail::any_invalid<decltype(left op right)>) left = left op right;               \
+    return left;                                                                                     \
   }                                                                                                  \
   template <class Right>                                                                             \
   HEDDLE_DEVICE Invalid operator op(Invalid /*left*/, const Right& /*right*/) {                      \

@@ -1,7 +1,7 @@
 // A tile in registers. Its type says which thread holds which element.
 #pragma once
 
-#include "heddle/solve/reshape_plan.hpp"
+#include "heddle/solve/sentences.hpp"
 #include "heddle/tile/owners.cuh"
 #include "heddle/tile/registers.cuh"
 
@@ -62,13 +62,16 @@ struct Fragment {
   template <int Rows, int Cols>
   HEDDLE_DEVICE auto tile(int i, int j) const {
     using Parts = detail::Parts<O, Rows, Cols>;
-    auto part = detail::zeros<T>(detail::lift_owners([] { return Parts::plan.owners; }));
-    if constexpr (!detail::any_invalid<decltype(part)>) {
+    if constexpr (Parts::plan.owners.tv.refusal.sentence != nullptr) {
+      HEDDLE_FAIL("heddle: the fragment cannot be cut into these parts", detail::explain_parts(O::value(), Rows, Cols));
+      return Invalid{};
+    } else {
+      auto part = detail::zeros<T>(detail::lift_owners([] { return Parts::plan.owners; }));
       constexpr int count = decltype(part)::size;
       detail::gather<bits_of<T>, count>(part.words, words, lift([] { return Parts::plan.slots; }),
                                         (i + rows / Rows * j) * count);
+      return part;
     }
-    return part;
   }
 
   /// The same registers as the transposed tile.
@@ -99,6 +102,11 @@ HEDDLE_DEVICE constexpr auto fragment(A arrangement) {
 template <class U, class T, class O>
 HEDDLE_DEVICE auto recast(const Fragment<T, O>& from) {
   return from.template relabelled<U>(detail::lift_owners([] { return recast(O::value(), bits_of<T>, bits_of<U>); }));
+}
+
+template <class U>
+HEDDLE_DEVICE Invalid recast(Invalid /*from*/) {
+  return {};
 }
 
 }  // namespace heddle

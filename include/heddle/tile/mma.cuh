@@ -13,6 +13,14 @@ HEDDLE_HOST_DEVICE constexpr bool operand_fits() {
     HEDDLE_FAIL("heddle: the operand has the wrong type", atom, " takes ", Which, " as ", atom.type(Which), ", not ",
                 type_name<typename Tile::Element>(), "; convert it with cast<T>(), or keep its bits with recast<T>()");
     return false;
+  } else if constexpr (Which == Operand::c && !is_fragment<Tile>) {
+    HEDDLE_FAIL("heddle: the sum must be in registers", atom, " adds to a fragment; make one with accumulator<",
+                Tile::rows, ", ", Tile::cols, ">()");
+    return false;
+  } else if constexpr (atom.kind == MmaAtom::Kind::wgmma && GlobalOperand<Tile>) {
+    HEDDLE_FAIL("heddle: wgmma reads from shared memory", atom, " cannot read ", Which,
+                " from global memory; copy it to a shared tile");
+    return false;
   } else if constexpr (!is_fragment<Tile>) {
     return true;
   } else if constexpr (atom.kind == MmaAtom::Kind::wgmma && Which == Operand::b) {
@@ -36,7 +44,8 @@ HEDDLE_HOST_DEVICE constexpr bool operand_fits() {
 template <class Mma, class Sum, class A, class B>
 HEDDLE_HOST_DEVICE constexpr bool operands_fit() {
   constexpr MmaAtom atom = Mma::atom;
-  if constexpr (any_invalid<Sum, A, B>) {
+  if constexpr (any_invalid<Sum, A, B> || is_tensor<A> || is_tensor<B>) {
+    refuse_tensors<A, B>();
     return false;
   } else if constexpr (A::rows != Sum::rows || B::rows != Sum::cols || A::cols != B::cols) {
     HEDDLE_FAIL("heddle: the operands' sizes do not match", "a ", Sum::rows, 'x', Sum::cols, " sum needs A as ",

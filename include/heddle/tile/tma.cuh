@@ -165,6 +165,13 @@ HEDDLE_DEVICE int copy_async(const TmaTile<T, Box, Rank>& from, const To& to, Ba
   return To::rows * To::cols * (bits_of<T> / 8);
 }
 
+/// After an error, a load says nothing more.
+template <class From, class To, class... More>
+  requires detail::any_invalid<From, To>
+HEDDLE_DEVICE int copy_async(const From& /*from*/, const To& /*to*/, Barrier& /*barrier*/, const More&... /*more*/) {
+  return 0;
+}
+
 /// Starts a store as a group of its own, from one thread. The tile's writers must have called `fence_for_async` and
 /// met that thread at a barrier. What lies outside the tensor is left out.
 template <detail::SharedOperand From, class T, class Box, int Rank>

@@ -1,0 +1,90 @@
+// Uses of wgmma and TMA that must not compile. test_errors.py says how to read this file.
+#include "heddle/tile.cuh"
+
+using namespace heddle;
+
+inline constexpr auto mma = tiled_mma(wgmma_atom<64, float, f16>);
+using Tile = HardwareTile<f16, 64, 64, Order::row>;
+
+// arch: sm_90
+// says: -gencode arch=compute_90a,code=sm_90a
+__global__ void wgmma_without_the_a() {
+  __shared__ Tile a, b;
+  auto sum = mma.accumulator<64, 64>();
+  raise_registers_to<232>();
+  mma.multiply(sum, a, b);
+  mma.start(sum, a.tile<64, 16>(0, 0), b.tile<64, 16>(0, 0));
+  mma.wait<1>();
+}
+
+// says: wgmma cannot read this layout
+// says: B is Sw<3,3,3>o
+// says: can read Sw<2,3,3>o
+__global__ void width_192_split_in_two_under_a_128_byte_swizzle() {
+  constexpr auto halves = tiled_mma(wgmma_atom<96, float, f16>, grid<1, 2>);
+  __shared__ Tile a;
+  __shared__ HardwareTile<f16, 192, 64, Order::col> b;
+  auto sum = halves.accumulator<64, 192>();
+  halves.multiply(sum, a, b);
+}
+
+// says: A is (64,64):(72,1), but
+// says: wgmma.m64n64k16.f32.f16.f16 can read Sw<3,3,3>o(64,64):(64,1)
+__global__ void wgmma_from_a_padded_tile() {
+  __shared__ SharedTile<f16, 64, 64, "(64,64):(72,1)"_layout> a;
+  __shared__ Tile b;
+  auto sum = mma.accumulator<64, 64>();
+  mma.multiply(sum, a, b);
+}
+
+// says: wgmma cannot read this layout
+// says: can read Sw<2,4,3>o(64,64):(64,1)
+__global__ void wgmma_transposing_bytes() {
+  constexpr auto bytes = tiled_mma(wgmma_atom<64, int, s8>);
+  __shared__ HardwareTile<s8, 64, 64, Order::row> a;
+  __shared__ HardwareTile<s8, 64, 64, Order::col> b;
+  auto sum = bytes.accumulator<64, 64>();
+  bytes.multiply(sum, a, b);
+}
+
+// says: cannot take B in registers; pass the shared tile
+__global__ void wgmma_with_b_in_registers() {
+  __shared__ Tile a;
+  auto sum = mma.accumulator<64, 64>();
+  mma.multiply(sum, a, cast<f16>(sum));
+}
+
+// says: cannot read A from global memory; copy it to a shared tile
+__global__ void wgmma_from_global_memory(AlignedTensor<const f16> a) {
+  __shared__ Tile b;
+  auto sum = mma.accumulator<64, 64>();
+  mma.multiply(sum, a.tile<64, 64>(0, 0), b);
+}
+
+// says: TMA cannot move this layout
+// says: the tile is Sw<3,3,4>o(64,128):(128,1), but
+// says: declare it with tma_order<Order::row>
+__global__ void tma_into_a_swizzle_that_it_lacks(const __grid_constant__ TensorMap map) {
+  using Swizzled = SharedTile<f16, 64, 128, "Sw<3,3,4> o (64,128):(128,1)"_layout>;
+  __shared__ Swizzled tile;
+  __shared__ Barrier barrier;
+  barrier.arrive_expecting(copy_async(TmaFor<Swizzled>::from(map).tile(0, 0), tile, barrier));
+}
+
+// says: the tensor map was made for another tile
+// says: the map has 64x64 boxes and the tile is (64,64):(64,1)
+__global__ void tma_into_another_tile(const __grid_constant__ TmaFor<Tile> a) {
+  __shared__ SharedTile<f16, 64, 64, "(64,64):(64,1)"_layout> tile;
+  __shared__ Barrier barrier;
+  barrier.arrive_expecting(copy_async(a.tile(0, 0), tile, barrier));
+}
+
+// says: the tensor holds f16 and the tile bf16
+__global__ void tma_from_a_tile_of_another_type(const __grid_constant__ TmaFor<Tile> d) {
+  __shared__ HardwareTile<bf16, 64, 64, Order::row> tile;
+  copy_async(tile, d.tile(0, 0));
+}
+
+// only: nvcc
+// says: TMA cannot transpose
+void tensor_map_of_the_other_order(const f16* data) { make_tma<Tile>(global_tensor<Order::col>(data, 64, 64)); }

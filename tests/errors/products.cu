@@ -1,0 +1,94 @@
+// Products and reductions that must not compile. test_errors.py says how to read this file.
+#include "heddle/tile.cuh"
+
+using namespace heddle;
+
+inline constexpr auto mma = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2>);
+inline constexpr auto sliced = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<2, 2, 2>);
+
+// says: partial sums cannot be stored
+// says: a sum of 2 terms in different threads: threads 0 and 128 each hold only a part of (0,0)
+// says: call reduce(sum, partial_sums, scratch) first
+__global__ void storing_partial_sums(AlignedTensor<float> d) {
+  copy(sliced.accumulator<32, 16>() * 2.0F, d.tile<32, 16>(0, 0));
+}
+
+// says: partial sums cannot be stored
+// says: a sum of 4 terms in different threads: threads 0 and 32
+__global__ void staging_partial_sums(AlignedTensor<float> d) {
+  __shared__ Scratch<512> scratch;
+  constexpr auto deep = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<1, 1, 4>);
+  copy(deep.accumulator<16, 8>(), d.tile<16, 8>(0, 0), scratch);
+}
+
+// says: this operation would be wrong on partial sums
+// says: call reduce(sum, partial_sums, scratch) first
+__global__ void relu_of_partial_sums(AlignedTensor<f16> d) {
+  const auto result = map([](float x) { return fmaxf(x, 0); }, sliced.accumulator<32, 16>());
+  copy(cast<f16>(result), d.tile<32, 16>(0, 0));
+}
+
+// says: this operation would be wrong on partial sums
+__global__ void adding_to_each_partial_sum(AlignedTensor<float> d) {
+  copy(sliced.accumulator<32, 16>() + 30.0F, d.tile<32, 16>(0, 0));
+}
+
+// says: this operation would be wrong on partial sums
+__global__ void saturating_partial_sums(AlignedTensor<s8> d) {
+  __shared__ Scratch<4096> scratch;
+  copy(reduce(cast<s8>(sliced.accumulator<32, 16>()), partial_sums, scratch), d.tile<32, 16>(0, 0));
+}
+
+// says: partial sums cannot be loaded
+// says: add it after reduce(sum, partial_sums)
+__global__ void loading_old_c_into_every_holder(AlignedTensor<float> c) {
+  auto sum = load(c.tile<32, 16>(0, 0), sliced.c);
+  sliced.multiply(sum, fragment<f16, 32, 32>(sliced.a), fragment<f16, 16, 32>(sliced.b));
+}
+
+// says: each result has terms in 2 warps, which shuffles cannot reach
+// says: pass a __shared__ Scratch<4096>
+__global__ void reducing_across_warps_without_scratch(AlignedTensor<float> d) {
+  copy(reduce(sliced.accumulator<32, 16>(), partial_sums), d.tile<32, 16>(0, 0));
+}
+
+// says: mma.m16n8k16.f32.f16.f16.f32 takes A as f16, not bf16
+__global__ void operand_of_the_wrong_type() {
+  auto sum = mma.accumulator<32, 16>();
+  mma.multiply(sum, fragment<bf16, 32, 16>(mma.a), fragment<bf16, 16, 16>(mma.b));
+}
+
+// says: mma.m16n8k16.f32.f16.f16.f32 needs A held otherwise
+// says: convert joins them through shared memory
+__global__ void accumulator_as_the_next_a() {
+  auto sum = mma.accumulator<32, 16>();
+  mma.multiply(sum, cast<f16>(sum), fragment<f16, 16, 16>(mma.b));
+}
+
+// says: this conversion needs shared memory
+// says: Pass a __shared__ Scratch<1024>
+__global__ void converting_across_warps_without_scratch() {
+  auto sum = mma.accumulator<32, 16>();
+  mma.multiply(sum, convert(cast<f16>(sum), mma.a), fragment<f16, 16, 16>(mma.b));
+}
+
+// says: a 32x64 sum needs A as 32xK and B as 64xK, but they are 32x16 and 16x64; pass B as .transposed()
+__global__ void b_given_as_k_by_n(AlignedTensor<const f16> a, AlignedTensor<const f16> b) {
+  auto sum = mma.accumulator<32, 64>();
+  mma.multiply(sum, a.tile<32, 16>(0, 0), b.tile<16, 64>(0, 0));
+}
+
+// says: a 48x16 tile is not a whole number of the 32x16 that the atoms cover
+__global__ void accumulator_that_the_atoms_do_not_divide(AlignedTensor<const f16> a, AlignedTensor<float> d) {
+  auto sum = mma.accumulator<48, 16>();
+  fill(sum, 1);
+  mma.multiply(sum, a.tile<48, 16>(0, 0), a.tile<16, 16>(0, 0));
+  sum += load(d.tile<48, 16>(0, 0), sum.owners);
+  copy(reduce(recast<int>(sum), each_row, Plus{}), d.tile<48, 1>(0, 0));
+}
+
+// says: the fragments do not line up
+// says: convert() it first
+__global__ void adding_fragments_of_other_owners(AlignedTensor<float> d) {
+  copy(mma.accumulator<32, 16>() + fragment<float, 32, 16>(mma.a), d.tile<32, 16>(0, 0));
+}
