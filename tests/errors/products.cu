@@ -87,6 +87,16 @@ __global__ void accumulator_that_the_atoms_do_not_divide(AlignedTensor<const f16
   copy(reduce(recast<int>(sum), each_row, Plus{}), d.tile<48, 1>(0, 0));
 }
 
+// says: there is no such tiled MMA
+// says: tensor cores do not multiply f32 or 32-bit integers: use tf32
+__global__ void atom_that_the_hardware_lacks(AlignedTensor<float> d) {
+  constexpr auto wrong = tiled_mma(mma_atom<16, 8, 8, float, float>, grid<2, 2>).permute_n("(2,8):(8,1)"_layout);
+  __shared__ SharedTile<float, 32, 16, global_order<Order::row>, read_as(wrong.a)> a;
+  auto sum = wrong.accumulator<32, 16>();
+  wrong(sum, load(a, wrong.a), fragment<float, 16, 16>(wrong.b));
+  copy(sum, d.tile<32, 16>(0, 0));
+}
+
 // says: the fragments do not line up
 // says: convert() it first
 __global__ void adding_fragments_of_other_owners(AlignedTensor<float> d) {

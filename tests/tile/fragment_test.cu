@@ -3,6 +3,8 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include <algorithm>
+
 #include "tile/rig.cuh"
 
 namespace heddle::test {
@@ -113,6 +115,46 @@ TEST(Reduce, PartialSumsOfThreeAtomsAlongK) {
     int sum = 0;
     for (int k = 0; k < 144; ++k) sum += 2 * pattern<f16>(i / 16, k);
     ASSERT_EQ(out[i], sum) << i;
+  }
+}
+
+__global__ void filled_terms(float* out) {
+  __shared__ Scratch<2048> scratch;
+  auto sum = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<1, 1, 4>).accumulator<16, 8>();
+  fill(sum, 5);
+  copy(reduce(sum, partial_sums, scratch), global_tensor(out, 16, 8).tile<16, 8>(0, 0));
+}
+
+TEST(Reduce, FilledPartialSumsCountTheValueOnce) {
+  const Managed<float> out(16 * 8);
+  filled_terms<<<1, 128>>>(out.data());
+  finish();
+  for (int i = 0; i < 16 * 8; ++i) ASSERT_EQ(out[i], 5) << i;
+}
+
+TEST(Number, SubnormalsAreMultiplesOfTheLeast) {
+  for (int steps = 1; steps < 8; ++steps) {
+    const auto times = static_cast<float>(steps);
+    EXPECT_EQ(float{e4m3(-times / 512)}, -times / 512);
+    EXPECT_EQ(float{e5m2(times / 65536)}, times / 65536);
+    EXPECT_EQ(float{f16(times / 16777216)}, times / 16777216);
+  }
+}
+
+TEST(GlobalTensor, LinesOfNibblesStartOnBytes) {
+  s4* const data = nullptr;
+  EXPECT_THROW(global_tensor(data, 2, 7), Error);
+  EXPECT_THROW(global_tensor<Order::col>(data, 6, 2, 9), Error);
+  EXPECT_EQ(global_tensor(data, 2, 7, 8).strides[0], 8);
+}
+
+TEST(GlobalTensor, NarrowAndWideTileIndicesFindTheSameEdge) {
+  for (const i64 extent : {i64{0}, i64{47}, i64{96}, i64{97}, (i64{48} << 31) + 5, i64{48} << 32, i64{1} << 50}) {
+    for (const u32 index : {0U, 1U, 2U, 3U, 1U << 31, (1U << 31) + 1, ~0U}) {
+      const i64 inside = std::clamp<i64>(extent - 48 * i64{index}, 0, 48);
+      EXPECT_EQ(detail::part_inside<48>(extent, index), inside) << extent << ' ' << index;
+      EXPECT_EQ(detail::part_inside<48>(extent, i64{index}), inside) << extent << ' ' << index;
+    }
   }
 }
 

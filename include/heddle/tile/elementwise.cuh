@@ -111,10 +111,15 @@ HEDDLE_DEVICE auto map_with_coordinates(Function function, const Lead& lead) {
   }
 }
 
+/// Gives every element the value. Of partial sums, the first term takes it and the others become zero.
 template <class T, class O, class U>
 HEDDLE_DEVICE void fill(Fragment<T, O>& to, U value) {
+  T term = number_cast<T>(value);
+  if constexpr (O::partial) {
+    if (lift([] { return O::value().terms; })(thread_in_group<O::threads>() % O::threads) != 0) term = T{};
+  }
 #pragma unroll
-  for (int slot = 0; slot < O::values; ++slot) to.set(slot, value);
+  for (int slot = 0; slot < O::values; ++slot) to.set(slot, term);
 }
 
 template <class U>

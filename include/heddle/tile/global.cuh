@@ -39,7 +39,7 @@ struct Promise {
   bool whole = false;  ///< No part of the tile lies outside the tensor.
 };
 
-/// A Rows x Cols window on a tensor. What lies outside the tensor reads as zero and is never written.
+/// A Rows x Cols window on a tensor. What lies past the tensor's end reads as zero and is never written.
 template <class T, int Rows, int Cols, Order Along, Promise Known = Promise{}>
 struct GlobalTile {
   using Element = detail::Mutable<T>;
@@ -147,7 +147,7 @@ struct GlobalTensor {
         detail::part_inside<Cols>(cols(), j));
   }
 
-  /// The tile whose first element is (row, col).
+  /// The tile whose first element is (row, col). Neither may be negative, and the element must start a byte.
   template <int Rows, int Cols>
     requires(Rank == 2)
   HEDDLE_DEVICE auto tile_at(i64 row, i64 col) const {
@@ -220,6 +220,9 @@ struct GlobalTensor {
   HEDDLE_DEVICE GlobalTile<T, Rows, Cols, Along, Promise{Aligned}> window(i64 row, i64 col, int valid_rows,
                                                                           int valid_cols) const {
     const i64 offset = (Along == Order::col ? row : row * strides[0]) + (Along == Order::row ? col : col * strides[1]);
+#ifdef HEDDLE_DEBUG
+    if (row < 0 || col < 0 || offset * bits_of<T> % 8 != 0) __trap();
+#endif
     return {detail::advanced(data, offset), strides[0], strides[1], valid_rows, valid_cols};
   }
 };
@@ -229,12 +232,16 @@ template <class T, Order Along = Order::row>
 using AlignedTensor = GlobalTensor<T, Along, 2, 16>;
 
 /// A matrix in row or column order. `pitch` is the leading dimension; without it the matrix is dense. Lines of 4-bit
-/// elements must start on whole bytes.
+/// elements must start on whole bytes; the host throws if they do not.
 template <Order Along = Order::row, class T>
   requires(Along != Order::any)
 HEDDLE_HOST_DEVICE inline GlobalTensor<T, Along> global_tensor(T* data, i64 rows, i64 cols, i64 pitch = -1) {
-  if constexpr (Along == Order::row) return {data, {rows, cols}, {pitch < 0 ? cols : pitch, 1}};
-  return {data, {rows, cols}, {1, pitch < 0 ? rows : pitch}};
+  if (pitch < 0) pitch = Along == Order::row ? cols : rows;
+  if (bits_of<T> == 4 && pitch % 2 != 0 && (Along == Order::row ? rows : cols) > 1) {
+    detail::used_a_refused_value({"lines of 4-bit elements must start on whole bytes, but the pitch is {}", {pitch}});
+  }
+  if constexpr (Along == Order::row) return {data, {rows, cols}, {pitch, 1}};
+  return {data, {rows, cols}, {1, pitch}};
 }
 
 /// A matrix with any two strides. Copies use vectors where `col_stride` turns out to be 1.

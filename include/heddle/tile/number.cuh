@@ -102,7 +102,10 @@ HEDDLE_HOST_DEVICE inline float decode_float(u32 raw, Type type) {
   const u32 special = type == Type::e4m3 ? all : all >> fraction << fraction;
   const u32 shifted = raw >> sign << 31 | magnitude << (23 - fraction);
   if (magnitude >= special) return same_bits<float>(shifted | 0x7f800000);
-  return same_bits<float>(shifted) * same_bits<float>(static_cast<u32>(254 - bias) << 23);
+  if (magnitude >> fraction != 0) return same_bits<float>(shifted + (static_cast<u32>(127 - bias) << 23));
+  // No subnormal float takes part, since fast math would flush it to zero.
+  const float step = same_bits<float>(raw >> sign << 31 | static_cast<u32>(128 - bias - fraction) << 23);
+  return static_cast<float>(magnitude) * step;
 }
 
 }  // namespace detail

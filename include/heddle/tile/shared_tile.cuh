@@ -55,6 +55,11 @@ HEDDLE_HOST_DEVICE constexpr ReadInPlace<A> read_in_place(A /*operand*/) {
   return {};
 }
 
+// After an error, a use says nothing more.
+HEDDLE_HOST_DEVICE constexpr Invalid read_as(Invalid /*arrangement*/) { return {}; }
+HEDDLE_HOST_DEVICE constexpr Invalid written_as(Invalid /*arrangement*/) { return {}; }
+HEDDLE_HOST_DEVICE constexpr Invalid read_in_place(Invalid /*operand*/) { return {}; }
+
 /// Threads copy the tile from or to a global tensor of this order.
 template <Order Along>
 inline constexpr GlobalOrder<Along> global_order = {};
@@ -79,7 +84,9 @@ HEDDLE_HOST_DEVICE constexpr Layout checked_tile_layout(const Layout& layout, in
 template <class T, int Rows, int Cols, class... Uses>
 struct TileLayout {
   HEDDLE_HOST_DEVICE constexpr Layout operator()() const {
-    if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
+    if constexpr (any_invalid<Uses...>) {
+      return row_major(Rows, Cols);
+    } else if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
       return checked_tile_layout(Uses::value()..., Rows, Cols);
     } else {
       return solve_layout(Rows, Cols, bits_of<T>, Uses{}.use(Rows, Cols)...).layout;

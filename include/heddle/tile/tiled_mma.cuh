@@ -123,10 +123,40 @@ struct StaticMma {
   }
 };
 
+namespace detail {
+
+/// Stands in for a tiled MMA that has been refused, so that its uses say nothing more.
+struct RefusedMma {
+  static constexpr int threads = 32;
+  static constexpr Invalid a = {};
+  static constexpr Invalid b = {};
+  static constexpr Invalid c = {};
+
+  // clang-format off
+  template <class P> HEDDLE_HOST_DEVICE static constexpr RefusedMma permute_m(P /*p*/) { return {}; }
+  template <class P> HEDDLE_HOST_DEVICE static constexpr RefusedMma permute_n(P /*p*/) { return {}; }
+  template <class P> HEDDLE_HOST_DEVICE static constexpr RefusedMma permute_k(P /*p*/) { return {}; }
+  template <int Rows, int Cols> HEDDLE_DEVICE static constexpr Invalid accumulator() { return {}; }
+  template <class... Tiles> HEDDLE_DEVICE static void multiply(const Tiles&... /*tiles*/) {}
+  template <class... Tiles> HEDDLE_DEVICE void operator()(const Tiles&... /*tiles*/) const {}
+  template <class... Tiles> HEDDLE_DEVICE static void start(const Tiles&... /*tiles*/) {}
+  template <int Pending = 0, class... Tiles> HEDDLE_DEVICE static void wait(const Tiles&... /*tiles*/) {}
+  // clang-format on
+};
+
+}  // namespace detail
+
 template <class Atom, LayoutTag Atoms = Grid<1, 1, 1>>
   requires requires { Atom::value.kind; }
-HEDDLE_HOST_DEVICE constexpr StaticMma<Atom, Atoms> tiled_mma(Atom /*atom*/, Atoms /*grid*/ = {}) {
-  return {};
+HEDDLE_HOST_DEVICE constexpr auto tiled_mma(Atom /*atom*/, Atoms /*grid*/ = {}) {
+  constexpr MmaAtom instruction = Atom::value;
+  constexpr Refusal why = check(TiledMma{instruction, Atoms::value()});
+  if constexpr (why.sentence != nullptr) {
+    HEDDLE_FAIL("heddle: there is no such tiled MMA", instruction, ": ", why);
+    return detail::RefusedMma{};
+  } else {
+    return StaticMma<Atom, Atoms>{};
+  }
 }
 
 }  // namespace heddle
