@@ -80,7 +80,7 @@ Verdict verify_gemm(runtime::Device& device, const ConstMatrixView& a, const Con
                      .d = operand(d.view()),
                      .m = a.rows,
                      .n = b.cols,
-                     .k = a.cols,
+                     .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
                      .alpha = options.alpha,
                      .beta = options.beta};
   choose_patches(product, device.info().emulated);

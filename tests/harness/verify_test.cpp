@@ -112,6 +112,13 @@ TEST(Verify, FollowsScalesOverflowAndNan) {
   EXPECT_FALSE(accepts(infinity, 0, 0));
 }
 
+TEST(Verify, IgnoresTheOperandsWhenAlphaIsZero) {
+  Case product({Type::f16, 1, 1, 1});
+  set(product.a.view(), 0, 0, std::nan(""));
+  EXPECT_TRUE(product.verify([&] { set(product.d.view(), 0, 0, 0); }, {.alpha = 0}).correct());
+  EXPECT_FALSE(product.verify([&] { set(product.d.view(), 0, 0, std::nan("")); }, {.alpha = 0}).correct());
+}
+
 TEST(Matrix, SurvivesPaddingOnTheWayUpAndDown) {
   runtime::EmulatedDevice device;
   HostMatrix matrix = {Type::f16, 3, 5, Order::col, std::vector<std::byte>(30)};
