@@ -98,7 +98,8 @@ const Rig small_tensor{.threads = 64,
                        .box = {8, 8}};
 
 TEST(Tma, StoresClipAndReduce) {
-  const Words stored{1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 100, 101, 102, 1, 1, 1, 1, 1, 108, 109, 110, 1, 0};
+  const Words stored{1,   1,   1,   1, 1, 1, 1, 1,   1,   1,   1,   1, 100,
+                     101, 102, 103, 1, 1, 1, 1, 108, 109, 110, 111, 0};  // whole 16 bytes
   EXPECT_EQ(run_clean(storing, small_tensor).first(25), stored);
   const std::string adding = replaced(storing, "cp.async.bulk.tensor.2d", "cp.reduce.async.bulk.tensor.2d.add");
   run_clean(replaced(storing, "setp.eq.u32 %p1, %t, 0", "setp.lt.u32 %p1, %t, 32"), small_tensor);  // a warp at once

@@ -154,14 +154,22 @@ TEST(Addresses, MustLieInsideAndBeAligned) {
                        "thread 31 of block 0 at k.cu:1 is at byte 4096 of allocation 1 (4096 bytes)"));
 }
 
-TEST(Unwritten, SharedMemoryIsReportedButPaddingIsNot) {
-  run_clean("st.shared.u8 [%smine], 1; ld.shared.u32 %r1, [%smine];");
-  EXPECT_EQ(run("st.shared.u32 [%smine], 1; bar.sync 0;\nld.shared.u32 %r1, [%smine + 4];").findings(),
+TEST(Unwritten, SharedMemoryIsReportedIfItsValueMatters) {
+  const auto findings = [](const std::string& write, const std::string& read) {
+    return run("\n" + write + "\n" + read, {.blocks = 2}).findings();
+  };
+  const std::string use = "mad.wide.u32 %rd1, %b, 128, %mine; st.global.u32 [%rd1], %r1;";
+  const std::string three = "mad.lo.u32 %r9, %t, 16, %s; st.shared.v2.u32 [%r9], {1, 2}; st.shared.u32 [%r9 + 8], 3;";
+  EXPECT_EQ(findings("st.shared.u8 [%smine], 1;", "ld.shared.u32 %r1, [%smine];" + use), "");
+  EXPECT_EQ(findings("st.shared.u32 [%smine], 1; bar.sync 0;", "ld.shared.u32 %r1, [%smine + 4];" + use),
             "uninitialized 2");
-  EXPECT_EQ(run("atom.shared.add.u32 %r1, [%s], 1;").findings(), "uninitialized 1");
+  EXPECT_EQ(findings("", "atom.shared.add.u32 %r1, [%s], 1;"), "uninitialized 2");
+  EXPECT_EQ(findings(three, "ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [%r9];" + use), "");
+  EXPECT_EQ(findings(three, "ld.shared.v4.u32 {%r4, %r2, %r3, %r1}, [%r9];" + use), "warning uninitialized 2");
+  EXPECT_EQ(findings(three, "ld.shared.v4.u32 {%r1, %r2, %r3, %r4}, [%r9]; add.u32 %r1, %r1, %r4;"), "uninitialized 2");
+  EXPECT_EQ(findings("", "ld.shared.u32 %r2, [%smine]; selp.b32 %r1, %r2, 0, %p1;" + use), "warning uninitialized 2");
   // What one block wrote is not there for the next.
-  EXPECT_EQ(run("setp.eq.u32 %p1, %b, 0; @%p1 st.shared.u32 [%smine], 1;\nld.shared.u32 %r1, [%smine];", {.blocks = 2})
-                .findings(),
+  EXPECT_EQ(findings("setp.eq.u32 %p1, %b, 0; @%p1 st.shared.u32 [%smine], 1;", "ld.shared.u32 %r1, [%smine];" + use),
             "uninitialized 2");
 }
 

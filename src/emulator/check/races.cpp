@@ -179,7 +179,7 @@ bool Tracker::check(U32 history, U64 address, U32 bytes) {
   bool settled = true;
   const bool reads = class_of(access_.touch) != touch_class::weak_write && access_.touch != Touch::strong_write;
   if (access_.shared && reads && (whole.classes & touch_class::writes) == 0) {
-    report_unwritten(address, bytes);
+    check_unwritten(address, bytes);
     settled = false;
   }
   if ((whole.classes & conflicting_ & ~touch_class::weak_write) == 0) {
@@ -302,17 +302,37 @@ void Tracker::report(const Record& earlier, Verdict verdict, U64 address, Mask l
                        launch_.instructions);
 }
 
-void Tracker::report_unwritten(U64 address, U32 bytes) {
+// Compilers widen loads, hoist them above their conditions and copy the padding of structs, so what becomes of the
+// value decides how bad it is to load one that nothing wrote.
+void Tracker::check_unwritten(U64 address, U32 bytes) {
   if ((address & offset_mask) < SharedLayout::first_address) return;  // the driver clears its part
-  const U64 element = round_up(address, access_.element);
-  if (element + access_.element > address + bytes || launch_.entry.sites[own_->site].has(Habit::reads_padding)) return;
+  if (launch_.entry.sites[own_->site].has(Habit::reads_padding)) return;
+  const U64 end = address + bytes;
+  for (U64 at = round_up(address, access_.element); at + access_.element <= end; at += access_.element) {
+    if (access_.destinations == nullptr) return report_unwritten(at, "");
+    const U64 offset = at % access_.size;
+    const Use use = access_.destinations[offset / access_.element].use;
+    const bool partly_written = at - offset < address || at - offset + access_.size > end;
+    if (use == Use::selected) {
+      report_unwritten(at, "; the value only feeds a selection, which may discard it");
+    } else if (use == Use::stored && partly_written) {
+      report_unwritten(at, "; the value is only copied, so it may be padding");
+    } else if (use != Use::none) {
+      return report_unwritten(at, "");
+    }
+  }
+}
+
+// With an excuse, it is a warning.
+void Tracker::report_unwritten(U64 address, std::string_view excuse) {
   const auto message = [&] {
-    const Mask lanes = histories_.lanes_at(*own_, static_cast<U32>(element), 1);
-    return text("the {} by {} at {} is of {}, which nothing has written", touch_names[static_cast<U8>(access_.touch)],
+    const Mask lanes = histories_.lanes_at(*own_, static_cast<U32>(address), 1);
+    return text("the {} by {} at {} is of {}, which nothing has written{}", touch_names[static_cast<U8>(access_.touch)],
                 name_threads(warp_, access_.size == 0 ? lanes : lane_bit(first_lane(lanes))),
-                launch_.findings.where(own_->site), place(element));
+                launch_.findings.where(own_->site), place(address), excuse);
   };
-  launch_.findings.add({FaultKind::uninitialized, own_->site}, message, launch_.instructions);
+  launch_.findings.add({FaultKind::uninitialized, own_->site, FindingKey::no_site, !excuse.empty()}, message,
+                       launch_.instructions);
 }
 
 }  // namespace heddle::emulator::detail

@@ -18,6 +18,7 @@ struct Access {
   // When it is complete. A time of 0 means the warp's present, in the channel that suits the touch.
   U32 slot = 0, time = 0;
   Pattern pattern = Pattern::scattered;
+  const Operand* destinations = nullptr;  // of a load, one for each element
 };
 
 class Tracker {
@@ -38,6 +39,19 @@ class Tracker {
       }
     }
     touch_cells(address, bytes);
+  }
+  // The rows of a core matrix.
+  void touch_chunks(U64 base, const std::array<U32, 8>& offsets) {
+    U32 astray = 0;
+    for (const U32 offset : offsets) astray |= (base + offset - chunks_address_) / Shadow::page_bytes != 0 ? 1 : 0;
+    const auto cell = [&](U32 offset) -> U32& { return chunks_[(base + offset - chunks_address_) / 16]; };
+    for (std::size_t row = 0; astray == 0 && row < 8; ++row) astray |= cell(offsets[row]) ^ last_.from;
+    if (astray != 0) {
+      for (const U32 offset : offsets) touch(base + offset, 16);
+    } else if (const U32 to = last_.to; to != last_.from) {
+      for (const U32 offset : offsets) cell(offset) = to;
+      last_.cells += 8;
+    }
   }
   void touch_lanes();
   // Whether some byte was touched twice.
@@ -61,7 +75,8 @@ class Tracker {
   [[nodiscard]] bool all_know(const Record& earlier, U32 slot) const;
   [[nodiscard]] U32 fence_slot(const Record& earlier) const;
   void report(const Record& earlier, Verdict verdict, U64 address, Mask lanes, Mask earlier_lanes);
-  void report_unwritten(U64 address, U32 bytes);
+  void check_unwritten(U64 address, U32 bytes);
+  void report_unwritten(U64 address, std::string_view excuse);
   [[nodiscard]] std::string place(U64 address) const;
 
   Warp& warp_;

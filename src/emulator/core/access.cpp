@@ -219,7 +219,7 @@ bool account(Warp& warp, const Instruction& instruction, const Request& request)
     if (lanes == 0) continue;
     Tracker tracker(warp, instruction,
                     {request.touch, shared, lanes, &request.addresses, request.size, request.element, request.reach,
-                     request.changed_memory, 0, 0, request.pattern});
+                     request.changed_memory, 0, 0, request.pattern, request.destinations});
     tracker.touch_lanes();
     overlapped |= tracker.overlapped();
   }

@@ -17,6 +17,7 @@ struct Request {
   bool changed_memory = false;
   bool is_matrix = false;  // ldmatrix or stmatrix
   bool profiled = true;
+  const Operand* destinations = nullptr;  // of a load, one for each element
 
   Mask shared = 0, global = 0, remote = 0;  // the other lanes are in local or constant memory
   Pattern pattern = Pattern::scattered;

@@ -11,6 +11,9 @@ namespace heddle::emulator::detail {
 // One 32-bit register of a whole warp. A wider register is several rows, low bits first.
 using Row = PerLane<U32>;
 
+// The most that a function does with the value of a register.
+enum class Use : U8 { none, selected, stored, computed };
+
 struct Operand {
   U32 slot = 0;          // the first row, or the predicate's number
   U8 rows = 0;           // 0 for a predicate
@@ -18,8 +21,9 @@ struct Operand {
   bool negated = false;
   bool written = false;
   bool in_frame = false;  // an address counted from the function's frame in local memory
-  U32 watched = 0;        // 1 + its number among the registers that wgmma depends on, or 0
-  I64 value = 0;          // an immediate, or an address's offset
+  Use use = Use::computed;
+  U32 watched = 0;  // 1 + its number among the registers that wgmma depends on, or 0
+  I64 value = 0;    // an immediate, or an address's offset
 };
 
 struct Warp;
@@ -34,7 +38,7 @@ using LaneFunction = U64 (*)(const Instruction&, U64, U64, U64, U64);
 enum class Rounding : U8 { nearest_even, zero, down, up, nearest_away };
 
 // What the analyses of a function need to know about an instruction.
-enum class Role : U8 { plain, move, branch, leave, wgmma };
+enum class Role : U8 { plain, move, select, store, branch, leave, wgmma };
 
 struct Instruction {
   Handler run = nullptr;
@@ -149,7 +153,8 @@ void link(Entry& entry);
 
 // Passes over a decoded function, in the order that they run.
 void watch_wgmma_registers(Function& function, U32 registers, U32& watched_count);
-// Sets every rank, and packs the virtual registers, whose widths are given, into as few rows as their lives allow.
+// Sets every rank and use, and packs the virtual registers, whose widths are given, into as few rows as their lives
+// allow.
 void analyse_flow(Function& function, const std::vector<U8>& widths);
 
 }  // namespace heddle::emulator::detail

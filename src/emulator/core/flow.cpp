@@ -87,6 +87,26 @@ void gather_loops(const Graph& graph, std::vector<U32>& order) {
 
 bool is_register(const Operand& operand) { return !operand.constant && operand.rows != 0; }
 
+void find_uses(Function& function, std::size_t count) {
+  std::vector<Use> uses(count, Use::none);
+  for (const Function::Slot& result : function.results) {
+    if (is_register(result.place)) uses[result.place.slot] = Use::computed;
+  }
+  for (const Instruction& instruction : function.code) {
+    for (const Operand& operand : instruction.operands) {
+      if (!is_register(operand) || (operand.written && instruction.role != Role::wgmma)) continue;
+      Use use = instruction.role == Role::select ? Use::selected : Use::computed;
+      if (instruction.role == Role::store && &operand != instruction.operands.data()) use = Use::stored;
+      uses[operand.slot] = std::max(uses[operand.slot], use);
+    }
+  }
+  for (Instruction& instruction : function.code) {
+    for (Operand& operand : instruction.operands) {
+      if (is_register(operand)) operand.use = uses[operand.slot];
+    }
+  }
+}
+
 // From its first to its last rank.
 struct Life {
   U32 begin = ~U32{0}, end = 0;
@@ -166,6 +186,7 @@ void analyse_flow(Function& function, const std::vector<U8>& widths) {
     for (U32 at = graph[block].begin; at < graph[block].end; ++at) function.code[at].rank = ++rank;
   }
 
+  find_uses(function, widths.size());
   std::vector<Life> lives = find_lives(function, graph, order, widths.size());
   std::vector<Operand*> operands;
   for (auto* slots : {&function.parameters, &function.results}) {

@@ -167,7 +167,7 @@ class Transfer {
     U64 bytes = 0;
     for (const BoxRow& row : box_.rows) {
       if (row.begin == row.end) continue;
-      locate_global(warp_, in_, lane_, row.address + row.begin, {row.end - row.begin, chunk_bytes},
+      locate_global(warp_, in_, lane_, row.address + row.begin, {end_of(row) - row.begin, chunk_bytes},
                     bulk_.route == Bulk::store);
       traffic.actual += (row.address + row.end - 1) / sector_bytes - (row.address + row.begin) / sector_bytes + 1;
       bytes += row.end - row.begin;
@@ -180,6 +180,11 @@ class Transfer {
 
   [[nodiscard]] U32 chunk_at(const SharedPlace& place, std::size_t row, U32 byte) const {
     return swizzled(place.address + static_cast<U32>(row) * box_.pitch + byte, box_.swizzle_bytes);
+  }
+
+  // A store is clipped only to whole chunks, so it may write past a ragged row's end.
+  [[nodiscard]] U32 end_of(const BoxRow& row) const {
+    return bulk_.route == Bulk::store ? static_cast<U32>(round_up(row.end, chunk_bytes)) : row.end;
   }
 
   // How many bytes of the chunk at `byte` lie inside the tensor; they come first, since a row starts on a chunk.
@@ -214,7 +219,7 @@ class Transfer {
 
   void store_row(const BoxRow& row, const SharedPlace& from, std::size_t index) const {
     for (U32 byte = row.begin; byte < row.end; byte += chunk_bytes) {
-      write(pointer_to(row.address + byte), from.block->shared.data() + chunk_at(from, index, byte), inside(row, byte),
+      write(pointer_to(row.address + byte), from.block->shared.data() + chunk_at(from, index, byte), chunk_bytes,
             flush_);
     }
   }
@@ -235,7 +240,7 @@ class Transfer {
 
   void track_global(const Access& access) const {
     Tracker tracker(warp_, in_, access);
-    for (const BoxRow& row : box_.rows) tracker.touch(row.address + row.begin, row.end - row.begin);
+    for (const BoxRow& row : box_.rows) tracker.touch(row.address + row.begin, end_of(row) - row.begin);
   }
 
   Warp& warp_;

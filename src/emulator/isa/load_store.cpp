@@ -34,6 +34,7 @@ void load(Warp& warp, const Instruction& in) {
   Request request(strong ? Touch::strong_read : Touch::read, warp.mask, bytes_of(in.type) * in.count,
                   bytes_of(in.type));
   request.reach = reach_of(in);
+  request.destinations = in.operands.data();
   locate(warp, in, in.operands[in.count], in.space, request);
   if (request.pattern == Pattern::scattered || request.size != 4 || in.count != 1 || in.operands[0].rows != 1) {
     load_elements(warp, in, request.data);
@@ -158,6 +159,7 @@ void decode_store(Decoder& d) {
   d.source_vector(d->type, d->count);
   if (policy) d.next();
   d->run = store;
+  d->role = Role::store;
 }
 
 void decode_hint(Decoder& d) {

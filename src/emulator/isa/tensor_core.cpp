@@ -13,6 +13,7 @@ namespace {
 using Floats = float __attribute__((vector_size(32)));
 using Ints = I32 __attribute__((vector_size(32)));
 using Words = U32 __attribute__((vector_size(32)));
+using Shorts = std::int16_t __attribute__((vector_size(32)));
 using Doubles = double __attribute__((vector_size(32)));
 using Longs = I64 __attribute__((vector_size(32)));
 
@@ -23,18 +24,27 @@ constexpr I32 no_exponent = -1000;  // of a zero
 // Within these exponents, every step of the vectorised sum is exact in single precision.
 constexpr I32 tame_operand = 40, tame_sum = 100;
 
+// Eight products are below 2^30 units, so with no more than this in the other half a sum fits 32 bits.
+constexpr I32 largest_low = 3 << 28;
+
 // Eight rows of an operand, by K.
 struct Panel {
-  std::array<Words, max_depth> values;  // floats or integers
-  std::array<Ints, max_depth / 2> exponents;
+  std::array<Words, max_depth> values;         // floats or integers
+  std::array<Words, max_depth / 4> exponents;  // in 16 bits, two values of K to a word
   bool tame;
+  [[nodiscard]] I32 exponent(U32 k, U32 row) const {
+    return static_cast<std::int16_t>(exponents[k / 2][row] >> (k % 2 * 16));
+  }
 };
 
 template <class To, class From>
 To cast(const From& from) {
   return __builtin_bit_cast(To, from);
 }
-Ints larger(const Ints& a, const Ints& b) { return a > b ? a : b; }
+template <class Vector>
+Vector larger(const Vector& a, const Vector& b) {
+  return a > b ? a : b;
+}
 Floats power_of_two(const Ints& exponent) { return cast<Floats>((exponent + 127) << 23); }
 bool any(const Ints& truths) {
   const auto words = cast<std::array<U64, 4>>(truths);
@@ -78,14 +88,19 @@ template <Type type>
 void unpack_as(const Row* const* cores, U32 count, std::size_t stride, U32 sign, Panel& panel) {
   constexpr U32 width = bits_of(type);
   Ints wild{};
-  U32 k = 0;
   for (U32 core = 0; core < count; ++core) {
-    for (const Words& word : columns_of(*cores[core * stride])) {
+    const std::array<Words, 4> words = columns_of(*cores[core * stride]);
+    U32 k = core * 128 / width;
+#pragma GCC unroll 4
+    for (const Words& word : words) {
+#pragma GCC unroll 4
       for (U32 top = width; top <= 32; top += width, ++k) {
         const Words bits = word << (32 - top);
         if constexpr (is_float(type)) {
-          Ints& exponent = panel.exponents[k];
+          Ints exponent;
           panel.values[k] = widen<type>(bits, exponent) ^ sign;
+          Words& pair = panel.exponents[k / 2];
+          pair = k % 2 == 0 ? cast<Words>(exponent) & 0xFFFF : pair | cast<Words>(exponent) << 16;
           wild |= (exponent > tame_operand) | ((exponent < -tame_operand) & (exponent != no_exponent));
         } else {
           panel.values[k] = is_signed(type) ? cast<Words>(cast<Ints>(bits) >> (32 - width)) : bits >> (32 - width);
@@ -123,7 +138,7 @@ float sum_one(const Product& product, const Panel& a, U32 row, const Panel& b, U
   I32 top = c == 0 ? no_exponent : std::max(std::ilogb(c), least_exponent(product));
   for (U32 k = first; k < last; ++k) {
     plain += term(k);
-    top = std::max(top, a.exponents[k][row] + b.exponents[k][column]);
+    top = std::max(top, a.exponent(k, row) + b.exponent(k, column));
   }
   if (!std::isfinite(plain)) return canonical(static_cast<float>(plain));
   const double scale = std::ldexp(1.0, static_cast<int>(product.summation.fraction_bits) - std::max(top, -300));
@@ -167,23 +182,40 @@ Floats round_sum(const Product& product, const Ints& low, const Ints& high, cons
   return product.d == Type::f16 ? sum : sum * unit;
 }
 
+// The same for f32, when the sum fits.
+Words truncate_sum(const Product& product, const Ints& sum, const Ints& exponent) {
+  const Ints magnitude = larger(sum, -sum);
+  // Clearing the first bit that a float drops makes the conversion round down.
+  const Floats value = __builtin_convertvector(magnitude & ~(magnitude >> 24), Floats) * power_of_two(exponent);
+  return (cast<Words>(value) & ~static_cast<U32>(low_bits(23 - product.summation.result_bits))) |
+         (cast<Words>(sum) & 0x80000000);
+}
+
 // The same as sum_one, eight columns at a time. The depth is a constant so that the loops unroll.
 template <std::size_t depth>
 void sum_floats(const Product& product, const Panel& a, const Panel& b, std::size_t first, Block& block) {
   const auto bits = static_cast<I32>(product.summation.fraction_bits);
   Ints wild{};
   std::array<Ints, 8> tops, lows, highs;
+  std::array<Shorts, 8> pairs;
 #pragma GCC unroll 8
   for (U32 row = 0; row < 8; ++row) {
     const Words magnitude = block[row] & 0x7FFFFFFF;
     const Ints exponent = cast<Ints>(magnitude >> 23) - 127;
+    pairs[row] = Shorts{} + no_exponent;
     wild |= (exponent > tame_sum) | ((exponent < -tame_sum) & (magnitude != 0));
     tops[row] = magnitude == 0 ? Ints{} - tame_sum : larger(exponent, Ints{} + least_exponent(product));
   }
   if (!a.tame || !b.tame || any(wild)) return sum_slowly(product, a, b, first, first + depth, block);
-  for (std::size_t k = first; k < first + depth; ++k) {
+  for (std::size_t k = first / 2; k < (first + depth) / 2; ++k) {
 #pragma GCC unroll 8
-    for (U32 row = 0; row < 8; ++row) tops[row] = larger(tops[row], b.exponents[k] + a.exponents[k][row]);
+    for (U32 row = 0; row < 8; ++row) {
+      pairs[row] = larger(pairs[row], cast<Shorts>(b.exponents[k]) + cast<Shorts>(Words{} + a.exponents[k][row]));
+    }
+  }
+  for (std::size_t row = 0; row < 8; ++row) {
+    const Ints pair = cast<Ints>(pairs[row]);
+    tops[row] = larger(tops[row], larger(pair >> 16, pair << 16 >> 16));
   }
   for (std::size_t row = 0; row < 8; ++row) {
     const Floats scale = power_of_two(bits - tops[row]);
@@ -199,9 +231,14 @@ void sum_floats(const Product& product, const Panel& a, const Panel& b, std::siz
     }
     lows[row] = low;
     highs[row] = high;
+    wild |= larger(low, -low) > largest_low;
   }
-  for (U32 row = 0; row < 8; ++row)
-    block[row] = cast<Words>(round_sum(product, lows[row], highs[row], tops[row] - bits));
+  if (product.d == Type::f16 || any(wild)) {
+    for (U32 row = 0; row < 8; ++row)
+      block[row] = cast<Words>(round_sum(product, lows[row], highs[row], tops[row] - bits));
+  } else {
+    for (U32 row = 0; row < 8; ++row) block[row] = truncate_sum(product, lows[row] + highs[row], tops[row] - bits);
+  }
 }
 
 void sum_floats(const Product& product, const Panel& a, const Panel& b, U32 depth, Block& block) {

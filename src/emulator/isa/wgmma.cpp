@@ -2,6 +2,8 @@
 //
 // Each warp computes its 16 rows when it issues the instruction. For the checks, the multiply belongs to the whole
 // warpgroup and runs until some warp waits for it; that wait holds until all four have issued it.
+#include <algorithm>
+
 #include "emulator/isa/mma.hpp"
 #include "emulator/isa/semantics.hpp"
 #include "emulator/isa/tensor_box.hpp"
@@ -27,16 +29,15 @@ class Descriptor {
         base_offset_(bits >> 49 & 7),
         swizzle_bytes_(bits >> 62 == 0 ? chunk_bytes : 256U >> (bits >> 62)) {}
 
-  // The address of one of the 8 rows of a core matrix. In the MN-major form those rows run along K.
-  [[nodiscard]] U32 address(U32 outer, U32 k, U32 row, bool mn_major) const {
+  // Where a core matrix starts, before the swizzle. In the MN-major form its rows run along K.
+  [[nodiscard]] U32 core(U32 outer, U32 k, bool mn_major) const {
     const U32 chunks = swizzle_bytes_ / chunk_bytes;
-    U32 offset = outer * stride_ + k * leading_;
-    if (chunks > 1) {
-      offset = mn_major
-                   ? (outer & (chunks - 1)) * chunk_bytes + (outer >> std::countr_zero(chunks)) * leading_ + k * stride_
-                   : outer * stride_ + k * chunk_bytes;
-    }
-    return swizzled(start_ + offset + row * swizzle_bytes_, swizzle_bytes_, base_offset_);
+    if (chunks == 1) return start_ + outer * stride_ + k * leading_;
+    if (!mn_major) return start_ + outer * stride_ + k * chunk_bytes;
+    return start_ + (outer & (chunks - 1)) * chunk_bytes + (outer >> std::countr_zero(chunks)) * leading_ + k * stride_;
+  }
+  [[nodiscard]] U32 row(U32 core, U32 index) const {
+    return swizzled(core + index * swizzle_bytes_, swizzle_bytes_, base_offset_);
   }
 
  private:
@@ -62,14 +63,17 @@ class Fetcher {
   }
 
   void fetch(const Descriptor& from, U32 outer, U32 k, bool mn_major, Row& core) {
-    for (U32 row = 0; row < 8; ++row) {
-      const SharedPlace place{warp_.block, from.address(outer, k, row, mn_major)};
-      if (!warp_.launch->holds_shared(place.address, chunk_bytes)) {
-        locate_shared(warp_, in_, 0, place.address, Space::shared, {chunk_bytes, chunk_bytes});  // stops the launch
-      }
-      std::memcpy(&core[std::size_t{4} * row], place.data(), chunk_bytes);
-      if (tracker_) tracker_->touch(place.key(), chunk_bytes);
+    const U32 start = from.core(outer, k, mn_major);
+    std::array<U32, 8> rows;
+    for (U32 row = 0; row < 8; ++row) rows[row] = from.row(start, row);
+    const auto [low, high] = std::ranges::minmax(rows);
+    if (!warp_.launch->holds_shared(low, high + chunk_bytes - low)) {
+      for (const U32 address : rows) locate_shared(warp_, in_, 0, address, Space::shared, {chunk_bytes, chunk_bytes});
     }
+    const SharedPlace origin{warp_.block, 0};
+    const U8* shared = origin.data();
+    for (std::size_t row = 0; row < 8; ++row) std::memcpy(&core[4 * row], shared + rows[row], chunk_bytes);
+    if (tracker_) tracker_->touch_chunks(origin.key(), rows);
     if (mn_major) core = transposed(core);
   }
 
