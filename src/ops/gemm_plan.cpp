@@ -1,7 +1,9 @@
 #include "ops/gemm_plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace heddle::ops {
@@ -57,7 +59,6 @@ Refusal check_shape(const HopperGemm& kernel) {
 
 /// Stages come first, and what is left goes to the output.
 Refusal fit_shared_memory(HopperGemm& kernel, const GemmChoice& choice, int available) {
-  const int strips = kernel.consumer_rows() / 64 * kernel.tile_n / kernel.strip_cols();
   kernel.store_depth = 1;
   kernel.stages = 0;
   const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), max_stages);
@@ -65,38 +66,47 @@ Refusal fit_shared_memory(HopperGemm& kernel, const GemmChoice& choice, int avai
   if (kernel.stages < 2 || kernel.stages > most)
     return {"there is room for 2 to {} stages, not {}", {most, kernel.stages}};
   const int spare = (available - kernel.shared_bytes()) / (kernel.consumers * kernel.strip_bytes());
-  kernel.store_depth = std::min({1 + spare, strips + 1, 8});
+  kernel.store_depth = std::min({1 + spare, kernel.strips() + 1, 8});
   return {};
 }
 
-/// Time on an H100, from cycles on one SM. The constants were fitted to measurements there.
+/// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
+double step_cycles(const HopperGemm& kernel, double running_blocks) {
+  const double rows = kernel.tile_m;
+  const double cols = kernel.tile_n;
+  const double multiplying = rows * cols / 32;
+  const double reading = rows / 64 * (64 + cols);
+  // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
+  const double lines = rows + (kernel.b_order == Order::row ? cols * 64 / std::gcd(kernel.tile_n, 64) : cols);
+  const double loading = std::max(2 * (rows + cols), 1.65 * lines);
+  const double fetching = 128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / 7000;
+  return std::max({multiplying, reading, loading, fetching});
+}
+
+/// The constants, in nanoseconds, were fitted to timings on an H100.
 double predict_us(const GemmPlan& plan, const GemmProblem& problem, const runtime::DeviceInfo& device) {
   const HopperGemm& kernel = plan.kernel;
-  const double steps = static_cast<double>(ceil_div(problem.k, kernel.tile_k()));
+  const auto steps = static_cast<double>(ceil_div(problem.k, kernel.tile_k()));
   const double area = static_cast<double>(kernel.tile_m) * kernel.tile_n;
-  const double running = std::min<double>(plan.clusters, plan.order.count()) * kernel.cluster_blocks();
+  const double tiles = static_cast<double>(plan.order.count()) * kernel.cluster_blocks();
+  const double running = std::min<double>(plan.clusters * kernel.cluster_blocks(), tiles);
 
-  // A step takes the longest of the tensor cores' time, shared memory's at 128 bytes a cycle, and L2's.
-  const double multiplying = area / 32;
-  const double shared_reads = kernel.tile_m / 64.0 * (64 + kernel.tile_n);
-  const double fetched = 128.0 * (kernel.tile_m / kernel.cluster_n + kernel.tile_n / kernel.cluster_m);
-  const double fetching = std::max(fetched * running / 3600, kernel.stage_bytes() / 64.0);
-  // Power limits the clock, so every byte that is moved costs time even when it is hidden.
-  const double energy = 0.05 * shared_reads + fetched / 400;
-  const double narrow_lines = kernel.b_order == Order::row && kernel.tile_n % 64 != 0 ? 1.1 : 1;
-  const double shallow = kernel.stages < 4 ? 1.03 : 1;
-  const double step = (std::max({multiplying, shared_reads, fetching}) + energy) * narrow_lines * shallow *
-                      (kernel.consumers == 1 ? 1.1 : 1);
+  const double mainloops = plan.waves * steps * (0.465 * step_cycles(kernel, running) + 10);
+  // Power limits the clock, so every line that is loaded costs time, even on an SM that others need not wait for.
+  const double energy = 0.46 * tiles * steps * (kernel.tile_m + kernel.tile_n) / device.sm_count;
+  // A deferred store is hidden behind as many steps as there are, except in the last wave.
+  const double store = 100.0 * kernel.strips() + 0.025 * area;
+  const double hidden = kernel.deferred_store ? std::min(steps / (2.0 * kernel.strips()), 1.0) : 0;
+  const double stores = store * (1 + (plan.waves - 1) * (1 - hidden));
+  // The blocks of a cluster wait for one another, which costs a little more than multicast saves on large tiles.
+  const double computing = (mainloops + energy + stores) * (kernel.cluster_blocks() > 1 ? 1.003 : 1);
 
-  const double storing = area * bits(kernel.output) / 8 / 20;
-  const double between_tiles = 200 + area / 128 + (kernel.deferred_store ? 0 : storing / 2);
-  const double cycles = plan.waves * std::max(steps * step + between_tiles, storing) + storing + 2500;
-  const double bytes =
-      (static_cast<double>(problem.m + problem.n) * static_cast<double>(problem.k) * bits(problem.input) +
-       static_cast<double>(problem.m) * static_cast<double>(problem.n) * bits(problem.output)) /
-      8;
-  const double memory_us = bytes / 2.7e6 * std::max(1.0, 0.6 * device.sm_count / running);
-  return std::pow(std::pow(cycles / 1750, 6) + std::pow(memory_us, 6), 1.0 / 6);
+  const auto [m, n, k] =
+      std::array{static_cast<double>(problem.m), static_cast<double>(problem.n), static_cast<double>(problem.k)};
+  const double bytes = ((m + n) * k * bits(problem.input) + m * n * bits(problem.output)) / 8;
+  const double streaming = bytes / 2700 * std::max(1.0, 0.6 * device.sm_count / running);
+  // A smooth maximum, so that the lesser bound still breaks ties.
+  return (2800 + std::pow(std::pow(computing, 6) + std::pow(streaming, 6), 1.0 / 6)) / 1000;
 }
 
 Refusal build_plan(GemmPlan& plan, const GemmChoice& choice, const runtime::DeviceInfo& device) {
@@ -142,10 +152,9 @@ Refusal build_plan(GemmPlan& plan, const GemmChoice& choice, const runtime::Devi
   plan.order = {static_cast<u32>(rows), static_cast<u32>(cols),
                 static_cast<u32>(std::max<std::int64_t>(std::min(band, rows), 1))};
 
-  const int strips = kernel.consumer_rows() / 64 * kernel.tile_n / kernel.strip_cols();
   const std::int64_t steps = ceil_div(problem.k, kernel.tile_k());
-  plan.strip_spacing =
-      choice.strip_spacing >= 0 ? choice.strip_spacing : static_cast<int>(std::min<std::int64_t>(steps / strips, 4));
+  plan.strip_spacing = choice.strip_spacing >= 0 ? choice.strip_spacing
+                                                 : static_cast<int>(std::min<std::int64_t>(steps / kernel.strips(), 4));
   plan.predicted_us = plan.waves == 0 ? 0 : predict_us(plan, problem, device);
   return {};
 }

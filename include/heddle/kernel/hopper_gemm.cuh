@@ -2,7 +2,7 @@
 //
 // Blocks are persistent: each cluster takes tile after tile. In a block, one producer thread keeps a ring of stages
 // filled by TMA, running on into the next tile, and multicasts what its neighbours in the cluster need too. Each
-// consumer warpgroup multiplies its rows of every stage with wgmma, one group always in flight.
+// consumer warpgroup multiplies its rows of every stage with wgmma.
 //
 // Tensor cores idle only while a finished sum is rounded. The result then waits in registers, and leaves strip by strip
 // between the first steps of the next tile, so that the whole GPU does not write at the same moment.
@@ -27,8 +27,10 @@ class HopperGemmKernel {
   static constexpr int cols = Config.tile_n;
   static constexpr int strip_cols = Config.strip_cols();
   static constexpr int strips_across = cols / strip_cols;
-  static constexpr int strips = rows / 64 * strips_across;
+  static constexpr int strips = Config.strips();
   static constexpr int blocks = Config.cluster_blocks();
+  /// Steps left running. Several consumers fill one another's gaps, and gain more from freeing a stage at once.
+  static constexpr int lag = Config.consumers == 1 ? 1 : 0;
 
   using Mma = decltype(tiled_mma(wgmma_atom<cols, float, Input>));
   using ATile = HardwareTile<Input, Config.tile_m, tile_k, Config.a_order>;
@@ -141,13 +143,13 @@ class HopperGemmKernel {
       for (int step = 0; step < arguments.steps; ++step) {
         const Stage& stage = ring.wait();
         Mma::start(sum, stage.a.template tile<rows, tile_k>(consumer, 0), stage.b, step > 0);
-        Mma::template wait<1>();
-        if (step > 0) ring.release_after_wgmma();
         if (sent < strips && step >= sent * arguments.strip_spacing) send_waiting_until(sent + 1);
+        Mma::template wait<lag>();
+        if (step >= lag) ring.release_after_wgmma();
       }
       send_waiting_until(strips);
       Mma::wait(sum);
-      if (arguments.steps > 0) ring.release_after_wgmma();
+      if (lag > 0 && arguments.steps > 0) ring.release_after_wgmma();
 
       corner = {row + consumer * rows, col};
       if constexpr (!Config.deferred_store) {

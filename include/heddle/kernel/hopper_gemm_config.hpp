@@ -40,6 +40,8 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_cols() const {
     return static_cast<int>(detail::gcd(tile_n, 1024 / bits(output)));
   }
+  /// For each consumer.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const { return consumer_rows() / 64 * tile_n / strip_cols(); }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout a_layout() const {
     return hardware_layout(tile_m, tile_k(), bits(input), a_order);
