@@ -27,7 +27,9 @@ struct BasicMatrixView {
   [[nodiscard]] BasicMatrixView transposed() const { return {data, type, cols, rows, col_stride, row_stride}; }
 
   // Implicit, like T* to const T*.
-  operator BasicMatrixView<const void>() const requires detail::same<Void, void> {
+  operator BasicMatrixView<const void>() const
+    requires detail::same<Void, void>
+  {
     return {data, type, rows, cols, row_stride, col_stride};
   }
 };

@@ -64,8 +64,8 @@ class Arguments {
   /// A string, an integer or a double, or an optional one.
   template <class T>
   Argument& add(std::string names, T& target, std::string help) {
-    return all.emplace_back(
-        Argument{std::move(names), std::move(help), [&target](const std::string& text) { detail::read(text, target); }});
+    return all.emplace_back(Argument{std::move(names), std::move(help),
+                                     [&target](const std::string& text) { detail::read(text, target); }});
   }
   /// A flag.
   Argument& add(std::string names, bool& target, std::string help);

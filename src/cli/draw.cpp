@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "cli/draw_subject.hpp"
+#include "cli/json.hpp"
 #include "draw/formats.hpp"
 #include "runtime/file.hpp"
 
@@ -51,6 +52,7 @@ struct Draw {
   std::optional<std::string> format;
   std::optional<std::string> title;
   std::vector<std::string> only;
+  bool json = false;
 
   void declare(Arguments& arguments) {
     arguments.add("-o,--output", output, "Write a .svg, .html, .tex or .txt file").value("FILE");
@@ -60,6 +62,7 @@ struct Draw {
         .choices(topics)
         .value("VIEW");
     subject.declare(arguments);
+    arguments.add_json(json);
   }
 
   [[nodiscard]] Status run() const {
@@ -68,10 +71,15 @@ struct Draw {
     const draw::Picture picture = paint(kind == "html");
     const std::string bytes = kind == "svg"    ? draw::to_svg(picture)
                               : kind == "html" ? draw::to_html(picture)
-                              : kind == "tex"  ? draw::to_latex(picture)
-                                               : draw::to_text(picture, output ? draw::Terminal{} : standard_output());
+                              : kind == "tex"
+                                  ? draw::to_latex(picture)
+                                  : draw::to_text(picture, output || json ? draw::Terminal{} : standard_output());
     if (output) runtime::write_file(*output, {bytes});
-    if (!output) std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+    if (json) {
+      print_json({{"format", kind}, {"legal", picture.legal}, {output ? "file" : "picture", output.value_or(bytes)}});
+    } else if (!output) {
+      std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+    }
     if (output && !picture.legal)
       std::fputs("heddle: a use is not legal in this layout; the picture says why\n", stderr);
     return picture.legal ? Status::success : Status::fault;

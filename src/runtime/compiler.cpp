@@ -73,7 +73,8 @@ std::vector<std::string> options_for(const KernelSource& source, Target target) 
   const bool cubin = target.format == Format::cubin;
   // Only sm_90a has wgmma and setmaxnreg.
   const std::string arch = std::to_string(target.arch) + (target.arch == 90 ? "a" : "");
-  std::vector<std::string> options = {"--std=c++20", "--device-as-default-execution-space", (cubin ? "-arch=sm_" : "-arch=compute_") + arch,
+  std::vector<std::string> options = {"--std=c++20", "--device-as-default-execution-space",
+                                      (cubin ? "-arch=sm_" : "-arch=compute_") + arch,
                                       cubin ? "--ptxas-options=-v" : "-lineinfo"};
   // A hit in NVRTC's own cache would come without ptxas's figures.
   if (compiler().major * 100 + compiler().minor >= 1209) options.emplace_back("--no-cache");

@@ -60,6 +60,10 @@ class Content(DrawingTest):
         lying = [[f"r{row}c{8 * piece}" for piece in line] for row, line in enumerate(pieces)]
         self.assertEqual(self.grid("'Sw<3,3,3>o(8,64):(64,1)' --type f16 --only memory"), lying)
 
+    def test_json_holds_the_picture(self) -> None:
+        wanted = {"format": "svg", "legal": True, "picture": self.draw("4:2 --format svg")}
+        self.assertEqual(json.loads(self.draw("4:2 --format svg --json")), wanted)
+
     def test_padding_is_empty_memory(self) -> None:
         self.assertEqual(self.grid("'(2,32):(36,1)' --type f32 --only memory")[1][:2], [".", "r1c0"])
 
