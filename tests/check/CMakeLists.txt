@@ -3,7 +3,7 @@ heddle_add_test(check_mutation mutation_test.cpp LIBRARIES heddle heddle_harness
 if(NOT TARGET heddle_cudart)
   return()
 endif()
-find_package(Python3 3.9 REQUIRED)
+find_package(Python3 3.10 REQUIRED)
 
 heddle_add_gpu_test(check_runtime runtime.cu)
 

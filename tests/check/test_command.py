@@ -49,11 +49,11 @@ class Command(unittest.TestCase):
         (self.folder / "small.cu").write_text(source)
         return self.check(status, "small.cu")
 
-    def report(self) -> Any:
-        return json.loads((self.folder / "report.json").read_text())
+    def report(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "report.json").read_text()))
 
     def test_a_copied_binary_runs_and_profiles_a_program(self) -> None:
-        self.heddle = shutil.copy(self.heddle, self.folder)
+        self.heddle = shutil.copy(self.heddle, str(self.folder))
         process = self.check(0, "ordinary.cu", "--arg", "run", "--arg", "two words", "--arg=--flag")
         self.assertEqual(process.stdout, "[two words]\n[--flag]\n" + greetings(90))
         report = self.report()

@@ -71,7 +71,7 @@ Values ask(const Question& question) {
   const Buffer output = upload(question.output);
   void* in = input.get();
   void* out = output.get();
-  alignas(64) CUtensorMap map{};
+  CUtensorMap map{};
   const CUresult encoded =
       question.map ? encode(map, *question.map, question.map_covers_output ? out : in) : CUDA_SUCCESS;
   if (question.ptx.empty() && question.kernel == nullptr) return {static_cast<std::uint64_t>(encoded)};

@@ -79,6 +79,7 @@ Work launch_work(const void* function, const LaunchConfig& config, void** argume
   const emulator::Kernel& kernel = kernel_of(function);
   require(arguments != nullptr || kernel.info.parameters.empty());
   std::vector<std::string> values;
+  values.reserve(kernel.info.parameters.size());
   for (const auto& parameter : kernel.info.parameters) {
     values.emplace_back(static_cast<const char*>(arguments[values.size()]), parameter.size);
   }

@@ -75,7 +75,7 @@ cudaError_t call(const std::function<void(Session&)>& body) {
     body(state);
     return cudaSuccess;
   } catch (const Refusal& refusal) {
-    if (!refusal.message.empty()) state.findings.add(state.machine, {refusal.kind, refusal.message});
+    if (*refusal.what() != '\0') state.findings.add(state.machine, {refusal.kind, refusal.what()});
     return last_error = refusal.code;
   } catch (const std::bad_alloc&) {
     return last_error = cudaErrorMemoryAllocation;

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <map>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -16,10 +17,13 @@
 namespace heddle::cudart {
 
 // Thrown inside an entry point to make it return `code`. With a message it is also a fault of the program.
-struct Refusal {
+struct Refusal : std::runtime_error {
+  explicit Refusal(cudaError_t error, const std::string& message = {},
+                   emulator::FaultKind fault = emulator::FaultKind::illegal)
+      : std::runtime_error(message), code(error), kind(fault) {}
+
   cudaError_t code;
-  std::string message{};
-  emulator::FaultKind kind = emulator::FaultKind::illegal;
+  emulator::FaultKind kind;
 };
 
 inline void require(bool condition, cudaError_t code = cudaErrorInvalidValue) {
