@@ -1,4 +1,4 @@
-// The runtime calls that ordinary programs make. It runs on a GPU too, which keeps the stand-in's answers honest.
+// The runtime calls that ordinary programs make. It can be linked with NVIDIA's runtime too, to compare the two.
 #include <cuda_runtime.h>
 #include <gtest/gtest.h>
 
@@ -84,6 +84,18 @@ TEST_F(Runtime, CopiesAndFillsPitchedRows) {
   cudaMemcpy2D(dense.data(), 16, rows, pitch, 16, 3, cudaMemcpyDeviceToHost);
   EXPECT_EQ(dense, (std::array{0, 1, -1, -1, 8, 9, -1, -1, 16, 17, -1, -1}));
   cudaFree(rows);
+}
+
+TEST_F(Runtime, CopiesAndFillsBoxes) {
+  cudaPitchedPtr block{};
+  ASSERT_EQ(cudaMalloc3D(&block, {8, 2, 2}), cudaSuccess);
+  cudaMemset3D(block, 0xff, {8, 2, 2});
+  const cudaMemcpy3DParms in{nullptr, {4, 1, 2}, {device, 16, 16, 4}, nullptr, {}, block, {4, 2, 2}, cudaMemcpyDefault};
+  ASSERT_EQ(cudaMemcpy3D(&in), cudaSuccess);
+  std::array<int, 8> dense{};
+  cudaMemcpy2D(dense.data(), 8, block.ptr, block.pitch, 8, 4, cudaMemcpyDeviceToHost);
+  EXPECT_EQ(dense, (std::array{37, -1, 41, -1, 53, -1, 57, -1}));
+  cudaFree(block.ptr);
 }
 
 TEST_F(Runtime, ReachesVariablesByTheirSymbols) {

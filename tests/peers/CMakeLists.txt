@@ -17,6 +17,7 @@ function(heddle_add_peer name)
 endfunction()
 
 heddle_add_peer(cub)
+heddle_add_peer(groups)
 foreach(name cute cutlass_ampere cutlass_hopper)
   if(HEDDLE_CUTLASS_INCLUDE_DIR)
     heddle_add_peer(${name} OPTIONS -DNDEBUG --expt-relaxed-constexpr -isystem=${HEDDLE_CUTLASS_INCLUDE_DIR})

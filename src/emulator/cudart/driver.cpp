@@ -1,9 +1,10 @@
-// The part of the driver's interface that programs use beside the runtime: tensor maps, and queries.
+// The part of the driver's interface that programs use beside the runtime: tensor maps, memory and queries.
 // The driver's error codes and device attributes have the numbers of the runtime's.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <cstring>
 
 #include "emulator/cudart/session.hpp"
@@ -67,6 +68,13 @@ void* driver_function(const char* name) {
 }
 
 CUresult as_driver(cudaError_t status) { return static_cast<CUresult>(status); }
+void* as_pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+// There is one context, and it is always current.
+CUresult give_context(CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(&session());
+  return CUDA_SUCCESS;
+}
 
 }  // namespace
 }  // namespace heddle::cudart
@@ -116,6 +124,45 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return as_driver(cudaDeviceGetAttribute(value, static_cast<cudaDeviceAttr>(attribute), device));
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  cudaDeviceProp properties{};
+  const cudaError_t status = cudaGetDeviceProperties(&properties, device);
+  if (length > 0) std::snprintf(name, length, "%s", properties.name);
+  return as_driver(status);
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) { return give_context(context); }
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams* /*options*/, unsigned /*flags*/, CUdevice /*device*/) {
+  return give_context(context);
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) { return give_context(context); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext /*context*/) { return CUDA_SUCCESS; }
+CUresult cuCtxDestroy(CUcontext /*context*/) { return CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice* device) { return as_driver(cudaGetDevice(device)); }
+CUresult cuStreamSynchronize(CUstream stream) { return as_driver(cudaStreamSynchronize(stream)); }
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  void* pointer = nullptr;
+  const cudaError_t status = cudaMalloc(&pointer, bytes);
+  *address = reinterpret_cast<CUdeviceptr>(pointer);
+  return as_driver(status);
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return as_driver(cudaFree(as_pointer(address))); }
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return as_driver(cudaMemcpy(as_pointer(to), from, bytes, cudaMemcpyHostToDevice));
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return as_driver(cudaMemcpy(to, as_pointer(from), bytes, cudaMemcpyDeviceToHost));
+}
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t bytes) {
+  return as_driver(cudaMemset(as_pointer(to), value, bytes));
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {

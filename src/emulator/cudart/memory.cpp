@@ -85,6 +85,10 @@ char* inside_symbol(const void* variable, size_t bytes, size_t offset) {
   return static_cast<char*>(symbol.address) + offset;
 }
 
+char* inside_block(const cudaPitchedPtr& block, cudaPos corner, size_t slice) {
+  return static_cast<char*>(block.ptr) + ((corner.z + slice) * block.ysize + corner.y) * block.pitch + corner.x;
+}
+
 cudaError_t then_synchronize(cudaError_t status) { return status != cudaSuccess ? status : cudaDeviceSynchronize(); }
 
 }  // namespace
@@ -107,6 +111,13 @@ cudaError_t cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t 
   *pitch = (width + 511) / 512 * 512;
   size_t bytes = 0;
   return cudaMalloc(address, __builtin_mul_overflow(*pitch, height, &bytes) ? SIZE_MAX : bytes);
+}
+
+cudaError_t cudaMalloc3D(cudaPitchedPtr* block, cudaExtent extent) {
+  *block = {nullptr, 0, extent.width, extent.height};
+  size_t rows = 0;
+  if (__builtin_mul_overflow(extent.height, extent.depth, &rows)) rows = SIZE_MAX;
+  return cudaMallocPitch(&block->ptr, &block->pitch, extent.width, rows);
 }
 
 cudaError_t cudaFree(void* address) {
@@ -229,6 +240,24 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stre
 }
 
 cudaError_t cudaMemset(void* to, int value, size_t bytes) { return cudaMemsetAsync(to, value, bytes, nullptr); }
+
+cudaError_t cudaMemset3D(cudaPitchedPtr block, int value, cudaExtent extent) {
+  cudaError_t status = cudaSuccess;
+  for (size_t z = 0; z < extent.depth && status == cudaSuccess; ++z) {
+    status = cudaMemset2D(inside_block(block, {}, z), block.pitch, value, extent.width, extent.height);
+  }
+  return status;
+}
+
+cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) {
+  cudaError_t status = cudaSuccess;
+  for (size_t z = 0; z < copy->extent.depth && status == cudaSuccess; ++z) {
+    status = cudaMemcpy2D(inside_block(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,
+                          inside_block(copy->srcPtr, copy->srcPos, z), copy->srcPtr.pitch, copy->extent.width,
+                          copy->extent.height, copy->kind);
+  }
+  return status;
+}
 
 // Hints about where managed memory should live.
 cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned, cudaStream_t) { return cudaSuccess; }

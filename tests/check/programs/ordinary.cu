@@ -40,11 +40,13 @@ int encode(float* base, cuuint32_t side) {
 int main(int count, char** arguments) {
   const std::string action = count > 1 ? arguments[1] : "";
   for (int i = 2; i < count; ++i) std::printf("[%s]\n", arguments[i]);
-  float* in = nullptr;
+  CUcontext context = nullptr;
+  CUdeviceptr address = 0;
+  if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context)) return 4;
+  if (cuMemAlloc(&address, 4096) || cuMemsetD8(address, 0, 4096)) return 4;
+  auto* const in = reinterpret_cast<float*>(address);
   float* out = nullptr;
-  cudaMalloc(&in, 4096);
   cudaMalloc(&out, 8 * 4096);
-  cudaMemset(in, 0, 4096);
   transpose<<<1, dim3(32, 32)>>>(in, out, action != "crash");
   greet<<<1, 2>>>();
   cudaDeviceSynchronize();
