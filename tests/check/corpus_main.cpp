@@ -85,6 +85,7 @@ bool add_scenario(const char* name, const void* kernel, Shape shape) noexcept {
 int main(int count, char** arguments) {
   int devices = 0;
   if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return 77;
+  if (count > 1 && *arguments[1] == '-') count = 1;  // options meant for the GoogleTest programs beside this one
   int ran = 0;
   int right = 0;
   for (const auto& [name, scenario] : corpus::scenarios()) {

@@ -143,10 +143,7 @@ TEST_P(Mutation, EveryRemovedWaitOrFenceIsReported) {
 
   std::set<std::string> kinds;
   for (const auto& [statement, copies] : find_statements(ptx)) {
-    const emulator::Report report = report_of(plan, without(ptx, copies));
-    // Before a block barrier, which releases by itself, the manual's model does not need this fence.
-    const bool advisory = statement.starts_with("fence.mbarrier_init") && plan.kernel.cluster_blocks() == 1;
-    const auto& findings = advisory ? report.warnings : report.faults;
+    const auto findings = report_of(plan, without(ptx, copies)).faults;
     EXPECT_FALSE(findings.empty()) << "nothing was reported without " << statement;
     if (!findings.empty()) std::cout << name_of(findings[0].kind) << " without " << statement << '\n';
     kinds.insert(statement.substr(0, statement.find(' ')));
