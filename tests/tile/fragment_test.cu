@@ -118,6 +118,10 @@ TEST(Reduce, PartialSumsOfThreeAtomsAlongK) {
   }
 }
 
+// A transposing copy reads single elements from four lines at once, so the swizzle must follow every fourth line.
+static_assert(SharedTile<float, 32, 32, global_order<Order::row>, global_order<Order::col>>::layout ==
+              "Sw<3,2,5> o (32,32):(32,1)"_layout);
+
 __global__ void filled_terms(float* out) {
   __shared__ Scratch<2048> scratch;
   auto sum = tiled_mma(mma_atom<16, 8, 16, float, f16>, grid<1, 1, 4>).accumulator<16, 8>();

@@ -81,6 +81,21 @@ HEDDLE_HOST_DEVICE constexpr Layout checked_tile_layout(const Layout& layout, in
   return layout;
 }
 
+/// The first global order decides which way the tile's lines run. In a copy of the other order a thread still takes 16
+/// adjacent bytes of global memory, which it gathers from several lines.
+HEDDLE_HOST_DEVICE constexpr Layout solve_tile(int rows, int cols, int element_bits, Use* uses, int count) {
+  Order lines = Order::any;
+  for (int i = 0; i < count; ++i) {
+    const Use use = uses[i];
+    if (use.kind != Use::Kind::copy && use.kind != Use::Kind::tma) continue;
+    if (lines == Order::any) lines = use.order;
+    if (use.kind == Use::Kind::copy && use.order != Order::any && use.order != lines && element_bits >= 8) {
+      uses[i] = loaded_as(coalesced(use.threads, rows, cols, use.order, 128 / element_bits));
+    }
+  }
+  return solve_layout(TileUses{rows, cols, element_bits, uses, count}).layout;
+}
+
 template <class T, int Rows, int Cols, class... Uses>
 struct TileLayout {
   HEDDLE_HOST_DEVICE constexpr Layout operator()() const {
@@ -89,7 +104,8 @@ struct TileLayout {
     } else if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
       return checked_tile_layout(Uses::value()..., Rows, Cols);
     } else {
-      return solve_layout(Rows, Cols, bits_of<T>, Uses{}.use(Rows, Cols)...).layout;
+      Use uses[] = {Uses{}.use(Rows, Cols)..., Use{}};
+      return solve_tile(Rows, Cols, bits_of<T>, uses, sizeof...(Uses));
     }
   }
 };
