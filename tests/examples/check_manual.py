@@ -14,7 +14,9 @@ def main(nvcc: str, page: str) -> int:
     if not blocks:
         sys.exit(f"{page} has no code")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "page.cu").write_text("\n".join(['#include "heddle/tile.cuh"', "using namespace heddle;", *blocks]))
+        Path(folder, "page.cu").write_text(
+            "\n".join(['#include "heddle/tile.cuh"', "using namespace heddle;", *blocks])
+        )
         flags = ["-std=c++20", "-gencode=arch=compute_90a,code=sm_90a", "-Werror=all-warnings", f"-I{INCLUDE}"]
         return subprocess.run([nvcc, *flags, "-c", "page.cu"], cwd=folder, check=False).returncode
 
