@@ -115,7 +115,15 @@ std::string TensorFields::broken_rule() const {
 TensorMap encode_tiled(const TensorDescription& tensor, const std::vector<std::uint32_t>& box) {
   const detail::TensorFields fields = detail::common_fields(tensor, false);
   detail::expect_count(box.size(), fields.rank, "box sides");
-  return detail::finish(fields, box);
+  const TensorMap map = detail::finish(fields, box);
+  // The driver has this rule too, though its manual does not.
+  std::uint64_t bytes = detail::bytes_of(fields.element());
+  for (std::size_t dimension = 0; dimension < box.size(); ++dimension) {
+    bytes *= (box[dimension] + fields.steps[dimension] - 1) / fields.steps[dimension];
+  }
+  if (bytes > limits_of(90).shared_per_sm)
+    detail::enforce(detail::text("the box's {} bytes exceed shared memory", bytes));
+  return map;
 }
 
 TensorMap encode_im2col(const TensorDescription& tensor, const Im2colBox& box) {

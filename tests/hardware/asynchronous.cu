@@ -166,7 +166,7 @@ __global__ void cluster_registers(const Word* /*in*/, Word* out) {
   const Word peer = in_block(shared_address(&cell), (blockIdx.x + 1) % 4);
   asm("getctarank.shared::cluster.u32 %0, %1;" : "=r"(*out++) : "r"(peer));
   asm("{ .reg .pred p; mov.pred p, %%is_explicit_cluster; selp.u32 %0, 1, 0, p; }" : "=r"(*out++));
-  // Library code relies on a block's rank being the top byte of its shared addresses.
+  // On an H100 the top byte of a shared address is its block's rank. The manual leaves that open, and so do we.
   *out++ = peer >> 24;
   *out++ = shared_address(&cell) >> 24;
   *out++ = __isShared(__cluster_map_shared_rank(&cell, 1)) + 2 * __isClusterShared(__cluster_map_shared_rank(&cell, 1));
@@ -237,6 +237,12 @@ __global__ void cluster_messages(const Word* in, Word* out) {
   sync_cluster();
 }
 
+Question cluster_registers_question() {
+  Question question = program("cluster registers", cluster_registers, {.blocks = 8, .threads = 1, .cluster = 4}).make();
+  question.normalise = [](std::size_t i, std::uint64_t value) { return i % 16 == 10 || i % 16 == 11 ? 0 : value; };
+  return question;
+}
+
 }  // namespace
 
 Cases asynchronous_programs() {
@@ -244,7 +250,7 @@ Cases asynchronous_programs() {
           program("cp.async on a barrier", cp_async_on_barrier),
           program("barrier states", barrier_states, {.threads = 1}),
           program("bulk copies", bulk_copies),
-          program("cluster registers", cluster_registers, {.blocks = 8, .threads = 1, .cluster = 4}),
+          {"cluster registers", cluster_registers_question},
           program("distributed shared memory", distributed_shared_memory, {.blocks = 8, .threads = 32, .cluster = 4}),
           program("cluster messages", cluster_messages, {.blocks = 4, .threads = 32, .cluster = 4})};
 }

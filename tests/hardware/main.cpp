@@ -14,7 +14,7 @@ namespace hardware {
 namespace {
 
 constexpr std::string_view usage = R"(usage: COMMAND FAMILY FILE [NAME_PART]
-  replay   ask each question, and compare with its reference if it has one, and with the answers in FILE if that exists
+  replay   ask each question, and compare with the answers in FILE, and with its reference if it has one
   record   ask the questions that FILE has no answer to, and add every value of the answers
   shorten  cut the answers in FILE down to their first values and a digest, to be committed
   ptx      write each question's PTX into the folder FILE
@@ -72,34 +72,28 @@ Answer predict(const Question& question) {
   return answer;
 }
 
-std::string problem_with(const std::string& name, const Question& question, const std::optional<Answers>& answers) try {
+std::string problem_with(const std::string& name, const Question& question, const Answers& answers) try {
+  const auto found = answers.by_name.find(name);
+  if (found == answers.by_name.end()) return "it has no recorded answer";
   const Values values = ask(question);
-  if (answers) {
-    const auto found = answers->by_name.find(name);
-    if (found == answers->by_name.end()) return "it has no recorded answer";
-    if (std::string problem = compare(question, values, found->second, "the GPU"); !problem.empty()) return problem;
-  }
-  return question.model ? compare(question, values, predict(question), "the reference") : "";
+  const std::string problem = compare(question, values, found->second, "the GPU");
+  // The file keeps only an answer's first values, whereas a reference can name any that is wrong.
+  const std::string other = question.model ? compare(question, values, predict(question), "the reference") : "";
+  return problem.empty() || other.empty() ? problem + other : problem + "\n  " + other;
 } catch (const std::runtime_error& error) {
   return error.what();
 }
 
 int replay(const Cases& cases, const std::string& path) {
-  const auto answers = std::filesystem::exists(path) ? std::optional(read_answers(path)) : std::nullopt;
-  std::size_t with_reference = 0;
-  std::size_t failed = 0;
+  const Answers answers = read_answers(path);
+  std::size_t agreed = 0;
   for (const auto& [name, make] : cases) {
-    const Question question = make();
-    with_reference += question.model ? 1 : 0;
-    if (const std::string problem = problem_with(name, question, answers); !problem.empty()) {
-      ++failed;
-      fmt::print("{}: {}\n", name, problem);
-    }
+    const std::string problem = problem_with(name, make(), answers);
+    agreed += problem.empty() ? 1 : 0;
+    if (!problem.empty()) fmt::print("{}: {}\n", name, problem);
   }
-  fmt::print("{} of {} questions failed; {} have a reference, and {}\n", failed, cases.size(), with_reference,
-             answers ? "all were answered by an " + answers->device : "no GPU has answered them");
-  if (failed != 0 || cases.empty()) return 1;
-  return answers || with_reference != 0 ? 0 : 77;  // with nothing to compare, the test counts as skipped
+  fmt::print("{} of {} answers agree with an {}\n", agreed, cases.size(), answers.device);
+  return agreed == cases.size() && agreed != 0 ? 0 : 1;
 }
 
 // A fault ruins a process's CUDA context, so after one the program notes an empty answer and starts itself again.

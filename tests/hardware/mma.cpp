@@ -56,8 +56,6 @@ Question mma_question(const std::string& name, const std::string& case_name, Inp
     }
     return dot;
   });
-  // On sm_90 the assembler spells an fp8 product as a sequence of others, which the model does not cover.
-  if (mma.types[1].bits == 8) question.model = nullptr;
   return question;
 }
 

@@ -1,4 +1,4 @@
-// The rule for the tensor cores' arithmetic, in plain doubles.
+// The tensor cores' arithmetic, in plain doubles. It gives every recorded answer.
 #include "tensor_model.hpp"
 
 #include <algorithm>
@@ -29,6 +29,11 @@ double truncated(double value, int last_bit) { return std::ldexp(std::trunc(std:
 
 int kept_bits(const DotProduct& dot) { return dot.warpgroup && dot.a_format.bits == 8 ? 13 : 25; }
 
+std::uint64_t nearest_half(double value) {
+  const int exponent = std::isnormal(value) ? std::max(std::ilogb(value), -14) : 0;
+  return format_named("f16").encode(std::ldexp(std::nearbyint(std::ldexp(value, 10 - exponent)), exponent - 10));
+}
+
 std::uint64_t fused_sum(const std::vector<Term>& terms, int bits, const Format& result) {
   int top = -1000;
   for (const Term& term : terms) {
@@ -39,7 +44,26 @@ std::uint64_t fused_sum(const std::vector<Term>& terms, int bits, const Format& 
   if (!std::isnormal(sum)) return result.encode(sum);
   const int exponent = std::max(std::ilogb(sum), 1 - result.bias());
   if (result.bits == 32) return result.encode(truncated(sum, exponent - std::min(bits, 23)));
-  return result.encode(std::ldexp(std::nearbyint(std::ldexp(sum, 10 - exponent)), exponent - 10));
+  return nearest_half(sum);
+}
+
+// sm_90 has no fp8 mma.sync. The assembler widens the operands to f16, multiplies the low pair of each register's
+// bytes and then the high pair, starting from zero, and adds C in an ordinary addition.
+std::uint64_t widened_result(const DotProduct& dot) {
+  const Format& half = format_named("f16");
+  DotProduct part{half, half, dot.c_format};
+  for (const std::size_t pair : {0, 1}) {
+    part.a.clear();
+    part.b.clear();
+    for (std::size_t k = 0; k < dot.a.size(); ++k) {
+      if (k / 2 % 2 != pair) continue;
+      part.a.push_back(half.encode(dot.a_format.decode(dot.a[k])));
+      part.b.push_back(half.encode(dot.b_format.decode(dot.b[k])));
+    }
+    part.c = hardware_result(part);
+  }
+  const double sum = dot.c_format.decode(part.c) + dot.c_format.decode(dot.c);
+  return dot.c_format.bits == 32 ? std::bit_cast<std::uint32_t>(static_cast<float>(sum)) : nearest_half(sum);
 }
 
 }  // namespace
@@ -52,6 +76,7 @@ std::uint64_t hardware_result(const DotProduct& dot) {
     }
     return std::bit_cast<std::uint64_t>(sum);
   }
+  if (dot.a_format.bits == 8 && !dot.warpgroup) return widened_result(dot);
   std::vector<Term> terms{term_of(dot.c_format, dot.c)};
   for (std::size_t k = 0; k < dot.a.size(); ++k) terms.push_back(product(dot, k));
   return fused_sum(terms, kept_bits(dot), dot.c_format);

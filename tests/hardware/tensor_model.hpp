@@ -1,4 +1,4 @@
-// How an H100's tensor cores round one element of D = A * B + C. docs/checker.md states the same rule in words.
+// How an H100's tensor cores round one element of D = A * B + C. docs/emulator.md states the same rule in words.
 #pragma once
 
 #include "numbers.hpp"

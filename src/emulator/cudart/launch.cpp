@@ -40,7 +40,8 @@ cudaError_t error_of(Outcome outcome) {
   }
 }
 
-cudaError_t error_of_refused(const LaunchConfig& config) {
+cudaError_t error_of_refused(const emulator::Kernel& kernel, const LaunchConfig& config) {
+  if (config.shared_bytes > kernel.max_dynamic_shared_bytes) return cudaErrorInvalidValue;
   if (config.cooperative) return cudaErrorCooperativeLaunchTooLarge;
   return config.cluster ? cudaErrorInvalidClusterSize : cudaErrorInvalidValue;
 }
@@ -91,7 +92,7 @@ Work launch_work(const void* function, const LaunchConfig& config, void** argume
       const cudaError_t error = error_of(state.machine.launch(kernel, config, pointers.data()));
       if (state.pending == cudaSuccess) state.pending = error;
     } catch (const emulator::LaunchError& error) {
-      throw Refusal{error_of_refused(config), error.what()};
+      throw Refusal{error_of_refused(kernel, config), error.what()};
     }
     state.findings.publish(state.machine);
   };

@@ -53,7 +53,10 @@ U64 pack_integers(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
 
 double read_float(const Instruction& in, U64 bits) {
   const Type type = element_of(in.source_type);
-  const double value = to_double(in.has(flush) && type == Type::f32 ? flush_subnormal(bits, type) : bits, type);
+  // On an H100, .ftz does nothing on the way to f16, and .rna cuts a NaN's payload short, even down to an infinity.
+  if (in.has(flush) && type == Type::f32 && in.type != Type::f16) bits = flush_subnormal(bits, type);
+  if (in.rounding == Rounding::nearest_away && std::isnan(as_float(bits))) bits &= ~U64{0x1FFF};
+  const double value = to_double(bits, type);
   if (!in.has(to_whole)) return value;
   switch (in.rounding) {
     case Rounding::zero: return std::trunc(value);

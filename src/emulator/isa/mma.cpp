@@ -37,6 +37,36 @@ void run_product(Warp& warp, const Instruction& in) {
   for (U32 index = 0; index < mma.a; ++index) warp.registers[in.operands[index].slot] = results[index];
 }
 
+// sm_90 has no fp8 mma.sync. The assembler widens the operands to f16, multiplies the low pair of each register's
+// bytes and then the high pair, starting from zero, and adds C in an ordinary addition.
+void run_widened(Warp& warp, const Instruction& in) {
+  if (!begin(warp, in)) return;
+  const Mma& mma = in.as<Mma>();
+  Product halves = mma.product;
+  halves.a = halves.b = Type::f16;
+  halves.c = halves.d;
+  std::array<Row, 12> rows{};  // in the order of the operands
+  std::array<Row*, 12> pointers{};
+  for (U32 index = 0; index < mma.c; ++index) pointers[index] = &rows[index];
+  for (const U32 shift : {0U, 16U}) {
+    for (U32 at = mma.a * warp_size; at < mma.c * warp_size; ++at) {
+      const U32 index = at / warp_size, pair = warp.row(in.operands[index])[at % warp_size] >> shift;
+      const auto widen = [type = index < mma.b ? mma.product.a : mma.product.b](U32 byte) {
+        return to_f16(static_cast<float>(to_double(byte & 0xFF, type)));
+      };
+      rows[index][at % warp_size] = widen(pair) | widen(pair >> 8) << 16;
+    }
+    multiply(halves, &pointers[mma.a], &pointers[mma.b], pointers.data(), pointers.data());
+  }
+  for (U32 at = 0; at < mma.a * warp_size; ++at) {
+    U32& sum = rows[at / warp_size][at % warp_size];
+    const U32 c = warp.row(in.operands[mma.c + at / warp_size])[at % warp_size];
+    const auto add = [&](U32 shift) { return to_f16(from_f16(sum >> shift) + from_f16(c >> shift)) << shift; };
+    sum = halves.d == Type::f16 ? add(0) | add(16) : std::bit_cast<U32>(canonical(as_float(sum) + as_float(c)));
+  }
+  for (U32 index = 0; index < mma.a; ++index) warp.registers[in.operands[index].slot] = rows[index];
+}
+
 // Doubles are summed by a chain of fused multiply-adds, in order of K. A core matrix is 8x4.
 void run_doubles(Warp& warp, const Instruction& in) {
   if (!begin(warp, in)) return;
@@ -81,11 +111,13 @@ void run_quad_pairs(Warp& warp, const Instruction& in) {
       return half(first, quad + outer / 4 * 16 + (along_lanes ? k : outer % 4), along_lanes ? outer % 4 : k);
     };
     const auto [c_lane, c_index] = holder(mma.product.c, row, column);
-    float sum = 0;
+    const float c = mma.product.c == Type::f16 ? half(mma.c, quad + c_lane, c_index)
+                                               : as_float(warp.row(in.operands[mma.c + c_index])[quad + c_lane]);
+    std::array<float, 4> p{};
     for (U32 k = 0; k < 4; ++k)
-      sum = std::fma(operand(mma.a, mma.a_by_column, row, k), operand(mma.b, mma.b_by_row, column, k), sum);
-    sum += mma.product.c == Type::f16 ? half(mma.c, quad + c_lane, c_index)
-                                      : as_float(warp.row(in.operands[mma.c + c_index])[quad + c_lane]);
+      p[k] = operand(mma.a, mma.a_by_column, row, k) * operand(mma.b, mma.b_by_row, column, k);
+    // These orders fit an H100's answers, though few of the f16 ones tell one order from another.
+    const float sum = mma.product.d == Type::f16 ? p[0] + p[1] + c + (p[2] + p[3]) : 0 + p[0] + p[1] + p[2] + p[3] + c;
     const auto [lane, index] = holder(mma.product.d, row, column);
     const auto bits = static_cast<U32>(from_double(sum, mma.product.d));
     mma.product.d == Type::f16 ? results[index / 2][quad + lane] |= bits << (index % 2 * 16)
@@ -163,6 +195,7 @@ void decode_product(Decoder& d, Product product, const std::array<U32, 3>& shape
   }
   product.summation = summation_of(d.arch(), product.a, false);
   d->run = doubles ? run_doubles : run_product;
+  if (is_float(product.a) && bits_of(product.a) == 8 && d.arch() >= 90 && product.c == product.d) d->run = run_widened;
   take_operands(d, {.product = product, .flops = U64{2} * shape[0] * shape[1] * shape[2]},
                 {product.accumulator_rows(product.d), std::max(a_registers, product.a_rows()),
                  std::max(b_registers, product.b_rows()), product.accumulator_rows(product.c)});
