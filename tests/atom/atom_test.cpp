@@ -90,7 +90,7 @@ TEST(TiledMma, FollowsItsDefinition) {
   const char* const grids[] = {"(2,2,1):(2,1,0)", "(1,2,2):(0,1,2)", "(2,1,2):(2,0,1)", "(4,1,1)",
                                "((2,2),2,1):((1,4),2,0)"};
   const char* const permutations[] = {"1:0", "1:0", "32:1", "(8,2):(2,1)", "(2,4,4):(1,8,2)"};
-  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+  std::mt19937 random(3);
   int checked = 0;
   for (int round = 0; round < 200; ++round) {
     TiledMma mma{find_atom(atoms[random() % 6]).mma, parse_layout(grids[random() % 5])};

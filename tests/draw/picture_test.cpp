@@ -16,7 +16,7 @@ namespace {
 constexpr MmaAtom f16_atom{MmaAtom::Kind::mma, 16, 8, 16, Type::f32, Type::f16, Type::f16};
 
 TEST(Picture, NoWavefrontAsksABankForTwoWords) {
-  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): the test repeats.
+  std::mt19937 random(7);
   for (int trial = 0; trial < 300; ++trial) {
     const CopyAtom atom{trial % 2 == 0 ? CopyAtom::Kind::load : CopyAtom::Kind::store, 1 << trial % 5};
     WarpAddresses addresses;
