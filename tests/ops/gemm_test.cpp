@@ -217,7 +217,7 @@ TEST(Gemm, EmptyExtentsAndZeroAlphaReadNoOperand) {
 
 TEST(Gemm, RandomProblems) {
   std::mt19937 random(1);
-  const auto extent = [&](unsigned most) { return static_cast<i64>(1 + random() % (random() % 3 == 0 ? 40 : most)); };
+  const auto extent = [&](unsigned most) { return 1 + static_cast<i64>(random() % (random() % 3 == 0 ? 40 : most)); };
   std::vector<Case> cases(on_gpu() ? 80 : 5);
   for (Case& test : cases) {
     test = {extent(on_gpu() ? 2500 : 300), extent(on_gpu() ? 2500 : 300), extent(200), "rrr"};

@@ -44,9 +44,11 @@ class HopperGemmKernel {
     BTile b;
   };
 
+  static constexpr PipelineShape ring_shape{
+      .depth = Config.stages, .consumer_threads = 128 * Config.consumers, .blocks = blocks};
+
   struct Shared {
-    Pipeline<Stage, PipelineShape{.depth = Config.stages, .consumer_threads = 128 * Config.consumers, .blocks = blocks}>
-        ring;
+    Pipeline<Stage, ring_shape> ring;
     StoreQueue<StripTile, Config.store_depth> outputs[Config.consumers];
   };
   static_assert(sizeof(Shared) <= Config.shared_bytes());
@@ -144,12 +146,14 @@ class HopperGemmKernel {
         const Stage& stage = ring.wait();
         Mma::start(sum, stage.a.template tile<rows, tile_k>(consumer, 0), stage.b, step > 0);
         if (sent < strips && step >= sent * arguments.strip_spacing) send_waiting_until(sent + 1);
-        Mma::template wait<lag>();
+        Mma::template wait<lag>(sum);
         if (step >= lag) ring.release_after_wgmma();
       }
       send_waiting_until(strips);
-      Mma::wait(sum);
-      if (lag > 0 && arguments.steps > 0) ring.release_after_wgmma();
+      if constexpr (lag > 0) {
+        Mma::wait(sum);
+        if (arguments.steps > 0) ring.release_after_wgmma();
+      }
 
       corner = {row + consumer * rows, col};
       if constexpr (!Config.deferred_store) {
