@@ -74,7 +74,7 @@ Refusal fit_shared_memory(HopperGemm& kernel, const GemmChoice& choice, int avai
 double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const double rows = kernel.tile_m;
   const double cols = kernel.tile_n;
-  const double multiplying = rows * cols / 32;
+  const double multiplying = rows * cols / 32 * (kernel.tile_n % 32 == 0 ? 1 : 1.028);  // As measured.
   const double reading = rows / 64 * (64 + cols);
   // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
   const double lines = rows + (kernel.b_order == Order::row ? cols * 64 / std::gcd(kernel.tile_n, 64) : cols);
