@@ -115,6 +115,7 @@ TEST(Tma, AStoreNeedsEachWritersFenceAndItsWait) {
   EXPECT_EQ(run(replaced(replaced(storing, fence), "bar.sync 0;", "bar.sync 0;" + fence), small_tensor).findings(),
             "race 4 1");
   EXPECT_EQ(run(replaced(storing, fence, "@%p1 " + fence), small_tensor).findings(), "race 4 1");
+  EXPECT_EQ(run(replaced(storing, fence, "fence.proxy.async.global;"), small_tensor).findings(), "race 4 1");
   EXPECT_EQ(run(replaced(storing, "bar.sync 1;"), small_tensor).findings(), "race 6 4");
   EXPECT_EQ(run(replaced(storing, "cp.async.bulk.commit_group;"), small_tensor).findings(), "race 6 4; race 4");
   EXPECT_TRUE(
@@ -124,6 +125,20 @@ TEST(Tma, AStoreNeedsEachWritersFenceAndItsWait) {
   const std::string reading_back = storing + "ld.global.u32 %r1, [%data + 48];";
   EXPECT_EQ(run(reading_back, small_tensor).findings(), "race 6 4");
   run_clean(replaced(reading_back, ".read"), small_tensor);
+}
+
+TEST(Tma, AMapEditedOnTheDeviceNeedsItsFence) {
+  const std::string fence = "fence.proxy.tensormap::generic.acquire.gpu [%data + 2048], 128;";
+  const std::string body =
+      "mad.wide.u32 %rd1, %t, 4, %map; ld.u32 %r1, [%rd1]; st.shared.u32 [%smine + 1024], %r1; bar.warp.sync -1;"
+      "setp.eq.u32 %p1, %t, 0; @%p1 tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%s + 1024], 0, 5;"
+      "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%data + 2048], [%s + "
+      "1024], 128;\n" +
+      fence + loading("1d", "[%data + 2048, {0}], [%s + 2048]", 128);
+  const Rig rig{
+      .data = counting(32), .tensor = TensorDescription{.type = TensorType::u32, .extents = {32}}, .box = {32}};
+  EXPECT_EQ(run_clean(body, rig).first(7), (Words{1, 2, 3, 4, 5, 0, 0}));
+  EXPECT_EQ(run(replaced(body, fence), rig).findings(), "race 2 1");
 }
 
 TEST(Tma, ARefillAfterPlainReadsWithoutAFenceIsOnlyAWarning) {
@@ -195,6 +210,12 @@ TEST(Pipeline, NeedsEveryWaitAndFence) {
   }
   EXPECT_TRUE(
       has_race(run(replaced(pipeline, "wait_group.sync.aligned 0", "wait_group.sync.aligned 1"), pipeline_rig())));
+}
+
+TEST(Pipeline, AnArrivalAheadOfItsPhaseIsARace) {
+  const std::string arrive = "mbarrier.arrive.expect_tx.shared.b64 _, [%s], 16;";
+  EXPECT_EQ(run("mbarrier.init.shared.b64 [%s], 1;" + arrive + "\n" + arrive, {.threads = 1}).findings(),
+            "race 2; deadlock 2");
 }
 
 TEST(Wgmma, OwnsItsRegistersUntilTheWait) {

@@ -71,7 +71,7 @@ TEST(Loading, DamagedTextIsRefusedOrRuns) {
     shfl.sync.up.b32 %r4|%p1, %r3, 1, 0, -1; @!%p1 atom.shared.cas.b32 %r5, [%smine], 0, 1; bar.red.popc.u32 %r6, 0, %p1;
     mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r1, %r2}, {%r3, %r4}, {%r5}, {%r1, %r2}; call (%r1), f, (%r2);)",
       {.outside = ".const .u16 table[2][2] = {{1, 2}, {3}}; .func (.param .b32 y) f(.param .b32 x) { ret; }"});
-  std::mt19937 random(1);
+  std::mt19937 random(whole.size());
   int refused = 0;
   for (int trial = 0; trial < 2000; ++trial) {
     std::string text = whole;
@@ -160,8 +160,7 @@ TEST(SourceLines, AreTheUsersOwnThroughInlinedLibraries) {
     EXPECT_EQ(blamed(library), "k.cu:7" + traps + "k.cu:7");
   }
   EXPECT_EQ(blamed("/me/cutlass/helpers.cuh"), "k.cu:7" + traps + "k.cu:7 (in /me/cutlass/helpers.cuh:20)");
-  EXPECT_EQ(blamed("heddle/kernel/gemm.cuh"),
-            "heddle/kernel/gemm.cuh:20" + traps + "heddle/kernel/gemm.cuh:20 (from k.cu:7)");
+  EXPECT_EQ(blamed("heddle/kernel/gemm.cuh"), "heddle/kernel/gemm.cuh:20" + traps + "heddle/kernel/gemm.cuh:20");
 }
 
 TEST(Profile, WavefrontsAreThoseThatAnH100Counted) {

@@ -118,10 +118,9 @@ ClockSet::Link ClockSet::join(const Link& a, const Link& b, U32 depth) {
     if (joined.clock == b->clock) return b;
     if (joined.clock == a->clock) return a;
   } else {
-    const Link none;
-    const auto child = [&](const Link& node, U32 index) -> const Link& {
+    const auto child = [depth](const Link& node, U32 index) {
       if (!node->is_leaf()) return node->children[index];
-      return digit(node->cluster, depth) == index ? node : none;
+      return digit(node->cluster, depth) == index ? node : nullptr;
     };
     joined.children.reserve(fan_out);
     for (U32 index = 0; index < fan_out; ++index) {

@@ -143,7 +143,8 @@ void Order::exit(Mask lanes, Knowledge& last_words) {
   if (lanes == alive_) release(lanes, last_words);
   alive_ &= ~lanes;
   for (std::size_t index = view_count_; index-- > 0;) {
-    if ((views_[index].lanes &= ~lanes) != 0) continue;
+    views_[index].lanes &= ~lanes;
+    if (views_[index].lanes != 0) continue;
     if (alive_ != 0) last_words.join(views_[index].knowledge);
     if (index != --view_count_) std::swap(views_[index], views_[view_count_]);
   }
@@ -175,7 +176,7 @@ bool Order::follows_fence(Mask lanes) const {
          });
 }
 
-void Order::fence_proxy(Mask lanes) {
+void Order::fence_proxy(Mask lanes, bool covers_shared) {
   update(lanes, [&](Knowledge& knowledge, Mask these) {
     Clock& clock = knowledge.near;
     clock.promote(Channel::executed, Channel::proxy);
@@ -184,7 +185,8 @@ void Order::fence_proxy(Mask lanes) {
 
     stamp_awaited(awaited_[copy_wait], these & awaited_[copy_wait].unshared, Channel::copied_proxy, clock);
   });
-  awaited_[proxy_fence].raise(lanes, now_++);
+  if (covers_shared) awaited_[proxy_fence].raise(lanes, now_);
+  ++now_;
 }
 
 Knowledge& Order::narrow_part(Released& flag, Reach reach) const {

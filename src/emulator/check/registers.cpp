@@ -85,7 +85,8 @@ void RegisterWatch::touch(Warp& warp, const Instruction& instruction) {
 
 void RegisterWatch::issue(Warp& warp, const Instruction& wgmma, U32 sequence, U32 accumulators) {
   const U32 site = warp.site(wgmma);
-  if (fences_ == 0) report(warp, wgmma, site, "has run no wgmma.fence before its first wgmma,", "add one");
+  if (fences_ == 0)
+    report(warp, wgmma, site, "has run no wgmma.fence, and issues a wgmma", "the first one needs a fence too");
   U32 position = 0;
   for (const Operand& operand : wgmma.operands) {
     const bool accumulator = position++ < accumulators;

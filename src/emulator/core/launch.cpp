@@ -84,6 +84,7 @@ Dim3 Launch::block_index(U32 cluster, U32 rank) const {
 }
 
 void stop(const Warp& warp, const Instruction& at, Outcome outcome, std::string message) {
+  // NOLINTNEXTLINE(bugprone-std-exception-baseclass): the scheduler always catches it
   throw Stop{outcome, warp.site(at), std::move(message), &warp};
 }
 

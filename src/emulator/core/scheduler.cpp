@@ -181,6 +181,7 @@ class Scheduler {
     block.mbarriers.clear();
     block.warpgroups.clear();
     block.visits.clear();
+    block.acquired_maps.clear();
     block.last_words.clear();
     block.spare_registers = 0;
     block.live_warps = launch_.warps_per_block;

@@ -81,6 +81,7 @@ struct Block {
   U32 spare_registers = 0;            // per thread of one warp, as setmaxnreg counts them
   Knowledge last_words;               // of the threads that have exited
   std::vector<Visit> visits;
+  std::map<U64, U64> acquired_maps;  // by address, the version of each tensor map that a fence has made visible
 };
 
 // A launch without clusters has clusters of one block. In checks, a shared address has the block's rank above it.

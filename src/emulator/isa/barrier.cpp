@@ -202,8 +202,9 @@ void fence_mbarrier_init(Warp& warp, const Instruction& /*in*/) {
 
 void fence_proxy(Warp& warp, const Instruction& in) {
   if (!warp.launch->checks) return;
-  fence_mbarrier_init(warp, in);
-  warp.order.fence_proxy(warp.mask);
+  const bool covers_shared = in.space != Space::global;
+  if (covers_shared) fence_mbarrier_init(warp, in);
+  warp.order.fence_proxy(warp.mask, covers_shared);
 }
 
 void decode_proxy_fence(Decoder& d) {
@@ -215,6 +216,7 @@ void decode_proxy_fence(Decoder& d) {
   if (kind != 3 || !d->has(ordering::acquires)) return;
   d.address();
   d.immediate();
+  d->run = acquire_tensor_map;
 }
 
 void decode_fence(Decoder& d) {

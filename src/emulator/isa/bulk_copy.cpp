@@ -118,7 +118,8 @@ class Transfer {
     const U64 at = address(bulk_.other);
     if ((at & window_mask) != 0)
       refuse("its tensor map is in local or shared memory; a map passed by value needs __grid_constant__");
-    locate_global(warp_, in_, lane_, at, {sizeof(TensorMap), alignof(TensorMap)}, false);
+    const Region& region = locate_global(warp_, in_, lane_, at, {sizeof(TensorMap), alignof(TensorMap)}, false);
+    if (!region.constant && warp_.launch->checks) check_tensor_map(warp_, in_, lane_, at);
     const auto map = load_bytes<TensorFields>(pointer_to(at));
     if (const std::string rule = map.broken_rule(); !rule.empty()) refuse("its tensor map is bad: " + rule);
     if (map.rank != bulk_.rank)

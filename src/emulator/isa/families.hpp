@@ -42,6 +42,10 @@ void decode_async_store(Decoder& decoder);  // st.async and red.async
 void decode_copy_arrive(Decoder& decoder);  // cp.async.mbarrier.arrive
 void decode_bulk_copy(Decoder& decoder);
 
+// The two sides of the tensormap proxy: its acquiring fence, and a copy's use of a map in global memory.
+void acquire_tensor_map(Warp& warp, const Instruction& instruction);
+void check_tensor_map(Warp& warp, const Instruction& instruction, U32 lane, U64 address);
+
 // Instructions that compute an operand for another. Their destination is put in front later.
 Instruction address_instruction(const Operand& address);
 std::optional<Instruction> special_register(const Term& term);

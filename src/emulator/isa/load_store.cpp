@@ -10,6 +10,7 @@ constexpr U32 uncached = ordering::first_free;
 template <class T>
 void load_element(Warp& warp, const Operand& into, const PerLane<U8*>& data, U32 offset, U32 part = 0) {
   Row& row = warp.registers[into.slot + part];
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign
   for (const U32 lane : Lanes{warp.mask}) row[lane] = static_cast<U32>(load_bytes<T>(data[lane] + offset));
 }
 

@@ -60,9 +60,33 @@ void settle(Warp& warp, const Instruction& in, Mask lanes, const SharedPlace& pl
   barrier.released = barrier.gathering;
 }
 
-// Calls act(lanes, place) for each distinct mbarrier that the lanes name, once all of them are initialised.
+// A phase that has all its arrivals and waits only for bytes cannot take another. That one was meant for the next
+// phase, so it is a race; it is then held back, as a luckier schedule would have done.
+bool takes_arrivals(Warp& warp, const Instruction& in, const SharedPlace& place) {
+  if (!is_initialised(warp, in, place)) return false;
+  const Mbarrier& barrier = place.block->mbarriers[place.address];
+  if (barrier.pending != 0 || barrier.expected == 0) return true;
+  Launch& launch = *warp.launch;
+  const U32 site = warp.site(in);
+  const auto message = [&] {
+    return text(
+        "the arrival by {} at {} races with the completion of phase {} of the mbarrier at {}, which has all its "
+        "arrivals and waits for bytes; a wait is missing, or the counts are wrong",
+        name_threads(warp, warp.mask), launch.findings.where(site), barrier.phase,
+        name_shared(launch, place.block->cluster->number, place.key()));
+  };
+  launch.findings.add_once({FaultKind::race, site}, message);
+  warp.next = &in;
+  warp.poll(in, {.of = Poll::Of::mbarrier, .address = place.key(), .parity = barrier.phase & 1});
+  return false;
+}
+
+using Readiness = bool (*)(Warp&, const Instruction&, const SharedPlace&);
+
+// Calls act(lanes, place) for each distinct mbarrier that the lanes name, once all of them are ready.
 template <class Action>
-void for_each_mbarrier(Warp& warp, const Instruction& in, const Operand& address, bool needs_init, const Action& act) {
+void for_each_mbarrier(Warp& warp, const Instruction& in, const Operand& address, Readiness is_ready,
+                       const Action& act) {
   PerLane<std::pair<Mask, SharedPlace>> groups;
   U32 count = 0;
   for (Mask rest = warp.mask; rest != 0; ++count) {
@@ -70,7 +94,7 @@ void for_each_mbarrier(Warp& warp, const Instruction& in, const Operand& address
     Mask same = 0;
     for (const U32 lane : Lanes{rest}) same |= low[lane] == low[first_lane(rest)] ? lane_bit(lane) : 0;
     groups[count] = {same, locate_mbarrier(warp, in, address, first_lane(same), in.space)};
-    if (needs_init && !is_initialised(warp, in, groups[count].second)) return;
+    if (is_ready != nullptr && !is_ready(warp, in, groups[count].second)) return;
     rest &= ~same;
   }
   for (U32 index = 0; index < count; ++index) act(groups[index].first, groups[index].second);
@@ -92,7 +116,7 @@ void note_remote(Warp& warp, const Instruction& in, Mask lanes, const SharedPlac
 }
 
 void initialise(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[0], false, [&](Mask lanes, const SharedPlace& place) {
+  for_each_mbarrier(warp, in, in.operands[0], nullptr, [&](Mask lanes, const SharedPlace& place) {
     require_own(warp, in, lanes, place);
     const auto count = static_cast<U32>(warp.read(in.operands[1], first_lane(lanes)));
     if (count == 0 || count > max_count)
@@ -108,14 +132,14 @@ void initialise(Warp& warp, const Instruction& in) {
 }
 
 void invalidate(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[0], false,
+  for_each_mbarrier(warp, in, in.operands[0], nullptr,
                     [](Mask, const SharedPlace& place) { place.block->mbarriers[place.address].valid = false; });
 }
 
 // The operands are the state, the address, and a count of arrivals or of bytes. A state is the phase, and above it the
 // pending count.
 void arrive(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[1], true, [&](Mask lanes, const SharedPlace& place) {
+  for_each_mbarrier(warp, in, in.operands[1], takes_arrivals, [&](Mask lanes, const SharedPlace& place) {
     Mbarrier& barrier = open(warp, in, lanes, place);
     note_remote(warp, in, lanes, place);
     if (warp.launch->checks) {
@@ -134,7 +158,7 @@ void arrive(Warp& warp, const Instruction& in) {
 }
 
 void count_bytes(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[0], true, [&](Mask lanes, const SharedPlace& place) {
+  for_each_mbarrier(warp, in, in.operands[0], is_initialised, [&](Mask lanes, const SharedPlace& place) {
     Mbarrier& barrier = open(warp, in, lanes, place);
     if (warp.launch->checks && !in.has(expects)) warp.order.release_relaxed(lanes, barrier.gathering);
     for (const U32 lane : Lanes{lanes}) {
@@ -147,7 +171,7 @@ void count_bytes(Warp& warp, const Instruction& in) {
 
 // The operands are the result, the address, and a parity or a state.
 void test(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[1], true, [&](Mask lanes, const SharedPlace& place) {
+  for_each_mbarrier(warp, in, in.operands[1], is_initialised, [&](Mask lanes, const SharedPlace& place) {
     require_own(warp, in, lanes, place);
     const Mbarrier& barrier = open(warp, in, lanes, place);
     const Row& awaited = warp.row(in.operands[2]);
@@ -171,7 +195,7 @@ void read_pending_count(Warp& warp, const Instruction& in) {
 }
 
 void arrive_after_copies(Warp& warp, const Instruction& in) {
-  for_each_mbarrier(warp, in, in.operands[0], true, [&](Mask lanes, const SharedPlace& place) {
+  for_each_mbarrier(warp, in, in.operands[0], is_initialised, [&](Mask lanes, const SharedPlace& place) {
     Mbarrier& barrier = open(warp, in, lanes, place);
     if (warp.launch->checks) warp.order.release_copies(lanes, barrier.gathering);
     for (const U32 lane : Lanes{in.has(no_increment) ? lanes : 0}) {

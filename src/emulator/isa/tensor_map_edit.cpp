@@ -77,6 +77,24 @@ void copy_map(Warp& warp, const Instruction& in) {
   ++warp.launch->progress;
 }
 
+// What this launch has written to a map in global memory. The version is 0 if nothing.
+struct Edits {
+  U64 version = 0;
+  U32 site = 0;
+};
+
+Edits edits_of(Launch& launch, U64 address) {
+  Edits edits;
+  for (U64 at = address; at < address + sizeof(TensorMap); at += 16) {
+    const Shadow::Page& page = launch.shadow.page(at / Shadow::page_bytes);
+    const U32 write = launch.histories[page.cells[at % Shadow::page_bytes >> page.shift]].weak_write;
+    if (write == 0) continue;
+    const Record& record = launch.histories.record(write);
+    edits = {((edits.version * 1021 + record.cluster) * 1021 + record.slot) * 1021 + record.time, record.site};
+  }
+  return edits;
+}
+
 void decode_tensor_map(Decoder& d) {
   if (d.take_one({"replace", "cp_fenceproxy"}) == 1) {
     d.require(90);
@@ -108,6 +126,29 @@ void decode_tensor_map(Decoder& d) {
 }
 
 }  // namespace
+
+void acquire_tensor_map(Warp& warp, const Instruction& instruction) {
+  for (const U32 lane : Lanes{warp.launch->checks ? warp.mask : 0}) {
+    const U64 address = warp.address(instruction.operands[0], lane);
+    warp.block->acquired_maps[address] = edits_of(*warp.launch, address).version;
+  }
+}
+
+void check_tensor_map(Warp& warp, const Instruction& instruction, U32 lane, U64 address) {
+  Launch& launch = *warp.launch;
+  const Edits edits = edits_of(launch, address);
+  access_map(warp, instruction, lane, address, Space::global, Touch::read);
+  if (edits.version == 0 || warp.block->acquired_maps[address] == edits.version) return;
+  const U32 site = warp.site(instruction);
+  const auto message = [&] {
+    return text(
+        "the copy by {} at {} uses the tensor map at {}, which was edited at {}; its block must first run "
+        "fence.proxy.tensormap::generic.acquire",
+        name_threads(warp, lane_bit(lane)), launch.findings.where(site), launch.device.memory.describe(address),
+        launch.findings.where(edits.site));
+  };
+  launch.findings.add({FaultKind::race, site, edits.site}, message, launch.instructions);
+}
 
 Opcodes tensor_map_opcodes() { return {{"tensormap", decode_tensor_map}}; }
 

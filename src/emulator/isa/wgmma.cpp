@@ -209,7 +209,7 @@ void decode_multiply(Decoder& d) {
   wgmma.a_in_registers ? d.source_vector(Type::b32, 4) : d.source(Type::b64);
   d.source(Type::b64);
   d.source(Type::pred);
-  if (floats) product.negate = take_choice(d, 1, -1) != take_choice(d, 1, -1);
+  for (int factor = 0; floats && factor < 2; ++factor) product.negate ^= take_choice(d, 1, -1);
   if (bits_of(product.a) == 16) {
     if (!wgmma.a_in_registers) wgmma.transpose_a = take_choice(d, 0, 1);
     wgmma.transpose_b = take_choice(d, 0, 1);

@@ -36,9 +36,7 @@ int distance_from_user(const std::string& path) {
 std::string describe(const Site& site) {
   std::string where = text("{}:{}", site.where.file, site.where.line);
   if (site.helper) where += text(" (in {}:{})", site.helper->file, site.helper->line);
-  if (!site.caller) return where;
-  if (site.caller->file == site.where.file) return text("{} (from line {})", where, site.caller->line);
-  return text("{} (from {}:{})", where, site.caller->file, site.caller->line);
+  return site.caller ? text("{} (from line {})", where, site.caller->line) : where;
 }
 
 void SourceMap::add_file(U64 index, std::string_view path) {
@@ -96,7 +94,9 @@ std::optional<Site> SourceMap::site_of(U32 position) const {
                  return step.file->is_main || step.file == outermost.file;
                })->where;
   if (site.where != nearest->where) site.helper = nearest->where;
-  if (site.where != outermost.where) site.caller = outermost.where;
+  const auto in_same_file = [&site](const Step& step) { return step.where.file == site.where.file; };
+  const Location& caller = std::find_if(chain.rbegin(), chain.rend(), in_same_file)->where;
+  if (caller != site.where) site.caller = caller;
   return site;
 }
 
