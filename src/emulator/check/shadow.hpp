@@ -126,7 +126,8 @@ class Histories {
   U32 extend(U32 history, U32 record, U32 limit);
   void retain(U32 history, U32 count) { histories_[history].references += count; }
   void release(U32 history, U32 count) {
-    if ((histories_[history].references -= count) == 0 && history != 0) discard(history);
+    histories_[history].references -= count;
+    if (histories_[history].references == 0 && history != 0) discard(history);
   }
 
   [[nodiscard]] U32 address_in(const Record& record, U32 lane) const {
