@@ -5,17 +5,31 @@
 #   heddle_real_cudart         NVIDIA's runtime, linked statically
 #
 # nvcc is called directly, because CMake's CUDA language cannot use NVIDIA's Python wheels before version 4.
-find_program(
-  HEDDLE_NVCC nvcc
-  HINTS ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH
-  PATHS /usr/local/cuda /opt/cuda
-  PATH_SUFFIXES bin)
+#
+# The toolkit is the first of these that is whole and recent, as in scripts/setup. The choice is not cached, since set-up
+# may install one between two runs.
+find_program(nvcc_on_path nvcc NO_CACHE)
+set(toolkit_on_path "")
+if(nvcc_on_path)
+  file(REAL_PATH ${nvcc_on_path} toolkit_on_path)
+  cmake_path(GET toolkit_on_path PARENT_PATH toolkit_on_path)
+  cmake_path(GET toolkit_on_path PARENT_PATH toolkit_on_path)
+endif()
+set(HEDDLE_NVCC "")
+foreach(toolkit ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 $ENV{CUDA_HOME} $ENV{CUDA_PATH} ${toolkit_on_path}
+                /usr/local/cuda /opt/cuda)
+  execute_process(COMMAND ${toolkit}/bin/nvcc --version OUTPUT_VARIABLE version ERROR_QUIET)
+  if(EXISTS ${toolkit}/include/cuda_runtime_api.h AND version MATCHES "release ([0-9]+)")
+    if(CMAKE_MATCH_1 GREATER_EQUAL 13)
+      set(HEDDLE_NVCC ${toolkit}/bin/nvcc)
+      set(HEDDLE_CUDA_INCLUDE_DIR ${toolkit}/include)
+      find_library(HEDDLE_CUDART_STATIC cudart_static HINTS ${toolkit}/lib64 ${toolkit}/lib NO_CACHE REQUIRED)
+      break()
+    endif()
+  endif()
+endforeach()
+
 if(HEDDLE_NVCC)
-  file(REAL_PATH ${HEDDLE_NVCC} toolkit)
-  cmake_path(GET toolkit PARENT_PATH toolkit)
-  cmake_path(GET toolkit PARENT_PATH toolkit)
-  find_path(HEDDLE_CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${toolkit}/include REQUIRED)
-  find_library(HEDDLE_CUDART_STATIC cudart_static HINTS ${toolkit}/lib64 ${toolkit}/lib REQUIRED)
   find_package(Threads REQUIRED)
   add_library(heddle_real_cudart INTERFACE)
   target_link_libraries(heddle_real_cudart INTERFACE ${HEDDLE_CUDART_STATIC} Threads::Threads rt ${CMAKE_DL_LIBS})

@@ -87,8 +87,8 @@ int device_for(const std::string& target) {
 void unpack(const fs::path& folder, const fs::path& headers) {
   if (stand_in_library().empty()) {
     throw Error(
-        "this heddle was built where there was no nvcc, and so lacks the stand-in CUDA runtime; run `make build` "
-        "again");
+        "this heddle was built where there was no nvcc, and so lacks the stand-in CUDA runtime; run "
+        "`make setup build` in its checkout");
   }
   runtime::write_file(folder / "libheddle_cudart.so", {stand_in_library()});
   // The linker and dlopen then find the stand-in under each of NVIDIA's names.
