@@ -20,7 +20,8 @@ struct Compiler : nvrtc::Functions {
   int major = 0;
   int minor = 0;
   std::string version;
-  std::string identity;  // NVRTC does not tell its patch level, so the size of its file stands in.
+  std::string identity;            // NVRTC does not tell its patch level, so the size of its file stands in.
+  std::vector<int> architectures;  // In rising order.
 
   Compiler() {
     const Library library({.title = "NVRTC",
@@ -35,6 +36,10 @@ struct Compiler : nvrtc::Functions {
     nvrtcVersion(&major, &minor);
     const std::string number = std::to_string(major) + "." + std::to_string(minor);
     version = "NVRTC " + number;
+    int count = 0;
+    check(nvrtcGetNumSupportedArchs(&count));
+    architectures.resize(static_cast<std::size_t>(count));
+    check(nvrtcGetSupportedArchs(architectures.data()));
     std::error_code ignored;
     identity = version + " " + std::to_string(std::filesystem::file_size(library.path(), ignored));
     // NVRTC opens its other half by name alone, which finds a wheel's copy only if that is already loaded.
@@ -43,6 +48,14 @@ struct Compiler : nvrtc::Functions {
 
   void check(nvrtc::Result result) const {
     if (result != 0) throw Error(version + " failed: " + nvrtcGetErrorString(result));
+  }
+
+  void require_architecture(int arch) const {
+    if (std::ranges::count(architectures, arch) > 0) return;
+    std::string known;
+    for (const int each : architectures) known += (known.empty() ? "sm_" : ", sm_") + std::to_string(each);
+    throw Error(version + " cannot compile for sm_" + std::to_string(arch) + ", only for " + known +
+                "; install one that can, and name its file in HEDDLE_NVRTC if heddle does not find it");
   }
 
   template <class GetSize, class Get>
@@ -161,6 +174,7 @@ std::string compiler_version() { return compiler().version; }
 
 Compiled compile_uncached(const KernelSource& source, Target target) {
   const Compiler& api = compiler();
+  api.require_architecture(target.arch);
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const EmbeddedFile& file : kernel_headers()) {

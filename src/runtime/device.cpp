@@ -12,10 +12,10 @@ DeviceInfo nominal_device(int arch) {
   constexpr int kib = 1024;
   constexpr std::int64_t mib = std::int64_t{kib} * kib;
   switch (arch) {
-    case 80: return {"A100", arch, 108, 163 * kib, 40 * mib};
-    case 86: return {"RTX 3090 Ti", arch, 84, 99 * kib, 6 * mib};
-    case 89: return {"RTX 4090", arch, 128, 99 * kib, 72 * mib};
-    case 90: return {"H100", arch, 132, 227 * kib, 50 * mib};
+    case 80: return {"A100", arch, 108, 163 * kib, 40 * mib, 2039};
+    case 86: return {"RTX 3090 Ti", arch, 84, 99 * kib, 6 * mib, 1008};
+    case 89: return {"RTX 4090", arch, 128, 99 * kib, 72 * mib, 1008};
+    case 90: return {"H100", arch, 132, 227 * kib, 50 * mib, 3350};
     default: throw Error(text("sm_", arch, " is not one of sm_80, sm_86, sm_89 and sm_90"));
   }
 }

@@ -43,6 +43,7 @@ struct DeviceInfo {
   int sm_count = 0;
   int shared_bytes_per_block = 0;  ///< With the opt-in.
   std::int64_t l2_bytes = 0;
+  double memory_bytes_per_ns = 0;  ///< The peak bandwidth of DRAM.
   bool emulated = false;
 };
 
@@ -89,6 +90,12 @@ class Device {
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
   virtual void fill(void* to, std::uint8_t byte, std::size_t bytes) = 0;
+
+  /// These three take effect in the stream's order, never wait, and may be captured in a graph. Fresh memory holds
+  /// anything, and is aligned to 256 bytes. No bytes give a null pointer, which may be freed.
+  [[nodiscard]] virtual void* allocate_on(Stream stream, std::size_t bytes) = 0;
+  virtual void free_on(Stream stream, void* data) noexcept = 0;
+  virtual void clear_on(Stream stream, void* data, std::size_t bytes) = 0;
 
   /// Throws the rule that the spec breaks, if any.
   [[nodiscard]] virtual TensorMap encode(const TensorMapSpec& spec) = 0;

@@ -15,6 +15,7 @@ using Context = struct OpaqueContext*;
 using Module = struct OpaqueModule*;
 using Function = struct OpaqueFunction*;
 using Event = struct OpaqueEvent*;
+using MemoryPool = struct OpaqueMemoryPool*;
 using Graph = struct OpaqueGraph*;
 using GraphExec = struct OpaqueGraphExec*;
 
@@ -30,6 +31,8 @@ constexpr bool is_kernel_fault(Result result) {
 }
 
 inline constexpr int device_multiprocessor_count = 16;
+inline constexpr int device_memory_clock_khz = 36;
+inline constexpr int device_memory_bus_bits = 37;
 inline constexpr int device_l2_cache_size = 38;
 inline constexpr int device_capability_major = 75;
 inline constexpr int device_capability_minor = 76;
@@ -41,6 +44,15 @@ inline constexpr int launch_programmatic_serialization = 6;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int capture_thread_local = 1;
 inline constexpr int capture_relaxed = 2;
+inline constexpr int pool_release_threshold = 4;
+
+struct PoolProperties {
+  int allocation_type = 1;  // Pinned.
+  int handle_types = 0;
+  int location_type = 1;  // A device.
+  int device = 0;
+  std::uint64_t unused[9] = {};
+};
 
 struct LaunchAttribute {
   int id;
@@ -78,6 +90,11 @@ struct LaunchConfig {
   X(cuMemcpyHtoD_v2, Address, const void*, std::size_t)                                                               \
   X(cuMemcpyDtoH_v2, void*, Address, std::size_t)                                                                     \
   X(cuMemsetD8_v2, Address, unsigned char, std::size_t)                                                               \
+  X(cuMemsetD8Async, Address, unsigned char, std::size_t, Stream)                                                     \
+  X(cuMemPoolCreate, MemoryPool*, const PoolProperties*)                                                              \
+  X(cuMemPoolSetAttribute, MemoryPool, int, void*)                                                                    \
+  X(cuMemAllocFromPoolAsync, Address*, std::size_t, MemoryPool, Stream)                                               \
+  X(cuMemFreeAsync, Address, Stream)                                                                                  \
   X(cuModuleLoadData, Module*, const void*)                                                                           \
   X(cuModuleUnload, Module)                                                                                           \
   X(cuModuleGetFunction, Function*, Module, const char*)                                                              \

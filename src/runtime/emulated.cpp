@@ -57,6 +57,14 @@ void EmulatedDevice::fill(void* to, std::uint8_t byte, std::size_t bytes) {
   if (bytes > 0) std::memset(to, byte, bytes);
 }
 
+void* EmulatedDevice::allocate_on(Stream /*stream*/, std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* const data = allocate(bytes);
+  // As a float of any width this is huge or NaN, and as a counter it is far from 0 and from -1.
+  fill(data, 0x7f, bytes);
+  return data;
+}
+
 TensorMap EmulatedDevice::encode(const TensorMapSpec& spec) {
   require_encodable(spec);
   const emulator::TensorDescription tensor = {

@@ -24,6 +24,9 @@ class EmulatedDevice final : public Device {
   void upload(void* to, const void* from, std::size_t bytes) override;
   void download(void* to, const void* from, std::size_t bytes) override;
   void fill(void* to, std::uint8_t byte, std::size_t bytes) override;
+  void* allocate_on(Stream stream, std::size_t bytes) override;
+  void free_on(Stream /*stream*/, void* data) noexcept override { free(data); }
+  void clear_on(Stream /*stream*/, void* data, std::size_t bytes) override { fill(data, 0, bytes); }
   TensorMap encode(const TensorMapSpec& spec) override;
   int max_active_clusters(const Kernel& kernel, const Launch& launch) override;
   void launch(const Kernel& kernel, const Launch& launch, void** parameters) override;

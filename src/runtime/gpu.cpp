@@ -56,11 +56,14 @@ DeviceInfo describe_current_gpu() {
     check(driver().cuDeviceGetAttribute(&value, which, device), "read the GPU's attributes");
     return value;
   };
+  // Memory moves data on both edges of its clock.
   return {.name = name.data(),
           .arch = 10 * attribute(cuda::device_capability_major) + attribute(cuda::device_capability_minor),
           .sm_count = attribute(cuda::device_multiprocessor_count),
           .shared_bytes_per_block = attribute(cuda::device_shared_per_block_opt_in),
-          .l2_bytes = attribute(cuda::device_l2_cache_size)};
+          .l2_bytes = attribute(cuda::device_l2_cache_size),
+          .memory_bytes_per_ns =
+              2e-6 * attribute(cuda::device_memory_clock_khz) * attribute(cuda::device_memory_bus_bits) / 8};
 }
 
 using LaunchAttributes = std::array<cuda::LaunchAttribute, 2>;
@@ -86,12 +89,7 @@ class Gpu final : public Device {
   void* allocate(std::size_t bytes) override {
     const InContext scope(context_);
     cuda::Address address = 0;
-    const cuda::Result result = driver().cuMemAlloc_v2(&address, bytes);
-    if (result == cuda::error_out_of_memory) {
-      throw OutOfMemory("out of GPU memory: " + info().name + " has no room for " + std::to_string(bytes) +
-                        " more bytes");
-    }
-    check(result, "allocate GPU memory");
+    check_allocation(driver().cuMemAlloc_v2(&address, bytes), bytes);
     return std::bit_cast<void*>(address);
   }
 
@@ -119,6 +117,28 @@ class Gpu final : public Device {
     const InContext scope(context_);
     check(driver().cuMemsetD8_v2(address_of(to), byte, bytes), "fill GPU memory");
     check(driver().cuStreamSynchronize(nullptr), "fill GPU memory");
+  }
+
+  void* allocate_on(Stream stream, std::size_t bytes) override {
+    if (bytes == 0) return nullptr;
+    const InContext scope(context_);
+    const OutsideCapture relaxed;
+    cuda::Address address = 0;
+    check_allocation(driver().cuMemAllocFromPoolAsync(&address, bytes, pool(), stream), bytes);
+    return std::bit_cast<void*>(address);
+  }
+
+  void free_on(Stream stream, void* data) noexcept override {
+    if (data == nullptr) return;
+    const InContext scope(context_);
+    const OutsideCapture relaxed;
+    driver().cuMemFreeAsync(address_of(data), stream);
+  }
+
+  void clear_on(Stream stream, void* data, std::size_t bytes) override {
+    if (bytes == 0) return;
+    const InContext scope(context_);
+    check(driver().cuMemsetD8Async(address_of(data), 0, bytes, stream), "clear GPU memory");
   }
 
   // Some drivers wrongly set bit 85 in the maps of small tensors. That faults on Blackwell, where heddle uses no TMA;
@@ -177,6 +197,30 @@ class Gpu final : public Device {
   }
 
  private:
+  void check_allocation(cuda::Result result, std::size_t bytes) const {
+    if (result == cuda::error_out_of_memory) {
+      throw OutOfMemory("out of GPU memory: " + info().name + " has no room for " + std::to_string(bytes) +
+                        " more bytes");
+    }
+    check(result, "allocate GPU memory");
+  }
+
+  // The default pool unmaps its memory at every wait, and its settings are the application's.
+  cuda::MemoryPool pool() {
+    const std::scoped_lock lock(pool_mutex_);
+    if (pool_ != nullptr) return pool_;
+    cuda::PoolProperties properties;
+    check(driver().cuCtxGetDevice(&properties.device), "identify the GPU");
+    cuda::MemoryPool made = nullptr;
+    check(driver().cuMemPoolCreate(&made, &properties),
+          "make a pool of GPU memory (a call that brings its own workspace needs none)");
+    pool_ = made;
+    std::uint64_t kept_bytes = std::uint64_t{1} << 30;
+    check(driver().cuMemPoolSetAttribute(pool_, cuda::pool_release_threshold, &kept_bytes),
+          "set up a pool of GPU memory");
+    return pool_;
+  }
+
   void* load(const KernelSource& source, const std::string& image) override {
     const InContext scope(context_);
     const OutsideCapture relaxed;
@@ -201,6 +245,8 @@ class Gpu final : public Device {
   }
 
   cuda::Context context_;
+  std::mutex pool_mutex_;
+  cuda::MemoryPool pool_ = nullptr;
 };
 
 cuda::Context current_context() {

@@ -11,6 +11,8 @@ using Program = struct OpaqueProgram*;
 // Each is X(symbol, parameters...), and returns a Result, which is 0 for success.
 #define HEDDLE_NVRTC_FUNCTIONS(X)                                                                        \
   X(nvrtcVersion, int*, int*)                                                                            \
+  X(nvrtcGetNumSupportedArchs, int*)                                                                     \
+  X(nvrtcGetSupportedArchs, int*)                                                                        \
   X(nvrtcCreateProgram, Program*, const char*, const char*, int, const char* const*, const char* const*) \
   X(nvrtcDestroyProgram, Program*)                                                                       \
   X(nvrtcCompileProgram, Program, int, const char* const*)                                               \

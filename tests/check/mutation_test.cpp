@@ -91,6 +91,9 @@ class Mutant final : public runtime::Device {
   void upload(void* to, const void* from, std::size_t bytes) override { inner.upload(to, from, bytes); }
   void download(void* to, const void* from, std::size_t bytes) override { inner.download(to, from, bytes); }
   void fill(void* to, std::uint8_t byte, std::size_t bytes) override { inner.fill(to, byte, bytes); }
+  void* allocate_on(Stream stream, std::size_t bytes) override { return inner.allocate_on(stream, bytes); }
+  void free_on(Stream stream, void* data) noexcept override { inner.free_on(stream, data); }
+  void clear_on(Stream stream, void* data, std::size_t bytes) override { inner.clear_on(stream, data, bytes); }
   TensorMap encode(const TensorMapSpec& spec) override { return inner.encode(spec); }
   int max_active_clusters(const runtime::Kernel& kernel, const runtime::Launch& config) override {
     return inner.max_active_clusters(kernel, config);

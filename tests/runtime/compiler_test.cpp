@@ -41,6 +41,13 @@ TEST_F(Compiler, GivesPtxWithLines) {
   EXPECT_TRUE(contains(compile(store(1), {.arch = 80, .format = Format::ptx}).image, ".target sm_80"));
 }
 
+TEST_F(Compiler, TargetsEveryArchitectureThatItKnowsAndNamesTheRest) {
+  for (const int arch : {87, 100, 120}) {
+    EXPECT_TRUE(contains(compile(store(1), {.arch = arch}).log, text("for 'sm_", arch, "'").c_str()));
+  }
+  EXPECT_TRUE(test::throws([] { compile(store(1), {.arch = 990}); }, "cannot compile for sm_990, only for sm_"));
+}
+
 TEST_F(Compiler, CachesOnSourceOptionsAndTarget) {
   const Compiled first = compile(store(1));
   const Compiled second = compile(store(1));

@@ -61,6 +61,8 @@ static_assert(is_kernel_fault(CUDA_ERROR_HARDWARE_STACK_ERROR) && is_kernel_faul
 static_assert(!is_kernel_fault(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES));
 
 static_assert(device_multiprocessor_count == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+static_assert(device_memory_clock_khz == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+static_assert(device_memory_bus_bits == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
 static_assert(device_l2_cache_size == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(device_capability_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(device_capability_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -78,6 +80,15 @@ static_assert(driver_codes({.element_bytes = 8}).element == CU_TENSOR_MAP_DATA_T
 static_assert(driver_codes({.swizzle_bytes = 0}).swizzle == CU_TENSOR_MAP_SWIZZLE_NONE);
 static_assert(driver_codes({.swizzle_bytes = 128}).swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
 static_assert(driver_codes({.l2_fetch_bytes = 256}).l2_fetch == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+
+static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+static_assert(PoolProperties{}.allocation_type == CU_MEM_ALLOCATION_TYPE_PINNED);
+static_assert(PoolProperties{}.handle_types == CU_MEM_HANDLE_TYPE_NONE);
+static_assert(PoolProperties{}.location_type == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(sizeof(PoolProperties) == sizeof(CUmemPoolProps));
+static_assert(offsetof(PoolProperties, handle_types) == offsetof(CUmemPoolProps, handleTypes));
+static_assert(offsetof(PoolProperties, location_type) == offsetof(CUmemPoolProps, location.type));
+static_assert(offsetof(PoolProperties, device) == offsetof(CUmemPoolProps, location.id));
 
 static_assert(sizeof(TensorMap) == sizeof(CUtensorMap) && alignof(CUtensorMap) <= 128);
 static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));

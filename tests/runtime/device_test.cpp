@@ -1,6 +1,7 @@
 // What every device promises, on the emulator and on the GPU. CTest stands the mock driver in for a GPU too.
 #include "runtime/device.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "runtime/emulated.hpp"
@@ -47,6 +48,20 @@ TEST_P(Devices, MovesMemory) {
   buffer.download(back.data());
   EXPECT_EQ(back, bytes);
   Buffer(*device, 0).fill(1);
+}
+
+TEST_P(Devices, AllocatesAndClearsOnAStream) {
+  auto* const data = static_cast<u8*>(device->allocate_on(nullptr, 4));
+  EXPECT_EQ(reinterpret_cast<u64>(data) % 256, 0U);
+  std::vector<u8> back(4);
+  device->download(back.data(), data, 4);
+  EXPECT_TRUE(!device->info().emulated || std::ranges::count(back, 0) == 0) << "the emulator hides no dirty memory";
+  device->fill(data, 9, 4);
+  device->clear_on(nullptr, data + 1, 2);
+  device->download(back.data(), data, 4);
+  EXPECT_EQ(back, (std::vector<u8>{9, 0, 0, 9}));
+  device->free_on(nullptr, data);
+  device->free_on(nullptr, device->allocate_on(nullptr, 0));
 }
 
 TEST_P(Devices, LaunchesWithClustersAndLargeSharedMemory) {

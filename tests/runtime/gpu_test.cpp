@@ -26,6 +26,7 @@ TEST(Gpu, FollowsTheCallersContext) {
   Device& first = current_gpu();
   EXPECT_EQ(first.info().name, "Mock GPU 0");
   EXPECT_EQ(first.info().arch, 90);
+  EXPECT_DOUBLE_EQ(first.info().memory_bytes_per_ns, 3200);
   std::jthread([&] {
     EXPECT_EQ(current_context(), nullptr);
     EXPECT_EQ(&current_gpu(), &first);
@@ -70,6 +71,27 @@ TEST(Gpu, FreesItsMemoryAndSaysWhenThereIsNone) {
   }
   EXPECT_EQ(mock_record()->live_allocations, live);
   EXPECT_TRUE(test::throws([] { Buffer(current_gpu(), std::size_t{1} << 40); }, "out of GPU memory"));
+}
+
+TEST(Gpu, MakesOnePoolEvenDuringCapture) {
+  Device& gpu = current_gpu();
+  const int live = mock_record()->live_allocations;
+  Stream stream = nullptr;
+  driver().cuStreamCreate(&stream, cuda::stream_non_blocking);
+  driver().cuStreamBeginCapture_v2(stream, cuda::capture_thread_local);
+  for (int i = 0; i < 2; ++i) {
+    void* const data = gpu.allocate_on(stream, 64);
+    gpu.clear_on(stream, data, 64);
+    gpu.free_on(stream, data);
+  }
+  cuda::Graph graph = nullptr;
+  EXPECT_EQ(driver().cuStreamEndCapture(stream, &graph), cuda::success);
+  driver().cuGraphDestroy(graph);
+  driver().cuStreamDestroy_v2(stream);
+  EXPECT_EQ(mock_record()->pools, 1);
+  EXPECT_EQ(mock_record()->pool_keeps_bytes, 1U << 30);
+  EXPECT_EQ(mock_record()->live_allocations, live);
+  EXPECT_THROW(static_cast<void>(gpu.allocate_on(nullptr, std::size_t{1} << 40)), OutOfMemory);
 }
 
 TEST(Gpu, PassesEachFetchSize) {

@@ -31,6 +31,9 @@ struct CUgraph_st {
 };
 struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {};
+struct CUmemPoolHandle_st {
+  CUdevice device;
+};
 struct CUevent_st {
   double microseconds = 0;
 };
@@ -147,6 +150,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, sm_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 2500000);
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return give(value, 5120);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 8192);
     default: return CUDA_ERROR_INVALID_VALUE;
   }
@@ -205,6 +210,41 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, std::size_t bytes) {
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, std::size_t bytes) {
   return outside_capture([&] { std::memset(pointer(to), byte, bytes); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, std::size_t bytes, CUstream stream) {
+  return in_context([&] {
+    if (mock_spend(stream, 0)) std::memset(pointer(to), byte, bytes);
+  });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  static std::deque<CUmemPoolHandle_st> pools;
+  return outside_capture([&] {
+    *pool = &pools.emplace_back(CUmemPoolHandle_st{properties->location.id});
+    ++record.pools;
+  });
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute attribute, void* value) {
+  if (attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) return CUDA_ERROR_INVALID_VALUE;
+  return outside_capture([&] { record.pool_keeps_bytes = *static_cast<const cuuint64_t*>(value); });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream) {
+  if (bytes > largest_allocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  return in_context([&] {
+    if (pool->device != current()->device) throw emulator::Error("another GPU's pool");
+    *address = reinterpret_cast<CUdeviceptr>(std::memset(machine().allocate(bytes), 0x7f, bytes));
+    ++record.live_allocations;
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) {
+  return in_context([&] {
+    machine().free(pointer(address));
+    --record.live_allocations;
+  });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {

@@ -10,6 +10,8 @@ inline constexpr double mock_launch_microseconds = 50;
 struct MockRecord {
   int live_allocations = 0;
   int modules_loaded = 0;
+  int pools = 0;
+  unsigned long long pool_keeps_bytes = 0;
   bool dependent = false;  ///< These three are of the latest launch or tensor map.
   CUstream_st* stream = nullptr;
   int l2_fetch_bytes = 0;
