@@ -1,6 +1,7 @@
 // Everything that a kernel author needs. There is no library to link.
 #pragma once
 
+#include "heddle/tile/between_blocks.cuh"
 #include "heddle/tile/convert.cuh"
 #include "heddle/tile/copy.cuh"
 #include "heddle/tile/elementwise.cuh"
@@ -13,3 +14,4 @@
 #include "heddle/tile/staged_copy.cuh"
 #include "heddle/tile/store_queue.cuh"
 #include "heddle/tile/tiled_mma.cuh"
+#include "heddle/tile/turns.cuh"

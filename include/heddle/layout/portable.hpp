@@ -40,6 +40,17 @@ struct WithoutConst<const T> {
 template <class T>
 using Mutable = typename WithoutConst<T>::type;
 
+template <bool First, class A, class B>
+struct Picked {
+  using type = A;
+};
+template <class A, class B>
+struct Picked<false, A, B> {
+  using type = B;
+};
+template <bool First, class A, class B>
+using Either = typename Picked<First, A, B>::type;
+
 template <class Half, bool Odd>
 struct Doubled;
 template <i64... I>

@@ -37,6 +37,7 @@ HEDDLE_DEVICE void prefetch_tensor_map(const void* map) {
 #define HEDDLE_LOAD_HINTED(d) HEDDLE_LOAD(d) ".L2::cache_hint [%0],"
 #define HEDDLE_MULTICAST_PLAIN(d) HEDDLE_LOAD(d) ".multicast::cluster [%0],"
 #define HEDDLE_MULTICAST_HINTED(d) HEDDLE_LOAD(d) ".multicast::cluster.L2::cache_hint [%0],"
+#define HEDDLE_PREFETCH(d) "cp.async.bulk.prefetch.tensor." d ".L2.global"
 #define HEDDLE_STORE_PLAIN(d) "cp.async.bulk.tensor." d ".global.shared::cta.bulk_group"
 #define HEDDLE_STORE_HINTED(d) HEDDLE_STORE_PLAIN(d) ".L2::cache_hint"
 
@@ -68,6 +69,15 @@ HEDDLE_DEVICE void store_box(const void* map, const int (&at)[5], u32 shared, Ev
   }
 }
 
+template <int Rank>
+HEDDLE_DEVICE void prefetch_box(const void* map, const int (&at)[5]) {
+  const u32 shared = 0, barrier = 0;
+  const u16 blocks = 0;
+  const u64 policy = 0;
+  HEDDLE_TMA_RANKS(HEDDLE_PREFETCH, "");
+}
+
+#undef HEDDLE_PREFETCH
 #undef HEDDLE_TMA
 #undef HEDDLE_TMA_RANKS
 #undef HEDDLE_LOAD

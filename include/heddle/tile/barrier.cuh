@@ -59,10 +59,15 @@ HEDDLE_DEVICE void publish_barriers() {
 }
 
 /// In a dependent launch a kernel may start early. This waits until the kernels before it have finished.
-HEDDLE_DEVICE void wait_for_earlier_kernels() { ptx::wait_for_earlier_grids(); }
+/// Before sm_90 there are no such launches, and it does nothing.
+HEDDLE_DEVICE void wait_for_earlier_kernels() {
+  if constexpr (ptx::arch >= 90) ptx::wait_for_earlier_grids();
+}
 
 /// Lets a dependent launch begin once every block has called this or ended.
-HEDDLE_DEVICE void let_later_kernels_start() { ptx::let_later_grids_start(); }
+HEDDLE_DEVICE void let_later_kernels_start() {
+  if constexpr (ptx::arch >= 90) ptx::let_later_grids_start();
+}
 
 /// TMA and wgmma see a thread's writes to shared memory only after it has called this and then met them at a barrier.
 HEDDLE_DEVICE void fence_for_async() { ptx::fence_async_proxy(); }

@@ -74,6 +74,19 @@ struct Fragment {
     }
   }
 
+  /// Replaces part (i, j) with a fragment of the type that `tile` gives for it.
+  template <class Part>
+  HEDDLE_DEVICE void set_tile(int i, int j, const Part& part) {
+    if constexpr (!detail::any_invalid<Part>) {
+      static_assert(detail::same<Part, decltype(tile<Part::rows, Part::cols>(0, 0))> ||
+                        same_ownership(Part::Holders::value(), detail::Parts<O, Part::rows, Part::cols>::plan.owners),
+                    "heddle: the part must be held as .tile() holds it; convert() it first");
+      constexpr auto slots = lift([] { return detail::Parts<O, Part::rows, Part::cols>::plan.slots; });
+#pragma unroll
+      for (int slot = 0; slot < Part::size; ++slot) set(slots((i + rows / Part::rows * j) * Part::size + slot), part[slot]);
+    }
+  }
+
   /// The same registers as the transposed tile.
   HEDDLE_DEVICE auto transposed() const {
     return relabelled<T>(detail::lift_owners([] { return transpose(O::value()); }));

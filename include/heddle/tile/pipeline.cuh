@@ -137,6 +137,13 @@ class Pipeline {
     publish_barriers<Shape.blocks>();
   }
 
+  /// The stages' memory as something else, for when the last of them has been filled and read.
+  template <class Other>
+  HEDDLE_DEVICE Other& reused_as() {
+    static_assert(sizeof(Other) <= sizeof(stages_) && alignof(Other) <= alignof(Stage));
+    return reinterpret_cast<Other&>(stages_);
+  }
+
   HEDDLE_DEVICE Producer producer() { return Producer(*this); }
   HEDDLE_DEVICE Consumer consumer() { return Consumer(*this); }
 

@@ -17,6 +17,34 @@ struct StoreQueue {
 
     template <class F, class To>
     HEDDLE_DEVICE void push(const F& from, const To& to) {
+      const Tile& tile = stage(from);
+      if (leader_) copy_async(tile, to);
+    }
+
+    /// For a place that TMA cannot reach. Neighbouring threads store neighbouring elements, so any alignment will do.
+    template <class F, detail::GlobalOperand To>
+    HEDDLE_DEVICE void push(const F& from, const To& to) {
+      constexpr bool down = To::order == Order::col;
+      constexpr int rows = down ? To::rows : static_cast<int>(detail::gcd(To::rows, 16));
+      constexpr int cols = down ? static_cast<int>(detail::gcd(To::cols, 16)) : To::cols;
+      const Tile& tile = stage(from);
+      if (leader_) ptx::commit_bulk_copies();  // Empty, but the waits count groups.
+#pragma unroll 1
+      for (int part = 0; part < To::rows / rows * (To::cols / cols); ++part) {
+        const Coordinate at = down ? Coordinate{0, part} : Coordinate{part, 0};
+        copy(tile.template tile<rows, cols>(at.row, at.col), to.template tile<rows, cols>(at.row, at.col),
+             Coalesced<Threads, To::order, 1>{});
+      }
+    }
+
+    /// Call it last: shared memory must outlive the stores that read it.
+    HEDDLE_DEVICE void finish() {
+      if (leader_) wait_for_store_reads();
+    }
+
+   private:
+    template <class F>
+    HEDDLE_DEVICE const Tile& stage(const F& from) {
       static_assert(F::Holders::threads == Threads, "heddle: the fragment must belong to the writer's threads");
       if constexpr (Depth == 1) {
         if (leader_) wait_for_store_reads();
@@ -30,16 +58,10 @@ struct StoreQueue {
         if (leader_) wait_for_store_reads<Depth - 2>();
       }
       sync<Threads>();
-      if (leader_) copy_async(tile, to);
       next_ = next_ + 1 == Depth ? 0 : next_ + 1;
+      return tile;
     }
 
-    /// Call it last: shared memory must outlive the stores that read it.
-    HEDDLE_DEVICE void finish() {
-      if (leader_) wait_for_store_reads();
-    }
-
-   private:
     StoreQueue& queue_;
     bool leader_;
     int next_ = 0;

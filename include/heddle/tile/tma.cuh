@@ -165,6 +165,15 @@ HEDDLE_DEVICE int copy_async(const TmaTile<T, Box, Rank>& from, const To& to, Ba
   return To::rows * To::cols * (bits_of<T> / 8);
 }
 
+/// Asks L2 for what a load into a `Tile` would read, or for one share of it. It needs no order with earlier writes.
+template <class Tile, class T, class Box, int Rank, int Blocks = 1>
+HEDDLE_DEVICE void prefetch(const TmaTile<T, Box, Rank>& from, Multicast<Blocks> multicast = {}) {
+  if constexpr (detail::box_fits<T, Box, detail::ViewOf<Tile>, Blocks>()) {
+    detail::for_each_box<Blocks>(from, detail::ViewOf<Tile>{}, Blocks == 1 ? 0 : multicast.share,
+                                 [&](u32 /*address*/, const int (&at)[5]) { ptx::prefetch_box<Rank>(from.map, at); });
+  }
+}
+
 /// After an error, a load says nothing more.
 template <class From, class To, class... More>
   requires detail::any_invalid<From, To>

@@ -91,7 +91,7 @@ struct Loaded {
   }
 };
 
-template <class Plan, class View, class F>
+template <class Plan, bool InCluster = false, class View, class F>
 HEDDLE_DEVICE void load_from_shared(const View& from, F& to) {
   Loaded<Plan> loaded;
   if (Plan::active()) {
@@ -100,6 +100,8 @@ HEDDLE_DEVICE void load_from_shared(const View& from, F& to) {
       u32 data[Plan::words];
       if constexpr (Plan::is_matrix) {
         ptx::load_matrices<Plan::words, Plan::transposed>(data, Plan::shared_address(from, access));
+      } else if constexpr (InCluster) {
+        ptx::load_cluster<Plan::bytes>(data, Plan::shared_address(from, access));
       } else {
         ptx::load_shared<Plan::bytes>(data, Plan::shared_address(from, access));
       }

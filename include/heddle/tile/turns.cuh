@@ -1,0 +1,49 @@
+// Groups of threads that take turns, so that one works on the tensor cores while the others do something else.
+//
+//   auto turn = turns.of(group);
+//   for (...) { turn.wait(); ... start the products ...; turn.pass(); ... the rest ... }
+#pragma once
+
+#include "heddle/tile/barrier.cuh"
+
+namespace heddle {
+
+/// It lives in shared memory. Group 0 goes first, and a group may stop when its last turn is over.
+template <int Groups, int Threads = 128>
+class Turns {
+ public:
+  /// Whole warps call these together.
+  class Turn {
+   public:
+    HEDDLE_DEVICE Turn(Turns& turns, int group) : turns_(turns), group_(group), parity_(group == 0 ? 1 : 0) {}
+
+    HEDDLE_DEVICE void wait() {
+      turns_.passed_to_[group_].wait(parity_);
+      parity_ ^= 1;
+    }
+
+    HEDDLE_DEVICE void pass() {
+      __syncwarp();  // Or a lane that has yet to see this turn begin could miss it for the next.
+      if (thread_in_group<32>() == 0) turns_.passed_to_[group_ + 1 == Groups ? 0 : group_ + 1].arrive();
+    }
+
+   private:
+    Turns& turns_;
+    int group_;
+    int parity_;
+  };
+
+  /// Every thread may call this. `publish_barriers`, or a pipeline's `init`, must follow.
+  HEDDLE_DEVICE void init() {
+    if (thread_in_block() != 0) return;
+#pragma unroll
+    for (int group = 0; group < Groups; ++group) passed_to_[group].init(Threads / 32);
+  }
+
+  HEDDLE_DEVICE Turn of(int group) { return Turn(*this, group); }
+
+ private:
+  Barrier passed_to_[Groups];
+};
+
+}  // namespace heddle
