@@ -21,23 +21,20 @@ int main(int argc, char** argv) try {
   std::vector<double> times;
   for (const harness::SuiteRow& row : harness::read_suite(argv[1])) {
     const auto [a, b, c, d] = harness::Operands(row.problem, harness::Pitch::tight).placeholders();
-    std::optional<ops::GemmPlan> plan;
-    try {
-      plan = ops::plan_gemm(ops::describe_gemm(a, b, d, {}), runtime::nominal_device()).front();
-    } catch (const Error&) {
-      continue;  // `heddle bench --list` says why.
-    }
-    const runtime::KernelSource source = ops::kernel_source(*plan);
-    if (std::ranges::count(done, source) > 0) continue;
-    done.push_back(source);
+    const ops::GemmPlan plan = ops::best_plan(ops::describe_gemm(a, b, d, {}), runtime::nominal_device());
+    for (const runtime::KernelSource& source : ops::kernel_sources(plan)) {
+      if (std::ranges::count(done, source) > 0) continue;
+      done.push_back(source);
 
-    const auto start = std::chrono::steady_clock::now();
-    const std::clock_t cpu_start = std::clock();
-    const runtime::Compiled compiled = runtime::compile_uncached(source);
-    times.push_back(static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC);
-    std::printf("%7.2f %7.2f  %-34s%s; %s\n",
-                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), times.back(),
-                row.problem.label().c_str(), ops::to_string(*plan).c_str(), to_string(compiled.resources).c_str());
+      const auto start = std::chrono::steady_clock::now();
+      const std::clock_t cpu_start = std::clock();
+      const runtime::Compiled compiled = runtime::compile_uncached(source);
+      times.push_back(static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC);
+      std::printf("%7.2f %7.2f  %-34s%s, %s; %s\n",
+                  std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), times.back(),
+                  row.problem.label().c_str(), source.entry.c_str(), ops::to_string(plan).c_str(),
+                  to_string(compiled.resources).c_str());
+    }
   }
   if (times.empty()) throw Error("no row of the suite has a kernel");
   std::ranges::sort(times);

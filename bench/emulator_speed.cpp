@@ -35,7 +35,7 @@ bool measure(const harness::Problem& problem, bool checks) {
   const harness::Operands operands(problem, harness::Pitch::padded);
   const auto views = operands.placeholders();
   const ops::GemmPlan plan = ops::plan_gemm(ops::describe_gemm(views.a, views.b, views.d, {}), device.info()).front();
-  device.kernel(ops::kernel_source(plan));
+  device.prepare(ops::kernel_sources(plan));
   const harness::DeviceMatrix a(device, operands.a);
   const harness::DeviceMatrix b(device, operands.b);
   const harness::DeviceMatrix d(device, operands.d);

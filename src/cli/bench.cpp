@@ -172,7 +172,7 @@ void measure(Row& row, runtime::Device& gpu, const harness::Peer* peer) {
     if (!entry.plan) continue;
     entry.outcome = *outcome++;
     if (!entry.outcome.verdict) continue;
-    const runtime::Resources& resources = gpu.kernel(ops::kernel_source(*entry.plan)).resources;
+    const runtime::Resources& resources = gpu.kernel(ops::kernel_sources(*entry.plan).front()).resources;
     if (!resources.clean()) entry.resources = to_string(resources);
   }
 }
@@ -272,7 +272,7 @@ struct Bench {
     for (Row& row : rows) {
       plan(row, gpu.info());
       for (const Entry& entry : row.entries) {
-        if (entry.plan) sources.push_back(ops::kernel_source(*entry.plan));
+        if (entry.plan) std::ranges::copy(ops::kernel_sources(*entry.plan), std::back_inserter(sources));
       }
     }
     require_plans_used(rows);

@@ -185,7 +185,7 @@ struct Gemm {
     };
 
     Result result;
-    device.kernel(ops::kernel_source(plan));
+    device.prepare(ops::kernel_sources(plan));
     result.verdict = harness::verify_gemm(device, a.view(), b.view(), d, options, [&] {
       const auto start = std::chrono::steady_clock::now();
       work(0, nullptr);

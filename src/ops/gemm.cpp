@@ -1,74 +1,160 @@
+// Launches a plan's kernels, and remembers the plan of each problem.
 #include "ops/gemm.hpp"
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
+#include "ops/views.hpp"
+
 namespace heddle::ops {
 namespace {
 
-/// Everything about a launch that does not depend on addresses or scalars.
+/// Everything about a call that does not depend on addresses or scalars.
 struct Prepared {
   GemmPlan plan;
-  const runtime::Kernel* kernel = nullptr;
-  runtime::Launch launch;
-  TmaBox a_box;
-  TmaBox b_box;
-  TmaBox d_box;
+  const runtime::Kernel* repack = nullptr;
+  const runtime::Kernel* product = nullptr;
+  const runtime::Kernel* sum_of_runs = nullptr;
+  TmaBox a_box = {};
+  TmaBox b_box = {};
+  TmaBox d_box = {};
 };
 
 Prepared prepare(runtime::Device& device, const GemmPlan& plan) {
-  const HopperGemm& config = plan.kernel;
-  const auto blocks = static_cast<unsigned>(config.cluster_blocks());
-  Prepared prepared{
-      .plan = plan,
-      .kernel = &device.kernel(kernel_source(plan)),
-      .launch = {.block = {static_cast<unsigned>(config.threads())}, .cluster = {blocks}, .dependent = true},
-      .a_box = tma_box(config.a_layout(), bits(config.input), config.cluster_n).box,
-      .b_box = tma_box(config.b_layout(), bits(config.input), config.cluster_m).box,
-      .d_box = tma_box(config.strip_layout(), bits(config.output)).box};
-  // Any grid is correct, but clusters beyond those that run at once would start a wave late.
-  const int at_once = std::max(device.max_active_clusters(*prepared.kernel, prepared.launch), 1);
-  prepared.launch.grid = {blocks * static_cast<unsigned>(std::min(plan.clusters, at_once))};
+  Prepared prepared{plan};
+  const std::vector<runtime::KernelSource> sources = kernel_sources(plan);
+  if (sources.size() > 1) device.prepare(sources);
+  if (plan.repacks()) prepared.repack = &device.kernel(sources.front());
+  prepared.product = &device.kernel(sources[plan.repacks() ? 1 : 0]);
+  if (plan.schedule.shared_tiles > 0) prepared.sum_of_runs = &device.kernel(sources.back());
+  if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
+    prepared.a_box = tma_box(kernel->a_layout(), bits(kernel->form.a), kernel->cluster_n).box;
+    prepared.b_box = tma_box(kernel->b_layout(), bits(kernel->form.b), kernel->cluster_m).box;
+    prepared.d_box = tma_box(kernel->strip_layout(), bits(kernel->form.output)).box;
+  }
   return prepared;
 }
 
-TensorMap encode(runtime::Device& device, const TmaBox& box, const ConstMatrixView& matrix) {
-  return device.encode(
-      tensor_map_spec(box, matrix.data, bits(matrix.type), matrix.rows, matrix.cols, pitch(matrix, box.order)));
+/// The caller's workspace, or one that lasts until the stream has passed this object's end.
+class WorkspaceInUse {
+ public:
+  WorkspaceInUse(runtime::Device& device, std::size_t bytes, const GemmOptions& options)
+      : device_(device),
+        stream_(options.stream),
+        owned_(bytes > 0 && !options.workspace ? device.allocate_on(stream_, bytes) : nullptr),
+        data_(static_cast<std::byte*>(options.workspace ? options.workspace->data : owned_)) {}
+  WorkspaceInUse(const WorkspaceInUse&) = delete;
+  WorkspaceInUse& operator=(const WorkspaceInUse&) = delete;
+  ~WorkspaceInUse() {
+    if (owned_ != nullptr) device_.free_on(stream_, owned_);
+  }
+
+  [[nodiscard]] void* at(std::size_t offset) const {
+    const auto address = reinterpret_cast<std::uintptr_t>(data_);
+    return data_ + (round_up(address, GemmPlan::workspace_alignment) - address) + offset;
+  }
+
+ private:
+  runtime::Device& device_;
+  Stream stream_;
+  void* owned_;
+  std::byte* data_;
+};
+
+/// The job that copies an operand, whose view then becomes that of the copy.
+RepackJob repack_job(const Repacking& repacking, ConstMatrixView& operand, bool batched,
+                     const WorkspaceInUse& workspace) {
+  if (repacking.bytes == 0) return {};
+  const Order order = repacking.config.to;
+  const ConstMatrixView from = operand;
+  operand = matrix_view(workspace.at(repacking.offset), from.type, from.rows, from.cols, order, repacking.pitch)
+                .batched(batched ? from.batch : 1, repacking.pitch * line_length(from, opposite(order)));
+  RepackJob job{.from = argument(from),
+                .to = argument(operand),
+                .tiles_down = static_cast<u32>(ceil_div(from.rows, repacking.config.tile().row)),
+                .tiles_across = static_cast<u32>(ceil_div(from.cols, repacking.config.tile().col))};
+  (order == Order::col ? job.to.rows : job.to.cols) = repacking.pitch;
+  job.blocks = job.tiles_down * job.tiles_across * static_cast<u32>(operand.batch);
+  return job;
+}
+
+TensorMap encode(runtime::Device& device, const TmaBox& box, const ConstMatrixView& view) {
+  const TensorMapSpec matrix =
+      tensor_map_spec(box, view.data, bits(view.type), view.rows, view.cols, pitch(view, box.order));
+  return device.encode(with_batch(matrix, view.batch_stride == 0 ? 1 : view.batch, view.batch_stride));
+}
+
+LinearArguments linear_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
+  const auto factor = [](double value) { return Factor{value, static_cast<float>(value)}; };
+  const double alpha = problem.k > 0 ? options.alpha : 1;  // An empty sum is 0, even if alpha is not finite.
+  return {.alpha = factor(alpha),
+          .beta = factor(options.beta),
+          .alpha_is_one = alpha == 1,
+          .c = argument(options.c.value_or(d)),
+          .a_scale = argument(options.a_scale.value_or(ConstMatrixView{})),
+          .b_scale = argument(options.b_scale.value_or(ConstMatrixView{}))};
+}
+
+HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& prepared, const ConstMatrixView& a,
+                                     const ConstMatrixView& b, const ConstMatrixView& d, const GemmOutput& output) {
+  const GemmPlan& plan = prepared.plan;
+  const auto& kernel = std::get<HopperGemm>(plan.kernel);
+  const bool multiplies = plan.problem.k > 0;
+  const auto reach = static_cast<int>(kernel.sends_strips() ? tma_reach(d, kernel.form.d_order) : 0);
+  return {.a = multiplies ? encode(device, prepared.a_box, a) : TensorMap{},
+          .b = multiplies ? encode(device, prepared.b_box, b) : TensorMap{},
+          .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
+          .output = output,
+          .a_is_batched = argument(a).batch_stride != 0,
+          .b_is_batched = argument(b).batch_stride != 0,
+          .tma_reach = reach,
+          .strip_spacing = plan.choice.strip_spacing,
+          .prefetch_steps = plan.choice.prefetch};
 }
 
 void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a, ConstMatrixView b, MatrixView d,
             const GemmOptions& options) {
   const GemmPlan& plan = prepared.plan;
-  ConstMatrixView c = options.c.value_or(d);
+  check_workspace(plan.workspace_bytes, a, b, d, options);
+  const WorkspaceInUse workspace(device, plan.workspace_bytes, options);
+  const LinearArguments epilogue = linear_arguments(plan.problem, d, options);
+  const auto start = [&](const runtime::Kernel* kernel, u32 blocks, int threads, int cluster,
+                         const auto&... arguments) {
+    const runtime::Launch config{.grid = {blocks * static_cast<u32>(cluster)},
+                                 .block = {static_cast<u32>(threads)},
+                                 .cluster = {static_cast<u32>(cluster)},
+                                 .dependent = device.info().arch >= 90,
+                                 .stream = options.stream};
+    runtime::launch(device, *kernel, config, arguments...);
+  };
+
+  if (plan.schedule.atomic) device.clear_on(options.stream, workspace.at(0), plan.partial_sum_bytes);
   b = b.transposed();
-  if (plan.swapped) {
+  if (plan.repacks()) {
+    const RepackJob first = repack_job(plan.a, a, plan.problem.a.batched, workspace);
+    const RepackJob second = repack_job(plan.b, b, plan.problem.b.batched, workspace);
+    start(prepared.repack, first.blocks + second.blocks, Repack::threads, 1, first, second);
+  }
+
+  if (plan.form().swapped) {
     std::swap(a, b);
-    c = c.transposed();
     d = d.transposed();
   }
-  const int steps = static_cast<int>(ceil_div(plan.problem.k, plan.kernel.tile_k()));
-  const auto reach = static_cast<int>(tma_reach(d, plan.kernel.d_order));
-  const HopperGemmArguments arguments{.a = steps > 0 ? encode(device, prepared.a_box, a) : TensorMap{},
-                                      .b = steps > 0 ? encode(device, prepared.b_box, b) : TensorMap{},
-                                      .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
-                                      .d_data = d.data,
-                                      .d_pitch = pitch(d, plan.kernel.d_order),
-                                      .tma_reach = reach,
-                                      .c = c.data,
-                                      .c_row_stride = c.row_stride,
-                                      .c_col_stride = c.col_stride,
-                                      .m = static_cast<int>(d.rows),
-                                      .n = static_cast<int>(d.cols),
-                                      .steps = steps,
-                                      .alpha = steps > 0 ? static_cast<float>(options.alpha) : 1,
-                                      .beta = static_cast<float>(options.beta),
-                                      .order = plan.order,
-                                      .strip_spacing = plan.strip_spacing};
-  runtime::Launch config = prepared.launch;
-  config.stream = options.stream;
-  runtime::launch(device, *prepared.kernel, config, arguments);
+  const GemmOutput output{argument(d), plan.schedule, plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr};
+  const auto workers = static_cast<u32>(plan.workers);
+  if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
+    start(prepared.product, workers, kernel->threads(), kernel->cluster_blocks(),
+          hopper_arguments(device, prepared, a, b, d, output), epilogue);
+  } else {
+    start(prepared.product, workers, std::get<AmpereGemm>(plan.kernel).threads(), 1,
+          AmpereGemmArguments{argument(a), argument(b), output}, epilogue);
+  }
+
+  if (plan.schedule.shared_tiles > 0) {
+    const u32 blocks = plan.schedule.shared_tiles * static_cast<u32>(plan.sum_of_runs().blocks_per_tile());
+    start(prepared.sum_of_runs, blocks, 32 * SumOfRuns::warps, 1, output, epilogue);
+  }
 }
 
 struct Key {
@@ -81,7 +167,7 @@ struct Key {
 struct HashKey {
   std::size_t operator()(const Key& key) const noexcept {
     std::uint64_t hash = key.device;
-    for (const std::int64_t extent : {key.problem.m, key.problem.n, key.problem.k}) {
+    for (const std::int64_t extent : {key.problem.m, key.problem.n, key.problem.k, key.problem.batch}) {
       hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(extent);
     }
     return hash;
@@ -89,33 +175,46 @@ struct HashKey {
 };
 
 /// Each thread remembers its own plans, so a call takes no lock. Kernels are kept by the device, and outlive this.
-const Prepared& remembered(runtime::Device& device, const GemmProblem& problem) {
+/// They are null until the first launch.
+Prepared& remembered(const runtime::Device& device, const GemmProblem& problem) {
   constexpr std::size_t capacity = 16384;
   thread_local std::unordered_map<Key, Prepared, HashKey> plans;
   const Key key{device.id(), problem};
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
   if (plans.size() == capacity) plans.clear();
-  return plans.emplace(key, prepare(device, plan_gemm(problem, device.info()).front())).first->second;
+  return plans.emplace(key, Prepared{best_plan(problem, device.info())}).first->second;
 }
-
-bool is_empty(const GemmProblem& problem) { return problem.m == 0 || problem.n == 0; }
 
 }  // namespace
 
 void gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
           const GemmOptions& options) {
   const GemmProblem problem = describe_gemm(a, b, d, options);
-  if (!is_empty(problem)) launch(device, remembered(device, problem), a, b, d, options);
+  if (problem.empty()) return;
+  Prepared& prepared = remembered(device, problem);
+  if (prepared.product == nullptr) prepared = prepare(device, prepared.plan);
+  launch(device, prepared, a, b, d, options);
 }
 
 void gemm(runtime::Device& device, const GemmPlan& plan, const ConstMatrixView& a, const ConstMatrixView& b,
           const MatrixView& d, const GemmOptions& options) {
   if (describe_gemm(a, b, d, options) != plan.problem) throw Error("gemm: the plan was made for another problem");
-  if (!is_empty(plan.problem)) launch(device, prepare(device, plan), a, b, d, options);
+  if (!plan.problem.empty()) launch(device, prepare(device, plan), a, b, d, options);
+}
+
+std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
+                                 const MatrixView& d, const GemmOptions& options) {
+  const GemmProblem problem = describe_gemm(a, b, d, options);
+  return problem.empty() ? 0 : remembered(device, problem).plan.workspace_bytes;
 }
 
 }  // namespace heddle::ops
 
 void heddle::gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options) {
   ops::gemm(runtime::current_gpu(), a, b, d, options);
+}
+
+std::size_t heddle::gemm_workspace_bytes(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+                                         const GemmOptions& options) {
+  return ops::gemm_workspace_bytes(runtime::current_gpu(), a, b, d, options);
 }

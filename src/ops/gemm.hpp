@@ -13,4 +13,7 @@ void gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixVi
 void gemm(runtime::Device& device, const GemmPlan& plan, const ConstMatrixView& a, const ConstMatrixView& b,
           const MatrixView& d, const GemmOptions& options = {});
 
+std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
+                                 const MatrixView& d, const GemmOptions& options = {});
+
 }  // namespace heddle::ops

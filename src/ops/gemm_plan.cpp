@@ -1,199 +1,186 @@
+// From a choice to a whole plan: what is repacked, the kernel's configuration, its schedule and the workspace.
 #include "ops/gemm_plan.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <numeric>
 #include <utility>
+
+#include "ops/gemm_kernels.hpp"
 
 namespace heddle::ops {
 namespace {
 
-constexpr int max_stages = 8;
+constexpr int open = GemmChoice::open;
+constexpr std::int64_t most_blocks = (std::int64_t{1} << 31) - 1;
+constexpr double most_workspace = 0x1p44;
 
-GemmProblem transposed(GemmProblem problem) {
-  std::swap(problem.m, problem.n);
-  const Order a_order = problem.a_order;
-  problem.a_order = opposite(problem.b_order);
-  problem.b_order = opposite(a_order);
-  problem.c_order = opposite(problem.c_order);
-  problem.d_order = opposite(problem.d_order);
-  return problem;
+/// Whether the Hopper kernel can read an operand where it lies. Of what wgmma cannot transpose, threads load only A.
+bool hopper_reads(const OperandForm& operand, bool as_a) {
+  return operand.alignment == 16 && (operand.order == Order::row || bits(operand.type) == 16 || as_a);
 }
 
-/// The registers that a consumer has for sums and finished strips, after addresses, counters and any plain access to C
-/// or D.
-int data_registers(const HopperGemm& kernel) {
-  const int for_plain = kernel.reads_c || kernel.plain_stores ? 32 : 0;
-  return (kernel.consumers == 3 ? 132 : 208) - for_plain;
-}
-
-bool can_defer(const HopperGemm& kernel) {
-  return kernel.sum_registers() + kernel.sum_registers() * bits(kernel.output) / 32 <= data_registers(kernel);
-}
-
-Refusal check_shape(const HopperGemm& kernel) {
-  if (kernel.consumers < 1 || kernel.consumers > 3) return {"a block has 1 to 3 consumers, not {}", {kernel.consumers}};
-  if (kernel.tile_m < 64 || kernel.tile_m > 512 || kernel.tile_m % (64 * kernel.consumers) != 0) {
-    return {"the tile's rows must be a multiple of 64 for each of {} consumers, up to 512, not {}",
-            {kernel.consumers, kernel.tile_m}};
-  }
-  if (kernel.tile_n < 16 || kernel.tile_n > 256 || kernel.tile_n % 16 != 0) {
-    return {"the tile's columns must be 16 to 256 by 16, not {}", {kernel.tile_n}};
-  }
-  // ptxas holds each wgmma to the registers that a thread starts with, whatever setmaxnreg adds.
-  if (kernel.consumers == 3 && kernel.tile_n > 192) return {"with 3 consumers a tile has at most 192 columns"};
-  if (kernel.sum_registers() > data_registers(kernel)) {
-    return {"the sum would take {} registers a thread, and there is room for {}",
-            {kernel.sum_registers(), data_registers(kernel)}};
-  }
-  for (const auto& [blocks, shared_extent] :
-       {std::pair{kernel.cluster_m, kernel.tile_n}, {kernel.cluster_n, kernel.tile_m}}) {
-    if (blocks != 1 && blocks != 2 && blocks != 4) return {"a side of the cluster is 1, 2 or 4, not {}", {blocks}};
-    if (shared_extent % (8 * blocks) != 0)
-      return {"{} blocks cannot share {} lines in eights", {blocks, shared_extent}};
-  }
-  if (kernel.cluster_blocks() > 8) return {"a cluster has at most 8 blocks"};
+/// Adds an operand's copy to the workspace, and gives the form that the product then sees.
+Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows, const GemmProblem& problem) {
+  const int bytes = bits(operand.type) / 8;
+  const Order to = operand.order == Order::col && bytes == 2 ? Order::col : Order::row;
+  const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
+  copy.config = {bytes, operand.order, to};
+  copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
+  const std::int64_t matrices = operand.batched ? problem.batch : 1;
+  const Coordinate tile = copy.config.tile();
+  const double blocks = static_cast<double>(ceil_div(rows, tile.row) * ceil_div(problem.k, tile.col));
+  if (blocks * static_cast<double>(matrices) >= 0x1p30) return {"an operand is too large to repack"};
+  copy.bytes = round_up(static_cast<std::size_t>(matrices * lines * copy.pitch * bytes), GemmPlan::workspace_alignment);
+  operand.order = to;
+  operand.alignment = 16;
   return {};
 }
 
-/// Stages come first, and what is left goes to the output.
-Refusal fit_shared_memory(HopperGemm& kernel, const GemmChoice& choice, int available) {
-  kernel.store_depth = 1;
-  kernel.stages = 0;
-  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), max_stages);
-  kernel.stages = choice.stages == 0 ? most : choice.stages;
-  if (kernel.stages < 2 || kernel.stages > most)
-    return {"there is room for 2 to {} stages, not {}", {most, kernel.stages}};
-  const int spare = (available - kernel.shared_bytes()) / (kernel.consumers * kernel.strip_bytes());
-  kernel.store_depth = std::min({1 + spare, kernel.strips() + 1, 8});
-  return {};
+GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandForm a, OperandForm b) {
+  const bool swapped = choice.swapped != 0;
+  if (swapped) std::swap(a, b);
+  const Sharing sharing = problem.k == 0      ? Sharing::none
+                          : choice.stream > 0 ? Sharing::some
+                          : choice.splits > 1 ? Sharing::all
+                                              : Sharing::none;
+  return {.a = a.type,
+          .b = b.type,
+          .output = problem.output,
+          .a_order = a.order,
+          .b_order = b.order,
+          .d_order = swapped ? opposite(problem.d_order) : problem.d_order,
+          .swapped = swapped,
+          .tile_m = choice.tile_m,
+          .tile_n = choice.tile_n,
+          .sharing = sharing,
+          .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic};
 }
 
-/// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
-double step_cycles(const HopperGemm& kernel, double running_blocks) {
-  const double rows = kernel.tile_m;
-  const double cols = kernel.tile_n;
-  const double multiplying = rows * cols / 32 * (kernel.tile_n % 32 == 0 ? 1 : 1.028);  // As measured.
-  const double reading = rows / 64 * (64 + cols);
-  // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
-  const double lines = rows + (kernel.b_order == Order::row ? cols * 64 / std::gcd(kernel.tile_n, 64) : cols);
-  const double loading = std::max(2 * (rows + cols), 1.65 * lines);
-  const double fetching = 128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / 7000;
-  return std::max({multiplying, reading, loading, fetching});
+Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
+  const GemmProblem& problem = plan.problem;
+  GemmChoice& choice = plan.choice;
+  OperandForm a = problem.a, b = problem.b;
+  if (choice.repack > 3) return {"repack is 1 for A, 2 for B or 3 for both, not {}", {choice.repack}};
+  if (choice.ampere == 0) {
+    if (const Refusal why = check_hopper(problem, device)) return why;
+    choice.repack |= (hopper_reads(a, choice.swapped == 0) ? 0 : 1) | (hopper_reads(b, choice.swapped != 0) ? 0 : 2);
+  }
+  if (problem.k == 0 || problem.empty()) choice.repack = 0;
+  if (const Refusal why = (choice.repack & 1) != 0 ? plan_repacking(plan.a, a, problem.m, problem) : Refusal{})
+    return why;
+  if (const Refusal why = (choice.repack & 2) != 0 ? plan_repacking(plan.b, b, problem.n, problem) : Refusal{})
+    return why;
+
+  const auto fit = [&](auto kernel) {
+    const Refusal why = configure(kernel, choice, problem, device);
+    if (!why) plan.at_once = running_at_once(kernel, device);
+    plan.kernel = kernel;
+    return why;
+  };
+  const GemmForm form = form_of(problem, choice, a, b);
+  if (choice.ampere == 0) return fit(HopperGemm{.form = form});
+  return fit(AmpereGemm{.form = form, .atom = {}, .a_alignment = a.alignment, .b_alignment = b.alignment});
 }
 
-/// The constants, in nanoseconds, were fitted to timings on an H100.
-double predict_us(const GemmPlan& plan, const GemmProblem& problem, const runtime::DeviceInfo& device) {
-  const HopperGemm& kernel = plan.kernel;
-  const auto steps = static_cast<double>(ceil_div(problem.k, kernel.tile_k()));
-  const double area = static_cast<double>(kernel.tile_m) * kernel.tile_n;
-  const double tiles = static_cast<double>(plan.order.count()) * kernel.cluster_blocks();
-  const double running = std::min<double>(plan.clusters * kernel.cluster_blocks(), tiles);
-
-  const double mainloops = plan.waves * steps * (0.465 * step_cycles(kernel, running) + 10);
-  // Power limits the clock, so every line that is loaded costs time, even on an SM that others need not wait for.
-  const double energy = 0.46 * tiles * steps * (kernel.tile_m + kernel.tile_n) / device.sm_count;
-  // A deferred store is hidden behind as many steps as there are, except in the last wave.
-  const double store = 100.0 * kernel.strips() + 0.025 * area;
-  const double hidden = kernel.deferred_store ? std::min(steps / (2.0 * kernel.strips()), 1.0) : 0;
-  const double stores = store * (1 + (plan.waves - 1) * (1 - hidden));
-  // The blocks of a cluster wait for one another, which costs a little more than multicast saves on large tiles.
-  const double computing = (mainloops + energy + stores) * (kernel.cluster_blocks() > 1 ? 1.003 : 1);
-
-  const auto [m, n, k] =
-      std::array{static_cast<double>(problem.m), static_cast<double>(problem.n), static_cast<double>(problem.k)};
-  const double bytes = ((m + n) * k * bits(problem.input) + m * n * bits(problem.output)) / 8;
-  const double streaming = bytes / 2700 * std::max(1.0, 0.6 * device.sm_count / running);
-  // A smooth maximum, so that the lesser bound still breaks ties.
-  return (2800 + std::pow(std::pow(computing, 6) + std::pow(streaming, 6), 1.0 / 6)) / 1000;
-}
-
-Refusal build_plan(GemmPlan& plan, const GemmChoice& choice, const runtime::DeviceInfo& device) {
-  plan.swapped = choice.swapped != 0;
-  const GemmProblem problem = plan.swapped ? transposed(plan.problem) : plan.problem;
-  HopperGemm& kernel = plan.kernel;
-  kernel = {.input = problem.input,
-            .output = problem.output,
-            .a_order = problem.a_order,
-            .b_order = problem.b_order,
-            .c_order = problem.reads_c ? problem.c_order : Order::row,
-            .d_order = problem.d_order,
-            .reads_c = problem.reads_c,
-            .plain_stores = problem.plain_stores,
-            .tile_m = choice.tile_m,
-            .tile_n = choice.tile_n,
-            .consumers = choice.consumers != 0      ? choice.consumers
-                         : choice.tile_m % 128 == 0 ? 2
-                         : choice.tile_m % 192 == 0 ? 3
-                                                    : 1,
-            .cluster_m = choice.cluster_m,
-            .cluster_n = choice.cluster_n};
-  if (const Refusal why = check_shape(kernel)) return why;
-  if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
-  if (choice.deferred == 1 && !can_defer(kernel))
-    return {"there are too few registers to defer the store of this tile"};
-  kernel.deferred_store = choice.deferred != 0 && can_defer(kernel);
-
-  const std::int64_t rows = ceil_div(problem.m, kernel.tile_m * kernel.cluster_m);
-  const std::int64_t cols = ceil_div(problem.n, kernel.tile_n * kernel.cluster_n);
-  if (rows * cols >= std::int64_t{1} << 31) return {"{} by {} tiles are more than 2^31", {rows, cols}};
-  // Clusters of more than two blocks leave about a tenth of the SMs unused, as a cluster must fit one group of them.
-  const int usable = kernel.cluster_blocks() > 2 ? device.sm_count * 10 / 11 : device.sm_count;
-  const std::int64_t slots = choice.clusters != 0 ? choice.clusters : std::max(usable / kernel.cluster_blocks(), 1);
-  plan.waves = static_cast<int>(ceil_div(rows * cols, slots));
-  plan.clusters = static_cast<int>(choice.clusters != 0 || plan.waves == 0 ? slots : ceil_div(rows * cols, plan.waves));
-
-  // The tiles of one wave should cover about as many rows as columns.
-  const double square = std::sqrt(static_cast<double>(plan.clusters) * kernel.tile_n * kernel.cluster_n /
-                                  (kernel.tile_m * kernel.cluster_m));
+/// The tiles of one wave should cover about as many rows as columns.
+int choose_band(const GemmChoice& choice, std::int64_t rows, int running) {
+  const double square =
+      std::sqrt(static_cast<double>(running) * choice.tile_n * choice.cluster_n / (choice.tile_m * choice.cluster_m));
   const std::int64_t bands = std::max<std::int64_t>(std::llround(static_cast<double>(rows) / square), 1);
-  const std::int64_t band = choice.band != 0 ? choice.band : ceil_div(rows, bands);
-  plan.order = {static_cast<u32>(rows), static_cast<u32>(cols),
-                static_cast<u32>(std::max<std::int64_t>(std::min(band, rows), 1))};
+  return static_cast<int>(std::min<std::int64_t>(ceil_div(rows, bands), 1 << 20));
+}
 
-  const std::int64_t steps = ceil_div(problem.k, kernel.tile_k());
-  plan.strip_spacing = choice.strip_spacing >= 0 ? choice.strip_spacing
-                                                 : static_cast<int>(std::min<std::int64_t>(steps / kernel.strips(), 4));
-  plan.predicted_us = plan.waves == 0 ? 0 : predict_us(plan, problem, device);
+Refusal plan_schedule(GemmPlan& plan) {
+  const GemmProblem& problem = plan.problem;
+  GemmChoice& choice = plan.choice;
+  const GemmForm& form = plan.form();
+  const HopperGemm* const hopper = std::get_if<HopperGemm>(&plan.kernel);
+  const std::int64_t steps =
+      ceil_div(problem.k, hopper != nullptr ? hopper->tile_k() : std::get<1>(plan.kernel).tile_k);
+  const std::int64_t rows = ceil_div(form.swapped ? problem.n : problem.m, form.tile_m * choice.cluster_m);
+  const std::int64_t cols = ceil_div(form.swapped ? problem.m : problem.n, form.tile_n * choice.cluster_n);
+  if (rows * cols > most_blocks / 8 / problem.batch) return {"there would be more than 2^28 tiles"};
+  const std::int64_t tiles = rows * cols * problem.batch;
+
+  // Ampere's blocks gain nothing from persisting, and those that gather their sums cannot.
+  const bool one_each = form.sharing == Sharing::all || (hopper != nullptr && hopper->gathers());
+  const bool persists = !one_each && (hopper != nullptr || form.sharing == Sharing::some || choice.blocks != open);
+  if (persists && choice.blocks == open) {
+    choice.blocks =
+        static_cast<int>(form.sharing == Sharing::some ? plan.at_once : ceil_div(tiles, ceil_div(tiles, plan.at_once)));
+  }
+  if (persists && choice.blocks < 1) return {"there must be a block"};
+
+  std::int64_t shared = 0, span = 1, run = 1;
+  if (form.sharing == Sharing::all) {
+    shared = tiles;
+    run = ceil_div(steps, choice.splits);
+    span = round_up(steps, run);
+  } else if (form.sharing == Sharing::some) {
+    shared = (tiles - 1) % choice.blocks + 1;
+    span = steps;
+    run = ceil_div(shared * steps, choice.stream);
+  }
+  if (shared * span > most_blocks / 8) return {"there would be more than 2^28 shared steps"};
+  const std::int64_t runs = ceil_div(shared * span, run);
+  const std::int64_t whole = tiles - shared;
+  plan.workers = static_cast<int>(std::max(persists ? std::min<std::int64_t>(choice.blocks, whole) : whole, runs));
+
+  if (choice.band == open) choice.band = choose_band(choice, rows, std::min(plan.workers, plan.at_once));
+  plan.schedule = {.order = {static_cast<u32>(rows), static_cast<u32>(cols),
+                             static_cast<u32>(std::clamp<std::int64_t>(choice.band, 1, rows))},
+                   .steps = static_cast<u32>(steps),
+                   .whole_tiles = static_cast<u32>(whole),
+                   .shared_tiles = static_cast<u32>(shared),
+                   .span = static_cast<u32>(span),
+                   .run = static_cast<u32>(run),
+                   .atomic = form.atomic};
+  if (shared > most_blocks / plan.sum_of_runs().blocks_per_tile()) return {"there would be too many shared tiles"};
   return {};
 }
 
-void check_device(const runtime::DeviceInfo& device) {
-  if (device.arch == 90) return;
-  throw Error(text("gemm: ", device.name.c_str(), " is sm_", device.arch, ", but the kernel needs sm_90 (H100, H200)"));
+Refusal plan_workspace(GemmPlan& plan) {
+  plan.partial_sum_bytes = std::size_t{plan.schedule.slots()} * static_cast<std::size_t>(plan.form().sum_bytes());
+  plan.a.offset = plan.partial_sum_bytes;
+  plan.b.offset = plan.a.offset + plan.a.bytes;
+  const std::size_t bytes = plan.b.offset + plan.b.bytes;
+  if (static_cast<double>(bytes) > most_workspace) return {"the workspace would be over 16 TiB"};
+  plan.workspace_bytes = bytes == 0 ? 0 : bytes + GemmPlan::workspace_alignment;
+  return {};
 }
 
 }  // namespace
 
-GemmPlan complete_plan(const GemmChoice& choice, const GemmProblem& problem, const runtime::DeviceInfo& device) {
-  check_device(device);
-  GemmPlan plan;
-  plan.problem = problem;
-  if (const Refusal why = build_plan(plan, choice, device)) throw Error(text("gemm: the plan is illegal: ", why));
-  return plan;
+ShareK GemmPlan::share_k() const {
+  if (choice.stream > 0) return ShareK::stream;
+  if (choice.splits > 1 || choice.cluster_k > 1) return ShareK::split;
+  return choice.slices > 1 ? ShareK::sliced : ShareK::none;
 }
 
-std::vector<GemmPlan> plan_gemm(const GemmProblem& problem, const runtime::DeviceInfo& device) {
-  check_device(device);
-  std::vector<GemmPlan> plans;
-  Refusal last;
-  for (const int swapped : {0, 1}) {
-    for (const int tile_m : {128, 256, 192, 64}) {
-      for (int tile_n = 256; tile_n >= 16; tile_n -= 16) {
-        for (const auto& [cluster_m, cluster_n] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-          GemmPlan plan;
-          plan.problem = problem;
-          const Refusal why = build_plan(plan, {tile_m, tile_n, cluster_m, cluster_n, swapped}, device);
-          if (why) last = why;
-          if (!why) plans.push_back(plan);
-        }
-      }
-    }
-  }
-  if (plans.empty()) throw Error(text("gemm: no kernel fits: ", last));
-  std::ranges::stable_sort(plans, {}, &GemmPlan::predicted_us);
-  return plans;
+SumOfRuns GemmPlan::sum_of_runs() const {
+  const u32 terms = schedule.atomic ? 1 : ceil_div(schedule.span, schedule.run);
+  const GemmForm& full = form();
+  // Whatever does not matter to it is left out, so that fewer kernels are compiled.
+  return {.form = {.a = full.sum(),
+                   .output = full.output,
+                   .d_order = full.d_order,
+                   .swapped = full.swapped,
+                   .tile_m = full.tile_m,
+                   .tile_n = full.tile_n},
+          .ways = terms <= 8    ? 1
+                  : terms <= 32 ? 4
+                                : 8};
+}
+
+Refusal complete(GemmPlan& plan, const runtime::DeviceInfo& device) {
+  if (plan.choice.splits < 1) return {"there must be at least one split"};
+  if (plan.choice.splits > 1 && plan.choice.stream > 0) return {"K is either split or streamed, not both"};
+  if (const Refusal why = plan_kernel(plan, device)) return why;
+  if (plan.problem.empty()) return {};
+  if (const Refusal why = plan_schedule(plan)) return why;
+  if (const Refusal why = plan_workspace(plan)) return why;
+  plan.predicted_us = predict_us(plan, device);
+  return {};
 }
 
 }  // namespace heddle::ops

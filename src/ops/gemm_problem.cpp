@@ -1,158 +1,169 @@
 #include "ops/gemm_problem.hpp"
 
-#include <cstdint>
-#include <utility>
+#include "heddle/atom/mma.hpp"
+#include "ops/views.hpp"
 
 namespace heddle::ops {
 namespace {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  throw Error(text("gemm: ", parts...));
+  throw Error(text(parts...));
 }
 
-Text size_of(const ConstMatrixView& matrix) { return text(i64{matrix.rows}, 'x', i64{matrix.cols}); }
-bool is_empty(const ConstMatrixView& matrix) { return matrix.rows == 0 || matrix.cols == 0; }
-std::int64_t element_bytes(const ConstMatrixView& matrix) { return bits(matrix.type) / 8; }
+/// Says which operation refuses.
+template <class Check>
+auto as_gemm(Check check) try {
+  return check();
+} catch (const Error& error) {
+  throw Error(text("gemm: ", error.what()));
+}
 
-void check_extents(const char* name, const ConstMatrixView& matrix) {
-  if (matrix.rows < 0 || matrix.cols < 0 || matrix.rows > max_gemm_extent || matrix.cols > max_gemm_extent) {
-    refuse(name, " is ", size_of(matrix), ", but extents go from 0 to ", i64{max_gemm_extent});
+/// Calls `visit(name, view)` for whatever the product reads. As in BLAS, that is not A or B if alpha is 0.
+template <class Visit>
+void for_each_input(const ConstMatrixView& a, const ConstMatrixView& b, const GemmOptions& options, Visit visit) {
+  if (a.cols > 0 && options.alpha != 0) {
+    visit("A", a);
+    visit("B", b);
+    if (options.a_scale) visit("a_scale", *options.a_scale);
+    if (options.b_scale) visit("b_scale", *options.b_scale);
   }
-  if (static_cast<unsigned>(matrix.type) >= type_count) refuse(name, " has no valid type");
+  if (options.beta != 0 && options.c) visit("C", *options.c);
 }
 
-/// The bytes that a matrix spans.
-struct Span {
-  std::uintptr_t first = 0;
-  std::uintptr_t end = 0;
-};
+void check_input_shape(const char* name, const ConstMatrixView& input, const ConstMatrixView& d) {
+  check_extents_and_type(name, input);
+  if (input.batch != 1 && input.batch != d.batch) {
+    refuse(name, " has a batch of ", i64{input.batch}, " and D of ", i64{d.batch}, ", but it must be D's or 1");
+  }
+}
 
-Span check_memory(const char* name, const ConstMatrixView& matrix) {
-  const auto first = reinterpret_cast<std::uintptr_t>(matrix.data);
-  if (first == 0) refuse(name, " is ", size_of(matrix), " but its pointer is null");
-  if (first % element_bytes(matrix) != 0) refuse(name, "'s pointer is not aligned to its elements");
-  std::int64_t reach = 1;
-  for (const auto& [extent, stride] :
-       {std::pair<i64, i64>{matrix.rows, matrix.row_stride}, {matrix.cols, matrix.col_stride}}) {
-    if (extent == 1) continue;
-    if (stride < 0) refuse(name, " has the negative stride ", stride);
-    if (stride >= (std::int64_t{1} << 56) / extent || stride >= (std::int64_t{1} << 40) / element_bytes(matrix)) {
-      refuse(name, "'s stride of ", stride, " elements is too large");
+void check_types(Type a, Type b) {
+  if (a == Type::s32) refuse("A is s32, but integer operands must be s8 or u8");
+  const bool both_bytes = bits(a) == 8 && bits(b) == 8 && is_integer(a) == is_integer(b);
+  if (a != b && !both_bytes) {
+    refuse("A is ", a, " and B is ", b, ", but they must have one type, apart from s8 with u8 and e4m3 with e5m2");
+  }
+}
+
+void check_scale(const char* name, const std::optional<ConstMatrixView>& scale, const ConstMatrixView& d,
+                 std::int64_t rows, std::int64_t cols) {
+  if (!scale) return;
+  check_input_shape(name, *scale, d);
+  if (scale->type != Type::f32) refuse(name, " is ", scale->type, ", but must be f32");
+  if ((scale->rows != 1 || scale->cols != 1) && (scale->rows != rows || scale->cols != cols)) {
+    refuse(name, " is ", size_of(*scale), ", but must be 1x1 or ", i64{rows}, 'x', i64{cols});
+  }
+}
+
+void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
+                  const GemmOptions& options) {
+  check_extents_and_type("D", d);
+  check_input_shape("A", a, d);
+  check_input_shape("B", b, d);
+  if (a.cols != b.rows) refuse("A is ", size_of(a), " and B is ", size_of(b), ", but A's columns must match B's rows");
+  if (d.rows != a.rows || d.cols != b.cols) {
+    refuse("D is ", size_of(d), ", but A times B is ", i64{a.rows}, 'x', i64{b.cols});
+  }
+  check_types(a.type, b.type);
+  if (options.beta != 0 && options.c) {
+    check_input_shape("C", *options.c, d);
+    if (options.c->rows != d.rows || options.c->cols != d.cols) {
+      refuse("C is ", size_of(*options.c), ", but D is ", size_of(d));
     }
-    reach += (extent - 1) * stride;
   }
-  return {first, first + static_cast<std::uintptr_t>(reach * element_bytes(matrix))};
+  check_scale("a_scale", options.a_scale, d, d.rows, 1);
+  check_scale("b_scale", options.b_scale, d, 1, d.cols);
 }
 
-bool has_order(const ConstMatrixView& matrix, Order order) {
-  return order == Order::row ? matrix.col_stride == 1 || matrix.cols == 1 : matrix.row_stride == 1 || matrix.rows == 1;
-}
-
-std::int64_t line_length(const ConstMatrixView& matrix, Order order) {
-  return order == Order::row ? matrix.cols : matrix.rows;
-}
-bool is_one_line(const ConstMatrixView& matrix, Order order) { return line_length(matrix, opposite(order)) == 1; }
-
-bool suits_tma(const ConstMatrixView& matrix, Order order) {
-  return has_order(matrix, order) && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
-         (is_one_line(matrix, order) || pitch(matrix, order) * element_bytes(matrix) % 16 == 0);
-}
-
-/// A single row or column may have either order, and then it gets one that suits TMA.
-Order order_of(const char* name, const ConstMatrixView& matrix) {
-  for (const auto fits : {suits_tma, has_order}) {
-    if (fits(matrix, Order::row)) return Order::row;
-    if (fits(matrix, Order::col)) return Order::col;
+void check_choices(const GemmOptions& options) {
+  if (options.reduce > ShareK::stream) refuse("reduce has no valid value");
+  if (options.order > SumOrder::atomic) refuse("order has no valid value");
+  if (options.kernel > KernelFamily::hopper) refuse("kernel has no valid value");
+  if (options.order == SumOrder::batch_invariant && options.reduce == ShareK::stream) {
+    refuse("stream-K cuts K by the number of tiles, so it cannot be batch-invariant; choose another way to reduce");
   }
-  refuse(name, " has the strides (", i64{matrix.row_stride}, ", ", i64{matrix.col_stride}, "), but one must be 1");
 }
 
-Order aligned_order(const char* name, const ConstMatrixView& matrix) {
-  const Order order = order_of(name, matrix);
-  if (suits_tma(matrix, order)) return order;
-  if (const auto excess = static_cast<int>(reinterpret_cast<std::uintptr_t>(matrix.data) % 16); excess != 0) {
-    refuse(name, " starts ", excess, " bytes past a multiple of 16, and must start on one");
+OperandForm form_of(const ConstMatrixView& operand) {
+  const Order order = order_of(operand);
+  return {operand.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0};
+}
+
+Scaling scaling_of(const std::optional<ConstMatrixView>& scale) {
+  return !scale ? Scaling::none : scale->rows * scale->cols == 1 ? Scaling::uniform : Scaling::each;
+}
+
+GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
+                     const GemmOptions& options) {
+  check_shapes(a, b, d, options);
+  check_choices(options);
+  GemmProblem problem{
+      .m = d.rows,
+      .n = d.cols,
+      .k = options.alpha == 0 ? 0 : a.cols,
+      .batch = d.batch,
+      .a = {a.type},
+      .b = {b.type},
+      .output = d.type,
+      .linear = {.output = d.type, .in_double = a.type == Type::f64 || d.type == Type::f64 || d.type == Type::s32},
+      .fast_fp8 = options.fast_fp8 && detail::is_fp8(a.type),
+      .reduce = options.reduce,
+      .order = options.order,
+      .family = options.kernel};
+  if (problem.empty()) return problem;
+
+  check_memory("D", d);
+  if (overlaps_itself(d)) {
+    refuse("D's strides (", i64{d.row_stride}, ", ", i64{d.col_stride}, ", ", i64{d.batch_stride}, ") make its ",
+           overlaps_itself(d.batched(1, 0)) ? order_of(d) == Order::col ? "columns" : "rows" : "matrices", " overlap");
   }
-  refuse(name, "'s leading dimension is ", i64{pitch(matrix, order) * element_bytes(matrix)},
-         " bytes, but must be a multiple of 16");
-}
+  for_each_input(a, b, options, [&](const char* name, const ConstMatrixView& input) {
+    check_memory(name, input);
+    if (overlap(d, input) && !(*name == 'C' && same_elements(input, d))) refuse("D overlaps ", name);
+  });
 
-/// Whether an element of one is also in the other. Windows on one buffer that lie side by side share none.
-bool overlap(const ConstMatrixView& input, Span in, const ConstMatrixView& d, Span out, Order order) {
-  if (in.end <= out.first || out.end <= in.first) return false;
-  const auto period = static_cast<std::uintptr_t>(pitch(d, order) * element_bytes(d));
-  const auto width = static_cast<std::uintptr_t>(line_length(d, order) * element_bytes(d));
-  for (const Order along : {Order::row, Order::col}) {
-    if (period == 0 || !has_order(input, along) ||
-        static_cast<std::uintptr_t>(pitch(input, along) * element_bytes(input)) != period)
-      continue;
-    const auto length = static_cast<std::uintptr_t>(line_length(input, along) * element_bytes(input));
-    const std::uintptr_t start = (in.first % period + period - out.first % period) % period;
-    if (start >= width && start + length <= period) return false;
+  problem.d_order = order_of(d);
+  problem.plain_stores = tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
+  if (options.beta != 0) {
+    const ConstMatrixView c = options.c.value_or(d);
+    problem.linear.reads_c = true;
+    problem.linear.c = c.type;
+    problem.linear.c_order = order_of(c);
   }
-  return true;
-}
-
-bool same_elements(const ConstMatrixView& c, const ConstMatrixView& d) {
-  return c.data == d.data && (c.rows == 1 || c.row_stride == d.row_stride) &&
-         (c.cols == 1 || c.col_stride == d.col_stride);
+  if (problem.k > 0) {
+    problem.a = form_of(a);
+    problem.b = form_of(b.transposed());
+    problem.linear.a_scale = scaling_of(options.a_scale);
+    problem.linear.b_scale = scaling_of(options.b_scale);
+  }
+  return problem;
 }
 
 }  // namespace
 
-std::int64_t tma_reach(const ConstMatrixView& matrix, Order order) {
-  const std::int64_t piece = 16 / element_bytes(matrix);
-  return suits_tma(matrix, order) ? line_length(matrix, order) / piece * piece : 0;
-}
-
 GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                           const GemmOptions& options) {
-  const ConstMatrixView out = d;
-  check_extents("A", a);
-  check_extents("B", b);
-  check_extents("D", out);
-  if (a.cols != b.rows) refuse("A is ", size_of(a), " and B is ", size_of(b), ", but A's columns must match B's rows");
-  if (d.rows != a.rows || d.cols != b.cols)
-    refuse("D is ", size_of(out), ", but A times B is ", i64{a.rows}, 'x', i64{b.cols});
-  if (a.type != b.type) refuse("A is ", a.type, " and B is ", b.type, ", but they must have one type");
-  if (a.type != Type::f16 && a.type != Type::bf16)
-    refuse("A and B are ", a.type, ", but only f16 and bf16 are supported");
-  if (d.type != a.type && d.type != Type::f32) refuse("D is ", d.type, ", but must be ", a.type, " or f32");
+  return as_gemm([&] { return describe(a, b, d, options); });
+}
 
-  GemmProblem problem{
-      .m = d.rows, .n = d.cols, .k = a.cols, .input = a.type, .output = d.type, .reads_c = options.beta != 0};
-  const ConstMatrixView c = options.c.value_or(out);
-  if (problem.reads_c) {
-    check_extents("C", c);
-    if (c.rows != d.rows || c.cols != d.cols) refuse("C is ", size_of(c), ", but D is ", size_of(out));
-    if (c.type != d.type) refuse("C is ", c.type, ", but D is ", d.type);
-  }
-  if (is_empty(out)) return problem;
-
-  const Span written = check_memory("D", out);
-  const Order d_order = problem.d_order = order_of("D", out);
-  if (!is_one_line(out, d_order) && pitch(out, d_order) < line_length(out, d_order)) {
-    refuse("D's stride of ", i64{pitch(out, d_order)}, " makes its ", d_order == Order::row ? "rows" : "columns",
-           " overlap");
-  }
-  problem.plain_stores = tma_reach(out, d_order) < line_length(out, d_order);
-  const auto check_input = [&](const char* name, const ConstMatrixView& input) {
-    if (overlap(input, check_memory(name, input), out, written, problem.d_order)) refuse("D overlaps ", name);
-  };
-  if (problem.reads_c) {
-    if (!same_elements(c, out)) check_input("C", c);
-    problem.c_order = has_order(c, Order::row) ? Order::row : has_order(c, Order::col) ? Order::col : Order::any;
-  }
-  // As in BLAS, an alpha of 0 means that A and B are not read.
-  if (options.alpha == 0) problem.k = 0;
-  if (problem.k > 0) {
-    check_input("A", a);
-    check_input("B", b);
-    problem.a_order = aligned_order("A", a);
-    problem.b_order = aligned_order("B", b);
-  }
-  return problem;
+void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+                     const GemmOptions& options) {
+  if (bytes == 0 || !options.workspace) return;
+  as_gemm([&] {
+    const Workspace given = *options.workspace;
+    if (given.bytes < bytes) {
+      refuse("the workspace has ", static_cast<i64>(given.bytes), " bytes, but this product needs ",
+             static_cast<i64>(bytes));
+    }
+    if (given.data == nullptr) refuse("the workspace's pointer is null");
+    const ConstMatrixView used = matrix_view(given.data, Type::u8, 1, static_cast<std::int64_t>(bytes));
+    const auto keep_clear = [&](const char* name, const ConstMatrixView& view) {
+      if (overlap(view, used)) refuse("the workspace overlaps ", name);
+    };
+    keep_clear("D", d);
+    for_each_input(a, b, options, keep_clear);
+  });
 }
 
 }  // namespace heddle::ops

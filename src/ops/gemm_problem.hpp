@@ -4,39 +4,47 @@
 #include <cstdint>
 
 #include "heddle/gemm.hpp"
+#include "heddle/kernel/linear_epilogue.hpp"
 
 namespace heddle::ops {
 
-/// A is m x k, B is k x n, and C and D are m x n.
+/// A as M x K, or B as N x K. So in row order, K is contiguous.
+struct OperandForm {
+  Type type = Type::bf16;
+  Order order = Order::row;
+  int alignment = 16;  ///< Of every line, in bytes. It is 16 only where TMA can read the operand.
+  bool batched = false;
+
+  bool operator==(const OperandForm&) const = default;
+};
+
 struct GemmProblem {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
-  Type input = Type::bf16;
+  std::int64_t batch = 1;
+  OperandForm a = {};
+  OperandForm b = {};
   Type output = Type::bf16;
-  Order a_order = Order::row;
-  Order b_order = Order::row;
-  Order c_order = Order::row;
   Order d_order = Order::row;
-  bool reads_c = false;
   bool plain_stores = false;  ///< Whether any of D is beyond TMA's reach.
+  LinearForm linear = {};
+  bool fast_fp8 = false;
+  ShareK reduce = ShareK::automatic;
+  SumOrder order = SumOrder::repeatable;
+  KernelFamily family = KernelFamily::automatic;
 
   bool operator==(const GemmProblem&) const = default;
+
+  [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
 };
 
-/// Extents leave room for a cluster's overhang within TMA's 32-bit coordinates.
-inline constexpr std::int64_t max_gemm_extent = (std::int64_t{1} << 31) - 4096;
-
-/// Throws an Error that names the argument, if one is wrong or not supported.
+/// Throws an Error that names the argument, if one is wrong.
 GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                           const GemmOptions& options);
 
-/// The elements from one row to the next in row order, or from one column to the next in column order.
-inline std::int64_t pitch(const ConstMatrixView& matrix, Order order) {
-  return order == Order::col ? matrix.col_stride : matrix.row_stride;
-}
-
-/// How many elements of each line TMA can write: none if the matrix is misaligned, or else all the whole 16 bytes.
-std::int64_t tma_reach(const ConstMatrixView& matrix, Order order);
+/// Throws if the caller's workspace cannot serve a plan that needs this many bytes of it.
+void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+                     const GemmOptions& options);
 
 }  // namespace heddle::ops

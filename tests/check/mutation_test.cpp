@@ -140,7 +140,7 @@ TEST_P(Mutation, EveryRemovedWaitOrFenceIsReported) {
   const auto views = operands.placeholders();
   const ops::GemmPlan plan = ops::parse_plan(GetParam(), ops::describe_gemm(views.a, views.b, views.d, {}),
                                              runtime::EmulatedDevice::describe(options));
-  const std::string ptx = runtime::compile(ops::kernel_source(plan), {90, runtime::Format::ptx}).image;
+  const std::string ptx = runtime::compile(ops::kernel_sources(plan).front(), {90, runtime::Format::ptx}).image;
   const emulator::Report whole = report_of(plan, ptx);
   ASSERT_TRUE(whole.faults.empty() && whole.warnings.empty()) << to_text(whole);
 
@@ -155,7 +155,7 @@ TEST_P(Mutation, EveryRemovedWaitOrFenceIsReported) {
 }
 
 INSTANTIATE_TEST_SUITE_P(HopperGemm, Mutation,
-                         testing::Values("128x128,cluster=2x1,stages=3,defer=1",
+                         testing::Values("128x128,cluster=2x1,stages=3",
                                          "64x128,cluster=1x1,stages=2,defer=0"));
 
 }  // namespace

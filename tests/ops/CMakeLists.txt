@@ -6,4 +6,3 @@ target_link_libraries(test_device PUBLIC heddle_emulated_device GTest::gtest)
 heddle_add_test(gemm_test gemm_test.cpp LIBRARIES heddle test_device SHIP)
 target_compile_options(gemm_test PRIVATE -O1) # On a GPU its reference products are large.
 heddle_add_test(gemm_plan_test gemm_plan_test.cpp LIBRARIES heddle)
-set_tests_properties(gemm_plan_test PROPERTIES PROCESSORS 2)

@@ -150,7 +150,8 @@ void check(const Case& test) {
 void check_all(const std::vector<Case>& cases) {
   std::vector<runtime::KernelSource> sources;
   sources.reserve(cases.size());
-  for (const Case& test : cases) sources.push_back(ops::kernel_source(Operands(test).plan(test.plan)));
+  for (const Case& test : cases)
+    std::ranges::copy(ops::kernel_sources(Operands(test).plan(test.plan)), std::back_inserter(sources));
   device().prepare(sources);
   for (const Case& test : cases) check(test);
 }
@@ -162,24 +163,24 @@ TEST(Gemm, EveryOrderOnRaggedTiles) {
                      .n = 523,
                      .k = 133,
                      .orders = orders,
-                     .plan = "128x256,cluster=2x1,clusters=2",
+                     .plan = "128x256,cluster=2x1,blocks=2",
                      .input = cases.size() % 2 == 0 ? Type::bf16 : Type::f16});
   }
   check_all(cases);
 }
 
 TEST(Gemm, EveryKindOfPlanOverSeveralWaves) {
-  check_all({{400, 456, 330, "rcr", "256x208,cluster=1x2,clusters=1"},
-             {400, 456, 330, "crr", "192x176,cluster=2x1,clusters=2"},
-             {400, 456, 330, "rrr", "128x128,cluster=2x2,clusters=1,swap=1"},
-             {400, 456, 64, "rcr", "256x128,clusters=3"},
-             {100, 90, 700, "ccr", "64x16,clusters=5,stages=2"},
-             {400, 456, 70, "rcr", "128x256,clusters=2,defer=0"}});
+  check_all({{400, 456, 330, "rcr", "256x208,cluster=1x2,blocks=1"},
+             {400, 456, 330, "crr", "192x176,cluster=2x1,blocks=2"},
+             {400, 456, 330, "rrr", "128x128,cluster=2x2,blocks=1,swap=1"},
+             {400, 456, 64, "rcr", "256x128,blocks=3"},
+             {100, 90, 700, "ccr", "64x16,blocks=5,stages=2"},
+             {400, 456, 70, "rcr", "128x256,blocks=2,defer=0"}});
 }
 
 TEST(Gemm, AlphaAndBeta) {
   check_all({{.m = 150, .n = 301, .k = 70, .alpha = -0.5},
-             {.m = 150, .n = 304, .k = 70, .plan = "128x256,clusters=1", .alpha = 2, .beta = 3},
+             {.m = 150, .n = 304, .k = 70, .plan = "128x256,blocks=1", .alpha = 2, .beta = 3},
              {.m = 150, .n = 301, .k = 70, .orders = "rrrc", .alpha = 0.25, .beta = -1, .input = Type::f16},
              {.m = 150,
               .n = 301,
@@ -280,11 +281,7 @@ TEST(Gemm, AWrongArgumentIsNamedAndNothingIsWritten) {
   EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.rows = 63; }, "D is 63x32"));
   EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.rows = -1; }, "A is -1x48"));
   EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.type = Type::f16; }, "one type"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.type = Type::s8; }, "D is s8"));
   EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.data = nullptr; }, "B is 48x32 but its pointer is null"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.row_stride = 100; }, "A's leading dimension is 200 bytes"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.row_stride = -56; }, "A has the negative stride"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.data = static_cast<u8*>(a.data) + 2; }, "A starts 2 bytes past"));
   EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.row_stride = 16; }, "rows overlap"));
   EXPECT_TRUE(refused([](auto& a, auto&, auto& d) { a.data = d.data; }, "D overlaps A"));
   test::finish();

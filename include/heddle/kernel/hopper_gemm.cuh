@@ -1,204 +1,253 @@
-// D = alpha * A * B + beta * C on Hopper.
+// D = epilogue(A * B^T) on Hopper.
 //
-// Blocks are persistent: each cluster takes tile after tile. In a block, one producer thread keeps a ring of stages
-// filled by TMA, running on into the next tile, and multicasts what its neighbours in the cluster need too. Each
-// consumer warpgroup multiplies its rows of every stage with wgmma.
+// Blocks are persistent: each cluster takes tile after tile of a schedule. In a block, one producer thread keeps a ring
+// of stages filled by TMA, running on into the next tile, and multicasts what its neighbours in the cluster need too.
+// Consumer warpgroups multiply the stages with wgmma.
 //
-// Tensor cores idle only while a finished sum is rounded. The result then waits in registers, and leaves strip by strip
-// between the first steps of the next tile, so that the whole GPU does not write at the same moment.
+// A sum leaves in one of three ways: to D in strips, to the workspace if its tile is shared, or by way of shared memory
+// if warpgroups or the blocks of the cluster have each summed a part of K.
 #pragma once
 
-#include "heddle/kernel/hopper_gemm_config.hpp"
-#include "heddle/tile/elementwise.cuh"
+#include "heddle/kernel/strip_sender.cuh"
 #include "heddle/tile/pipeline.cuh"
-#include "heddle/tile/store_queue.cuh"
 #include "heddle/tile/tiled_mma.cuh"
+#include "heddle/tile/turns.cuh"
 
 namespace heddle {
 
 template <HopperGemm Config>
 class HopperGemmKernel {
-  using Input = ElementOf<Config.input>;
-  using Output = ElementOf<Config.output>;
+  using A = ElementOf<Config.form.a>;
+  using B = ElementOf<Config.form.b>;
+  using Outputs = GemmOutputs<Config.form>;
   using Arguments = HopperGemmArguments;
 
   static constexpr int tile_k = Config.tile_k();
   static constexpr int rows = Config.consumer_rows();
-  static constexpr int cols = Config.tile_n;
-  static constexpr int strip_cols = Config.strip_cols();
-  static constexpr int strips_across = cols / strip_cols;
-  static constexpr int strips = Config.strips();
-  static constexpr int blocks = Config.cluster_blocks();
-  /// Steps left running. Several consumers fill one another's gaps, and gain more from freeing a stage at once.
-  static constexpr int lag = Config.consumers == 1 ? 1 : 0;
+  static constexpr int cols = Config.form.tile_n;
+  static constexpr int depth = tile_k / Config.slices();
+  static constexpr bool ping_pong = Config.teamwork == Teamwork::tiles;
+  /// Steps left running. Consumers that work together fill one another's gaps, and gain more from freeing a stage at
+  /// once.
+  static constexpr int lag = (Config.consumers == 1 || ping_pong) && !Config.promotes && !Config.loads_a() ? 1 : 0;
 
-  using Mma = decltype(tiled_mma(wgmma_atom<cols, float, Input>));
-  using ATile = HardwareTile<Input, Config.tile_m, tile_k, Config.a_order>;
-  using BTile = HardwareTile<Input, cols, tile_k, opposite(Config.b_order)>;
-  using StripTile = HardwareTile<Output, 64, strip_cols, Config.d_order>;
+  /// A thread that loads A takes neighbouring rows: pairs of bytes for ldmatrix.trans, or of words in distinct banks.
+  HEDDLE_HOST_DEVICE static constexpr auto make_mma() {
+    constexpr auto plain = tiled_mma(wgmma_atom<cols, typename Outputs::Term, A, B>);
+    if constexpr (!Config.loads_a()) {
+      return plain;
+    } else if constexpr (bits_of<A> == 8) {
+      return plain.permute_m("(8,2):(2,1)"_layout);
+    } else {
+      return plain.permute_m("(2,2,2,2,2):(2,16,4,1,8)"_layout);
+    }
+  }
+
+  using Mma = decltype(make_mma());
   using Sum = decltype(Mma::template accumulator<rows, cols>());
-  using Strip = decltype(cast<Output>(Sum{}.template tile<64, strip_cols>(0, 0)));
+  using Sender = detail::Either<Config.sends_strips(), StripSender<Config, Sum>, NoStrips>;
+  using ATile = HardwareTile<A, Config.form.tile_m, tile_k, Config.form.a_order>;
+  using BTile = HardwareTile<B, cols, tile_k, Config.form.b_order>;
 
   struct Stage {
     ATile a;
     BTile b;
   };
 
-  static constexpr PipelineShape ring_shape{
-      .depth = Config.stages, .consumer_threads = 128 * Config.consumers, .blocks = blocks};
+  using Ring = Pipeline<Stage, PipelineShape{.depth = Config.stages,
+                                             .consumer_threads = ping_pong ? 128 : 128 * Config.consumers,
+                                             .blocks = Config.cluster_m * Config.cluster_n}>;
 
   struct Shared {
-    Pipeline<Stage, ring_shape> ring;
-    StoreQueue<StripTile, Config.store_depth> outputs[Config.consumers];
+    Ring ring;
+    typename Sender::Queue outputs[Config.consumers];
+    Turns<Config.consumers> turns;
   };
   static_assert(sizeof(Shared) <= Config.shared_bytes());
 
-  /// This block's place in its cluster.
-  HEDDLE_DEVICE static Coordinate place_in_cluster() {
-    const int rank = blockIdx.x % blocks;
-    return {rank % Config.cluster_m, rank / Config.cluster_m};
-  }
+  /// This block's work, and the first element of each of its tiles. One that lies outside the matrix is visited all the
+  /// same, since the rest of the cluster counts on this block's share of the loads.
+  class Jobs {
+   public:
+    HEDDLE_DEVICE explicit Jobs(const Schedule& schedule)
+        : schedule_(schedule), agenda_(schedule, blockIdx.x / blocks, gridDim.x / blocks) {}
 
-  /// Calls `visit(first row, first column)` for each of this block's tiles. One that lies outside the matrix is visited
-  /// all the same, since the rest of the cluster counts on this block's share of the loads.
-  template <class Visit>
-  HEDDLE_DEVICE static void for_each_tile(const Arguments& arguments, Visit visit) {
-    const Coordinate mine = place_in_cluster();
-    for (u32 index = blockIdx.x / blocks; index < arguments.order.count(); index += gridDim.x / blocks) {
-      const auto [i, j] = arguments.order.at(index);
-      visit((i * Config.cluster_m + mine.row) * Config.tile_m, (j * Config.cluster_n + mine.col) * cols);
+    HEDDLE_DEVICE static Coordinate place_in_cluster() {
+      const int rank = blockIdx.x % (Config.cluster_m * Config.cluster_n);
+      return {rank % Config.cluster_m, rank / Config.cluster_m};
     }
-  }
+
+    HEDDLE_DEVICE bool next(Work& work) {
+      if (!agenda_.next(work)) return false;
+      work = work.part(blockIdx.x % Config.cluster_k, Config.cluster_k);
+      return true;
+    }
+
+    HEDDLE_DEVICE Place corner(const Work& work) const {
+      const Place tile = schedule_.place(work.tile);
+      return {(tile.row * Config.cluster_m + place_in_cluster().row) * Config.form.tile_m,
+              (tile.col * Config.cluster_n + place_in_cluster().col) * cols, tile.batch};
+    }
+
+   private:
+    static constexpr int blocks = Config.cluster_blocks();
+
+    const Schedule& schedule_;
+    Agenda<Config.form.sharing> agenda_;
+  };
 
   HEDDLE_DEVICE static void produce(const Arguments& arguments, Shared& shared) {
-    const auto& a = TmaFor<ATile, Config.cluster_n>::from(arguments.a);
-    const auto& b = TmaFor<BTile, Config.cluster_m>::from(arguments.b);
-    const Coordinate mine = place_in_cluster();
+    const Coordinate mine = Jobs::place_in_cluster();
     const auto across = multicast_among<Config.cluster_n>(mine.col, mine.row, Config.cluster_m);
     const auto down = multicast_among<Config.cluster_m>(mine.row, mine.col * Config.cluster_m, 1);
     auto ring = shared.ring.producer();
-    for_each_tile(arguments, [&](int row, int col) {
-      for (int step = 0; step < arguments.steps; ++step) {
+    Jobs jobs(arguments.output.schedule);
+    Work work;
+    for (bool first = true; jobs.next(work); first = false) {
+      const Place at = jobs.corner(work);
+      const auto a = TmaFor<ATile, Config.cluster_n, 3>::from(arguments.a)
+                         .tile_at(at.row, work.first_step * tile_k, arguments.a_is_batched ? at.batch : 0);
+      const auto b = TmaFor<BTile, Config.cluster_m, 3>::from(arguments.b)
+                         .tile_at(at.col, work.first_step * tile_k, arguments.b_is_batched ? at.batch : 0);
+      if (first) {
+        for (int step = 0; step < min(arguments.prefetch_steps, work.steps); ++step) {
+          prefetch<ATile>(a.moved(0, step * tile_k), across);
+          prefetch<BTile>(b.moved(0, step * tile_k), down);
+        }
+        wait_for_earlier_kernels();
+      }
+      for (int step = 0; step < work.steps; ++step) {
         Stage& stage = ring.acquire();
-        ring.copy(a.tile_at(row, step * tile_k), stage.a, across);
-        ring.copy(b.tile_at(col, step * tile_k), stage.b, down);
+        ring.copy(a.moved(0, step * tile_k), stage.a, across);
+        ring.copy(b.moved(0, step * tile_k), stage.b, down);
         ring.commit();
       }
-    });
+    }
     ring.drain();
   }
 
-  /// Where a strip starts in the consumer's part of the tile.
-  HEDDLE_DEVICE static Coordinate strip_corner(int strip) {
-    return {strip / strips_across * 64, strip % strips_across * strip_cols};
-  }
-
-  /// One strip of the sum: scaled, added to C, and rounded.
-  template <bool Scaled>
-  HEDDLE_DEVICE static Strip finish(const Arguments& arguments, const Sum& sum, Coordinate corner, int strip) {
-    auto part = sum.template tile<64, strip_cols>(strip / strips_across, strip % strips_across);
-    if constexpr (Scaled) part *= arguments.alpha;
-    if constexpr (Config.reads_c) {
-      const GlobalTensor<const Output, Config.c_order> c{static_cast<const Output*>(arguments.c),
-                                                         {arguments.m, arguments.n},
-                                                         {arguments.c_row_stride, arguments.c_col_stride}};
-      const auto [row, col] = strip_corner(strip);
-      part += cast<float>(load(c.template tile_at<64, strip_cols>(corner.row + row, corner.col + col), part.owners)) *
-              arguments.beta;
+  /// Starts the product of `Rows` rows of a stage's A, or of their slice along K.
+  template <int Rows, class Product>
+  HEDDLE_DEVICE static void start(Product& product, const Stage& stage, int part, int slice, bool accumulate) {
+    const auto a = stage.a.template tile<Rows, depth>(part, slice);
+    const auto b = stage.b.template tile<cols, depth>(0, slice);
+    if constexpr (Config.loads_a()) {
+      Mma::start(product, load(a, Mma::a), b, accumulate);
+    } else {
+      Mma::start(product, a, b, accumulate);
     }
-    return cast<Output>(part);
   }
 
-  HEDDLE_DEVICE static void consume(const Arguments& arguments, Shared& shared, int consumer) {
-    const auto& d = TmaFor<StripTile>::from(arguments.d);
-    auto ring = shared.ring.consumer();
-    auto output = shared.outputs[consumer].template writer<128>();
-    Sum sum = {};
-
-    Coordinate corner;
-    const auto send = [&](int strip, const Strip& result) {
-      const int row = corner.row + strip_corner(strip).row;
-      const int col = corner.col + strip_corner(strip).col;
-      if constexpr (Config.plain_stores) {
-        if ((Config.d_order == Order::row ? col + strip_cols : row + 64) > arguments.tma_reach) {
-          const auto plain = global_tensor<Config.d_order>(static_cast<Output*>(arguments.d_data), arguments.m,
-                                                           arguments.n, arguments.d_pitch);
-          copy(result, plain.template tile_at<64, strip_cols>(row, col));
-          return;
+  /// The sum of `steps` stages. `meanwhile(step)` runs beside each step's products.
+  template <class Meanwhile>
+  HEDDLE_DEVICE static void multiply(Sum& sum, typename Ring::Consumer& ring, int steps, Coordinate mine,
+                                     Meanwhile meanwhile) {
+    const auto release = [&] { Config.loads_a() ? ring.release() : ring.release_after_wgmma(); };
+    if constexpr (Config.promotes) {
+      sum = {};
+      auto product = Mma::template accumulator<64, cols>();
+      for (int step = 0; step < steps; ++step) {
+        const Stage& stage = ring.wait();
+#pragma unroll
+        for (int part = 0; part < rows / 64; ++part) {
+          start<64>(product, stage, mine.row * (rows / 64) + part, mine.col, false);
+          if (part + 1 == rows / 64) meanwhile(step);
+          Mma::wait(product);
+          if (part + 1 == rows / 64) release();
+          sum.set_tile(part, 0, sum.template tile<64, cols>(part, 0) + product);
         }
       }
-      output.push(result, d.tile_at(row, col));
-    };
-
-    // Registers cannot be picked by a run-time index, so every waiting strip has a branch of its own.
-    Strip waiting[strips];
-    int sent = strips;
-    const auto send_waiting_until = [&](int end) {
-#pragma unroll
-      for (int strip = 0; strip < strips; ++strip) {
-        if (Config.deferred_store && strip >= sent && strip < end) send(strip, waiting[strip]);
-      }
-      sent = end;
-    };
-
-    for_each_tile(arguments, [&](int row, int col) {
-      for (int step = 0; step < arguments.steps; ++step) {
-        const Stage& stage = ring.wait();
-        Mma::start(sum, stage.a.template tile<rows, tile_k>(consumer, 0), stage.b, step > 0);
-        if (sent < strips && step >= sent * arguments.strip_spacing) send_waiting_until(sent + 1);
+    } else {
+      for (int step = 0; step < steps; ++step) {
+        start<rows>(sum, ring.wait(), mine.row, mine.col, step > 0);
+        meanwhile(step);
         Mma::template wait<lag>(sum);
-        if (step >= lag) ring.release_after_wgmma();
+        if (step >= lag) release();
       }
-      send_waiting_until(strips);
       if constexpr (lag > 0) {
         Mma::wait(sum);
-        if (arguments.steps > 0) ring.release_after_wgmma();
+        if (steps > 0) release();
       }
+    }
+  }
 
-      corner = {row + consumer * rows, col};
-      if constexpr (!Config.deferred_store) {
-#pragma unroll
-        for (int strip = 0; strip < strips; ++strip) send(strip, finish<true>(arguments, sum, corner, strip));
-      } else if (Config.reads_c || arguments.alpha != 1) {
-#pragma unroll
-        for (int strip = 0; strip < strips; ++strip) waiting[strip] = finish<true>(arguments, sum, corner, strip);
-      } else {
-#pragma unroll
-        for (int strip = 0; strip < strips; ++strip) waiting[strip] = finish<false>(arguments, sum, corner, strip);
+  template <class Epilogue>
+  HEDDLE_DEVICE static void gather(const Arguments& arguments, const Epilogue& epilogue, Shared& shared,
+                                   const Work& work, const Sum& sum, Coordinate mine) {
+    auto& tiles = shared.ring.template reused_as<typename Outputs::SumTile[Config.slices()]>();
+    sync<128 * Config.consumers>();
+    copy(sum, tiles[mine.col].template tile<rows, cols>(mine.row, 0));
+    Config.cluster_k > 1 ? sync_cluster() : sync<128 * Config.consumers>();
+    Outputs::template gather<4 * Config.consumers, Config.slices(), Config.cluster_k>(arguments.output, epilogue, work,
+                                                                                      tiles);
+    if constexpr (Config.cluster_k > 1) sync_cluster();
+  }
+
+  template <class Epilogue>
+  HEDDLE_DEVICE static void consume(const Arguments& arguments, const Epilogue& epilogue, Shared& shared,
+                                    int consumer) {
+    // Which rows of a stage this consumer takes, and which slice along K.
+    const Coordinate mine{Config.teamwork == Teamwork::rows ? consumer : 0, Config.slices() > 1 ? consumer : 0};
+    auto ring = shared.ring.consumer();
+    auto turn = shared.turns.of(consumer);
+    Sender sender(arguments, shared.outputs[consumer]);
+    Sum sum = {};
+    Jobs jobs(arguments.output.schedule);
+    Work work;
+    wait_for_earlier_kernels();
+    for (int index = 0; jobs.next(work); ++index) {
+      if (ping_pong && index % Config.consumers != consumer) {
+        ring.skip(work.steps);
+        continue;
       }
-      if constexpr (Config.deferred_store) sent = 0;
-    });
-    send_waiting_until(strips);
-    output.finish();
+      const Place corner = jobs.corner(work);
+      if (ping_pong && work.steps > 0) turn.wait();
+      multiply(sum, ring, work.steps, mine, [&](int step) {
+        if (ping_pong && step + 1 == work.steps) turn.pass();
+        sender.send_due(step);
+      });
+      sender.send_rest();
+
+      if constexpr (Config.gathers()) {
+        gather(arguments, epilogue, shared, work, sum, mine);
+        break;
+      } else if (Outputs::is_shared(work)) {
+        Outputs::store_partial(arguments.output, work.slot, sum, mine.row, 0);
+      } else if constexpr (Config.sends_strips()) {
+        sender.take(sum, {corner.row + mine.row * rows, corner.col, corner.batch}, epilogue);
+      }
+    }
+    sender.finish();
   }
 
  public:
   /// Launch with `Config.threads()` threads, `Config.shared_bytes()` and clusters of `Config.cluster_blocks()`.
-  HEDDLE_DEVICE static void run(const Arguments& arguments) {
+  template <class Epilogue>
+  HEDDLE_DEVICE static void run(const Arguments& arguments, const Epilogue& epilogue) {
     Shared& shared = dynamic_shared<Shared>();
     const int role = group_index<128>();
     const bool is_producer = role == Config.consumers && is_leader<128>();
     if (is_producer) {
-      if (arguments.steps > 0) {
+      if (arguments.output.schedule.steps > 0) {
         prefetch(arguments.a);
         prefetch(arguments.b);
       }
-      if (!Config.plain_stores) prefetch(arguments.d);
+      if (Config.sends_strips() && !Config.plain_stores) prefetch(arguments.d);
     }
+    if constexpr (ping_pong) shared.turns.init();
     shared.ring.init();
     let_later_kernels_start();
-    wait_for_earlier_kernels();
 
     // With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
     constexpr bool trades = Config.consumers > 1;
-    constexpr int few = Config.consumers == 2 && Config.sum_registers() <= 192 ? 40 : 24;
+    constexpr int few = Config.consumers == 2 && Config.sum_registers() <= 192 && !Config.promotes ? 40 : 24;
     constexpr int many = (65536 / Config.threads() / 8 * 8 * (Config.consumers + 1) - few) / Config.consumers / 8 * 8;
     if (role == Config.consumers) {
       if constexpr (trades) lower_registers_to<few>();
       if (is_producer) produce(arguments, shared);
     } else {
       if constexpr (trades) raise_registers_to<many>();
-      consume(arguments, shared, role);
+      consume(arguments, epilogue, shared, role);
     }
   }
 };

@@ -2,83 +2,93 @@
 #pragma once
 
 #include "heddle/atom/tma.hpp"
-#include "heddle/kernel/tile_order.hpp"
+#include "heddle/kernel/gemm_form.hpp"
 
 namespace heddle {
 
-/// Fixed when the kernel is compiled. A is M x K, B is K x N, and C and D are M x N.
+/// How a block's consumer warpgroups divide its work.
+enum class Teamwork {
+  rows,    ///< Each takes some rows of every tile: cooperative.
+  tiles,   ///< Each takes every other tile, and finishes it while the other multiplies: ping-pong.
+  slices,  ///< Each takes a slice of every step along K.
+};
+
+/// Fixed when the kernel is compiled.
 struct HopperGemm {
-  Type input = Type::bf16;
-  Type output = Type::bf16;
-  Order a_order = Order::row;
-  Order b_order = Order::col;
-  Order c_order = Order::row;
-  Order d_order = Order::row;
-  bool reads_c = false;
+  GemmForm form;
+  /// Whether each step's product is added to the sum by ordinary arithmetic, since fp8 wgmmas keep only 14 bits.
+  bool promotes = false;
   /// TMA needs D aligned, and writes whole 16-byte pieces. With this, threads store the strips that it cannot.
   bool plain_stores = false;
 
-  int tile_m = 128;
-  int tile_n = 256;
-  int consumers = 2;  ///< Warpgroups that multiply. Each takes an equal share of the tile's rows.
+  int consumers = 2;  ///< Warpgroups that multiply.
+  Teamwork teamwork = Teamwork::rows;
   int cluster_m = 1;  ///< Blocks down, which share their tile of B.
   int cluster_n = 1;  ///< Blocks across, which share their tile of A.
+  int cluster_k = 1;  ///< Or else blocks that share one tile's steps.
   int stages = 4;
-  int store_depth = 2;         ///< Strips of output that each consumer can have in shared memory.
-  bool deferred_store = true;  ///< Whether a finished tile waits in registers and leaves during the next one.
+  int store_depth = 2;      ///< Strips of output that each consumer can have in shared memory.
+  int deferred_strips = 0;  ///< Strips of a finished tile that wait in registers and leave during the next one.
 
   constexpr bool operator==(const HopperGemm&) const = default;
 
   /// One line of the widest swizzle.
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int tile_k() const { return 1024 / bits(input); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int tile_k() const { return 1024 / bits(form.a); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cluster_blocks() const { return cluster_m * cluster_n; }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_rows() const { return tile_m / consumers; }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int sum_registers() const { return consumer_rows() * tile_n / 128; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cluster_blocks() const { return cluster_m * cluster_n * cluster_k; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int slices() const { return teamwork == Teamwork::slices ? consumers : 1; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_rows() const {
+    return teamwork == Teamwork::rows ? form.tile_m / consumers : form.tile_m;
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int sum_registers() const { return consumer_rows() * form.tile_n / 128; }
 
-  /// The output leaves in strips of 64 rows and up to 128 bytes.
+  /// wgmma transposes only 16-bit operands. Any other A in column order is transposed on its way into registers.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool loads_a() const {
+    return form.a_order == Order::col && bits(form.a) != 16;
+  }
+  /// Whether sums meet in shared memory. They take the place of the stages, so a block then does only one tile.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool gathers() const { return slices() * cluster_k > 1; }
+
+  /// Otherwise the output leaves in strips of 64 rows and up to 128 bytes.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool sends_strips() const {
+    return !gathers() && form.sharing != Sharing::all;
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_cols() const {
-    return static_cast<int>(detail::gcd(tile_n, 1024 / bits(output)));
+    return static_cast<int>(detail::gcd(form.tile_n, detail::lesser(1024 / bits(form.output), 64)));
   }
   /// For each consumer.
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const { return consumer_rows() / 64 * tile_n / strip_cols(); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const {
+    return consumer_rows() / 64 * form.tile_n / strip_cols();
+  }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout a_layout() const {
-    return hardware_layout(tile_m, tile_k(), bits(input), a_order);
+    return hardware_layout(form.tile_m, tile_k(), bits(form.a), form.a_order);
   }
-  /// As N x K.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout b_layout() const {
-    return hardware_layout(tile_n, tile_k(), bits(input), opposite(b_order));
+    return hardware_layout(form.tile_n, tile_k(), bits(form.b), form.b_order);
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout strip_layout() const {
-    return hardware_layout(64, strip_cols(), bits(output), d_order);
+    return hardware_layout(64, strip_cols(), bits(form.output), form.tile_order());
   }
 
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int stage_bytes() const { return 128 * (tile_m + tile_n); }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_bytes() const { return 8 * strip_cols() * bits(output); }
-  /// The barriers take up one unit of the tiles' alignment.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int stage_bytes() const { return 128 * (form.tile_m + form.tile_n); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_bytes() const { return 8 * strip_cols() * bits(form.output); }
+  /// Each of the two sets of barriers takes up one unit of the tiles' alignment.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int shared_bytes() const {
-    return stages * stage_bytes() + consumers * store_depth * strip_bytes() + 1024;
+    return stages * stage_bytes() + (sends_strips() ? consumers * store_depth * strip_bytes() : 0) + 2048;
   }
 };
 
 struct HopperGemmArguments {
-  TensorMap a;
-  TensorMap b;  ///< As N x K.
+  TensorMap a;  ///< With no steps along K, neither operand is used.
+  TensorMap b;
   TensorMap d;
-  void* d_data;
-  i64 d_pitch;
-  int tma_reach;  ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
-  const void* c;
-  i64 c_row_stride;
-  i64 c_col_stride;
-  int m;
-  int n;
-  int steps;  ///< Tiles along K. With none, `a` and `b` are not used.
-  float alpha;
-  float beta;
-  TileOrder order;    ///< Of the clusters' tiles.
-  int strip_spacing;  ///< Steps from one deferred strip to the next.
+  GemmOutput output;
+  bool a_is_batched;
+  bool b_is_batched;
+  int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
+  int strip_spacing;   ///< Steps from one deferred strip to the next.
+  int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.
 };
 
 }  // namespace heddle

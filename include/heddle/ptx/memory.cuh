@@ -15,34 +15,34 @@ HEDDLE_DEVICE T* opaque(T* pointer) {
 HEDDLE_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 // An access narrower than a word uses the word's low bytes.
-#define HEDDLE_LOAD_AND_STORE(name, space, Address, kind)                                                                   \
-  template <int Bytes>                                                                                                \
+#define HEDDLE_LOAD_AND_STORE(name, space, Address, kind)                                                            \
+  template <int Bytes>                                                                                               \
   HEDDLE_DEVICE void load_##name(u32* r, Address from) {                                                             \
     if constexpr (Bytes == 1) asm volatile("ld." space ".u8 %0, [%1];" : "=r"(r[0]) : kind(from) : "memory");        \
     if constexpr (Bytes == 2) asm volatile("ld." space ".u16 %0, [%1];" : "=r"(r[0]) : kind(from) : "memory");       \
     if constexpr (Bytes == 4) asm volatile("ld." space ".b32 %0, [%1];" : "=r"(r[0]) : kind(from) : "memory");       \
-    if constexpr (Bytes == 8) {                                                                                       \
+    if constexpr (Bytes == 8) {                                                                                      \
       asm volatile("ld." space ".v2.b32 {%0,%1}, [%2];" : "=r"(r[0]), "=r"(r[1]) : kind(from) : "memory");           \
-    }                                                                                                                 \
-    if constexpr (Bytes == 16) {                                                                                      \
+    }                                                                                                                \
+    if constexpr (Bytes == 16) {                                                                                     \
       asm volatile("ld." space ".v4.b32 {%0,%1,%2,%3}, [%4];"                                                        \
-                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                                                   \
-                   : kind(from)                                                                                       \
-                   : "memory");                                                                                       \
-    }                                                                                                                 \
-  }                                                                                                                   \
-  template <int Bytes>                                                                                                \
+                   : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])                                                  \
+                   : kind(from)                                                                                      \
+                   : "memory");                                                                                      \
+    }                                                                                                                \
+  }                                                                                                                  \
+  template <int Bytes>                                                                                               \
   HEDDLE_DEVICE void store_##name(Address to, const u32* r) {                                                        \
     if constexpr (Bytes == 1) asm volatile("st." space ".u8 [%0], %1;" ::kind(to), "r"(r[0]) : "memory");            \
     if constexpr (Bytes == 2) asm volatile("st." space ".u16 [%0], %1;" ::kind(to), "r"(r[0]) : "memory");           \
     if constexpr (Bytes == 4) asm volatile("st." space ".b32 [%0], %1;" ::kind(to), "r"(r[0]) : "memory");           \
-    if constexpr (Bytes == 8) {                                                                                       \
+    if constexpr (Bytes == 8) {                                                                                      \
       asm volatile("st." space ".v2.b32 [%0], {%1,%2};" ::kind(to), "r"(r[0]), "r"(r[1]) : "memory");                \
-    }                                                                                                                 \
-    if constexpr (Bytes == 16) {                                                                                      \
+    }                                                                                                                \
+    if constexpr (Bytes == 16) {                                                                                     \
       asm volatile("st." space ".v4.b32 [%0], {%1,%2,%3,%4};" ::kind(to), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) \
-                   : "memory");                                                                                       \
-    }                                                                                                                 \
+                   : "memory");                                                                                      \
+    }                                                                                                                \
   }
 HEDDLE_LOAD_AND_STORE(shared, "shared", u32, "r")
 HEDDLE_LOAD_AND_STORE(cluster, "shared::cluster", u32, "r")

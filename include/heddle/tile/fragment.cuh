@@ -83,7 +83,8 @@ struct Fragment {
                     "heddle: the part must be held as .tile() holds it; convert() it first");
       constexpr auto slots = lift([] { return detail::Parts<O, Part::rows, Part::cols>::plan.slots; });
 #pragma unroll
-      for (int slot = 0; slot < Part::size; ++slot) set(slots((i + rows / Part::rows * j) * Part::size + slot), part[slot]);
+      for (int slot = 0; slot < Part::size; ++slot)
+        set(slots((i + rows / Part::rows * j) * Part::size + slot), part[slot]);
     }
   }
 

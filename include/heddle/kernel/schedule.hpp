@@ -1,0 +1,125 @@
+// Which block works on which tile of the output, and on which of its steps along K.
+//
+// The first tiles are taken whole, round robin. The steps of the others are laid end to end and cut into equal runs,
+// each of which leaves one partial sum for every tile that it touches. That is stream-K, and split-K is the case where
+// no run crosses from one tile into the next. No worker ever waits for another: a later kernel adds up the sums.
+#pragma once
+
+#include "heddle/atom/ownership.hpp"
+
+namespace heddle {
+
+/// An element of a batch of matrices, or a tile of one.
+struct Place {
+  int row = 0;
+  int col = 0;
+  int batch = 0;
+};
+
+/// Which tiles of a schedule are shared, so that a kernel can leave out the code that it has no use for.
+enum class Sharing { none, some, all };
+
+/// Tiles are taken down a band of rows and then across, so that those running together form a near square and share
+/// their operands in L2. Every other band runs backwards, and so starts with the columns that are still there.
+struct TileOrder {
+  u32 rows = 1;
+  u32 cols = 1;
+  u32 band = 1;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 count() const { return rows * cols; }
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate at(u32 index) const {
+    const u32 bands_before = index / (band * cols);
+    const u32 within = index - bands_before * band * cols;
+    const u32 top = bands_before * band;
+    const u32 height = detail::lesser(band, rows - top);
+    const u32 col = within / height;
+    return {static_cast<int>(top + within - col * height),
+            static_cast<int>(bands_before % 2 == 0 ? col : cols - 1 - col)};
+  }
+};
+
+/// A tile and a range of its steps.
+struct Work {
+  static constexpr u32 whole = ~0U;
+
+  u32 tile = 0;
+  int first_step = 0;
+  int steps = 0;
+  u32 slot = whole;  ///< Where in the workspace its partial sum goes.
+
+  /// One of `parts` nearly equal ranges, which may be empty.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Work part(int index, int parts) const {
+    const int each = steps / parts, extra = steps % parts;
+    return {tile, first_step + index * each + detail::lesser(index, extra), each + (index < extra ? 1 : 0), slot};
+  }
+};
+
+struct Schedule {
+  TileOrder order;  ///< Within one matrix of the batch.
+  u32 steps = 0;    ///< In each tile.
+  u32 whole_tiles = 0;
+  u32 shared_tiles = 0;
+  u32 span = 1;  ///< What a shared tile counts for: its steps, rounded up to whole runs for split-K.
+  u32 run = 1;
+  bool atomic = false;  ///< Whether all runs of a tile add to one slot.
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const { return ceil_div(shared_tiles * span, run); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slot(u32 run_index, u32 shared_tile) const {
+    return atomic ? shared_tile : span % run == 0 ? run_index : run_index + shared_tile;
+  }
+
+  /// The slots of a shared tile are adjacent.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 first_slot(u32 shared_tile) const {
+    return slot(shared_tile * span / run, shared_tile);
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 end_slot(u32 shared_tile) const {
+    return slot((shared_tile * span + steps - 1) / run, shared_tile) + 1;
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slots() const {
+    return shared_tiles == 0 ? 0 : end_slot(shared_tiles - 1);
+  }
+
+  /// The tile's place among the tiles of its matrix.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Place place(u32 tile) const {
+    const u32 batch = tile / order.count();
+    const Coordinate at = order.at(tile - batch * order.count());
+    return {at.row, at.col, static_cast<int>(batch)};
+  }
+};
+
+/// One worker's way through a schedule. If any tile is shared, there must be a worker for every run.
+template <Sharing Shared>
+class Agenda {
+ public:
+  HEDDLE_HOST_DEVICE constexpr Agenda(const Schedule& schedule, u32 worker, u32 workers)
+      : schedule_(schedule), worker_(worker), workers_(workers), tile_(worker) {}
+
+  /// False when there is no more.
+  HEDDLE_HOST_DEVICE constexpr bool next(Work& work) {
+    if (Shared != Sharing::all && tile_ < schedule_.whole_tiles) {
+      work = {tile_, 0, static_cast<int>(schedule_.steps)};
+      tile_ += workers_;
+      return true;
+    }
+    if (Shared == Sharing::none || worker_ >= schedule_.runs() || done_ == schedule_.run) return false;
+    const u32 position = worker_ * schedule_.run + done_;
+    const u32 tile = position / schedule_.span;
+    if (tile >= schedule_.shared_tiles) return false;
+    const u32 first = position - tile * schedule_.span;
+    const u32 length = detail::lesser(schedule_.run - done_, schedule_.span - first);
+    work = {schedule_.whole_tiles + tile, static_cast<int>(first),
+            static_cast<int>(detail::lesser(length, schedule_.steps - first)), schedule_.slot(worker_, tile)};
+    done_ += length;
+    return true;
+  }
+
+ private:
+  const Schedule& schedule_;
+  u32 worker_;
+  u32 workers_;
+  u32 tile_;
+  u32 done_ = 0;  ///< Steps of this worker's run.
+};
+
+}  // namespace heddle

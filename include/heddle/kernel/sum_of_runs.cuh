@@ -1,0 +1,67 @@
+// Finishes the tiles whose K was shared through the workspace: adds their partial sums in a fixed order, and runs the
+// epilogue. As a kernel of its own it needs no flags, so nothing has to be cleared and no block waits for another.
+#pragma once
+
+#include "heddle/kernel/output.cuh"
+
+namespace heddle {
+
+template <SumOfRuns Config>
+class SumOfRunsKernel {
+  using Outputs = GemmOutputs<Config.form>;
+  using Term = typename Outputs::Term;
+
+  static constexpr int rows = Config.form.piece(SumOfRuns::piece_size).row;
+  static constexpr int cols = Config.form.piece(SumOfRuns::piece_size).col;
+  static constexpr int across = Config.form.tile_n / cols;
+  static constexpr int ways = Config.ways;
+  static constexpr typename Outputs::Lanes lanes = {};
+
+  /// Every `ways`th slot of a range. Loads go out in batches, since the time is all in their latency.
+  HEDDLE_DEVICE static auto sum_slots(const GemmOutput& output, u32 first, u32 end, int i, int j) {
+    constexpr int batch = ways == 1 ? 4 : 8;
+    auto sum = fragment<Term, rows, cols>(lanes);
+    for (u32 slot = first; slot < end; slot += batch * ways) {
+      decltype(sum) terms[batch] = {};
+#pragma unroll
+      for (int t = 0; t < batch; ++t) {
+        if (slot + t * ways < end)
+          copy(Outputs::template slot_tile<rows, cols>(output, slot + t * ways, i, j), terms[t]);
+      }
+#pragma unroll
+      for (int t = 0; t < batch; ++t) sum += terms[t];
+    }
+    return sum;
+  }
+
+ public:
+  /// Launch `Config.blocks_per_tile()` blocks of `SumOfRuns::warps` warps for each shared tile.
+  template <class Epilogue>
+  HEDDLE_DEVICE static void run(const GemmOutput& output, const Epilogue& epilogue) {
+    __shared__ HardwareTile<Term, rows, cols, Config.form.tile_order()> handed_over[SumOfRuns::warps];
+    const int warp = group_index<32>();
+    const u32 tile = blockIdx.x / Config.blocks_per_tile();
+    const int piece = blockIdx.x % Config.blocks_per_tile() * (SumOfRuns::warps / ways) + warp / ways;
+    const int i = piece / across, j = piece % across;
+    const Place corner = Outputs::corner_of(output, output.schedule.whole_tiles + tile);
+    const Place at{corner.row + i * rows, corner.col + j * cols, corner.batch};
+    const bool wanted =
+        piece < Config.form.pieces(SumOfRuns::piece_size) && at.row < output.d.rows && at.col < output.d.cols;
+    const u32 first = output.schedule.first_slot(tile) + warp % ways;
+    const u32 end = wanted ? output.schedule.end_slot(tile) : 0;
+    let_later_kernels_start();
+    wait_for_earlier_kernels();
+
+    auto sum = sum_slots(output, first, end, i, j);
+    if constexpr (ways > 1) {
+      copy(sum, handed_over[warp]);
+      __syncthreads();
+      if (warp % ways != 0) return;
+#pragma unroll
+      for (int way = 1; way < ways; ++way) sum += load(handed_over[warp + way], lanes);
+    }
+    if (wanted) copy(Outputs::finish(epilogue, sum, at), Outputs::template d_tile<rows, cols>(output, at));
+  }
+};
+
+}  // namespace heddle

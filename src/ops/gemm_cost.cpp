@@ -1,0 +1,184 @@
+// A model of a plan's time. It only has to rank plans. Its constants were fitted to timings on an H100; for other GPUs
+// it scales by their number of SMs, their memory bandwidth and the published rates of their instructions.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/gemm_kernels.hpp"
+
+namespace heddle::ops {
+namespace {
+
+// Times are in nanoseconds.
+constexpr double launch_time = 2800;
+constexpr double cycle_time = 0.465;
+constexpr double step_time = 10;
+constexpr double line_energy = 0.46;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double l2_bytes_per_cycle = 7000;
+constexpr double least_step_cycles = 150;
+constexpr double lone_wait_cycles = 150;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double odd_width_factor = 1.028;
+constexpr double short_line_cycles = 1.65;
+constexpr double promotion_factor = 1.1;
+constexpr double loaded_a_factor = 1.1;
+constexpr double multicast_factor = 1.003;
+constexpr double ping_pong_factor = 1.01;
+constexpr double strip_time = 100;
+constexpr double output_byte_time = 0.0125;
+constexpr double plain_store_factor = 2.5;
+constexpr double gather_time = 900;
+constexpr double gather_block_time = 60;
+constexpr double gather_byte_time = 0.02;
+constexpr double partial_byte_time = 0.02;
+constexpr double second_kernel_time = 2000;
+constexpr double sum_bytes_per_ns = 3000;
+constexpr double repack_time = 2000;
+constexpr double memory_efficiency = 0.86;
+constexpr double repack_efficiency = 0.8;
+constexpr double memory_latency = 900;
+constexpr double ampere_cycle_time = 0.57;
+constexpr double ampere_step_cycles = 120;
+constexpr double ampere_tile_time = 1500;
+
+/// A smooth maximum, so that the lesser bound still breaks ties.
+double longer(double a, double b) {
+  const auto sixth = [](double x) { return x * x * x * x * x * x; };
+  return std::cbrt(std::sqrt(sixth(a) + sixth(b)));
+}
+
+/// What the schedule asks of the workers.
+struct Load {
+  double running = 0;        ///< Workers at once.
+  double whole_tiles = 0;    ///< Those that one place on the device goes through in turn.
+  double runs = 0;           ///< The same for runs of shared tiles.
+  double longest_steps = 0;  ///< And the steps of both.
+  double all_steps = 0;
+};
+
+Load load_of(const GemmPlan& plan, int places) {
+  const Schedule& schedule = plan.schedule;
+  const double rounds = ceil_div(plan.workers, places);
+  Load load{.running = static_cast<double>(std::min(plan.workers, places))};
+  load.whole_tiles = rounds * ceil_div(schedule.whole_tiles, plan.workers);
+  load.runs = ceil_div(schedule.runs(), places);
+  load.longest_steps = load.whole_tiles * schedule.steps + load.runs * schedule.run;
+  load.all_steps = (static_cast<double>(schedule.whole_tiles) + schedule.shared_tiles) * schedule.steps;
+  return load;
+}
+
+/// Reading each operand once and writing D, with no more than `in_flight` bytes on their way at a time.
+double streaming_time(const GemmProblem& problem, const runtime::DeviceInfo& device, double in_flight) {
+  const auto batch = static_cast<double>(problem.batch);
+  const auto m = static_cast<double>(problem.m), n = static_cast<double>(problem.n);
+  const double lines = m * (problem.a.batched ? batch : 1) + n * (problem.b.batched ? batch : 1);
+  const double read = lines * static_cast<double>(problem.k) * bits(problem.a.type) / 8;
+  const double written = m * n * batch * bits(problem.output) / 8;
+  return longer((read + written) / (memory_efficiency * device.memory_bytes_per_ns), read / in_flight * memory_latency);
+}
+
+/// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
+double step_cycles(const HopperGemm& kernel, double running_blocks) {
+  const GemmForm& form = kernel.form;
+  const double rows = form.tile_m, cols = form.tile_n;
+  double multiplying =
+      std::max(rows * cols / 32 * (form.tile_n % 32 == 0 ? 1 : odd_width_factor), rows / 64 * (64 + cols));
+  multiplying *= (kernel.promotes ? promotion_factor : 1) * (kernel.loads_a() ? loaded_a_factor : 1);
+  const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
+  if (alone && kernel.promotes) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
+  if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
+  // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
+  const double lines = rows + (form.b_order == Order::col ? cols * 64 / std::gcd(form.tile_n, 64) : cols);
+  const double loading = std::max(2 * (rows + cols), short_line_cycles * lines);
+  const double fetching =
+      128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
+  return std::max({multiplying, loading, fetching, least_step_cycles});
+}
+
+double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
+  const GemmForm& form = kernel.form;
+  const Load load = load_of(plan, plan.at_once);
+  const double blocks = load.running * kernel.cluster_blocks();
+  const double step = cycle_time * step_cycles(kernel, blocks) + step_time;
+  const double steps = load.whole_tiles * ceil_div(plan.schedule.steps, kernel.cluster_k) +
+                       load.runs * ceil_div(plan.schedule.run, kernel.cluster_k);
+  const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
+  double computing = steps * step + line_energy * lines / device.sm_count;
+
+  // The last tile's way out is never hidden. That of the others is, behind deferred strips or the other consumer.
+  double last = load.runs > 0 ? partial_byte_time * form.sum_bytes() / kernel.cluster_k : 0;
+  if (kernel.gathers()) {
+    last += gather_time + gather_block_time * kernel.cluster_k + gather_byte_time * form.sum_bytes() * kernel.slices();
+    computing += (load.whole_tiles + load.runs - 1) * (last + memory_latency);
+  } else if (load.whole_tiles > 0) {
+    const double bytes = form.tile_m * form.tile_n * bits(form.output) / 8.0;
+    const double store =
+        (strip_time * kernel.strips() + output_byte_time * bytes) * (kernel.plain_stores ? plain_store_factor : 1);
+    const double tile = plan.schedule.steps * step;
+    const double deferred = std::min(store * kernel.deferred_strips / kernel.strips(), tile / 2);
+    const double exposed = kernel.teamwork == Teamwork::tiles ? std::max(store - tile, 0.0) : store - deferred;
+    computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
+    if (load.runs == 0) last = store;
+  }
+  if (load.runs > 0 && plan.schedule.span % plan.schedule.run != 0) computing += last;
+  // Blocks that multicast wait for one another, which costs a little more than it saves on large tiles.
+  computing *= (kernel.cluster_m * kernel.cluster_n > 1 ? multicast_factor : 1) *
+               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1);
+
+  const GemmProblem& problem = plan.problem;
+  const auto filled = [](std::int64_t extent, int tile) {
+    return static_cast<double>(std::min<std::int64_t>(extent, tile));
+  };
+  const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
+                              filled(form.swapped ? problem.m : problem.n, form.tile_n));
+  return longer(computing, streaming_time(problem, device, blocks * kernel.stages * stage)) + last;
+}
+
+/// Multiply-adds in one cycle of one SM.
+double rate(const MmaAtom& atom, int arch) {
+  if (atom.kind == MmaAtom::Kind::fma) return arch == 80 ? 55 : 100;
+  if (atom.a == Type::f64) return arch == 80 ? 64 : arch == 90 ? 128 : 2;
+  return (arch == 80 ? 1024.0 : arch == 90 ? 1300.0 : 512.0) * 16 / bits(atom.a);
+}
+
+double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtime::DeviceInfo& device) {
+  const GemmForm& form = kernel.form;
+  const Load load = load_of(plan, device.sm_count);
+  const double resident = std::min(plan.workers, plan.at_once);
+  const double together = std::ceil(resident / device.sm_count);
+  const double line = kernel.tile_k * bits(form.a) / 8.0;
+  const double multiplying = 1.0 * form.tile_m * form.tile_n * kernel.tile_k / rate(kernel.atom, device.arch) *
+                             std::max(4 / (kernel.warps() * together), 1.0);
+  const double reading = line * kernel.warps_m * kernel.warps_n * (kernel.warp_rows() + kernel.warp_cols()) / 128;
+  const auto fetching = [&](int rows, int alignment) { return rows * line / std::min(64, 16 * alignment); };
+  const double loading = fetching(form.tile_m, kernel.a_alignment) + fetching(form.tile_n, kernel.b_alignment);
+  // Without cp.async, a block waits for each operand's loads as it makes them.
+  const int waits = (kernel.a_alignment < 4 ? 1 : 0) + (kernel.b_alignment < 4 ? 1 : 0);
+  const double latency = memory_latency * (waits > 0 ? waits : 0.5 / kernel.stages) / together;
+  const double step =
+      std::max(ampere_cycle_time * (longer(multiplying, reading + loading) + ampere_step_cycles / together), latency);
+
+  const double bytes = form.tile_m * form.tile_n * bits(form.output) / 8.0;
+  const double ends = ampere_tile_time + (kernel.slices > 1 ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
+  const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes) +
+                       load.runs * (ends + partial_byte_time * form.sum_bytes());
+  const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
+  return longer(load.longest_steps * step + tiles / together, streaming_time(plan.problem, device, in_flight));
+}
+
+}  // namespace
+
+double predict_us(const GemmPlan& plan, const runtime::DeviceInfo& device) {
+  double time =
+      launch_time + std::visit([&](const auto& kernel) { return product_time(plan, kernel, device); }, plan.kernel);
+  if (plan.repacks()) {
+    const auto bytes = static_cast<double>(plan.a.bytes + plan.b.bytes);
+    time += repack_time + 2 * bytes / (repack_efficiency * device.memory_bytes_per_ns);
+  }
+  if (plan.schedule.shared_tiles > 0) {
+    const double terms = plan.schedule.runs() + (plan.form().sharing == Sharing::some ? plan.schedule.shared_tiles : 0);
+    time += second_kernel_time * (plan.schedule.atomic ? 2 : 1) + terms * plan.form().sum_bytes() / sum_bytes_per_ns;
+  }
+  return time / 1000;
+}
+
+}  // namespace heddle::ops

@@ -1,0 +1,135 @@
+// Fits the Hopper kernel to a choice, within the registers and the shared memory.
+#include <algorithm>
+#include <utility>
+
+#include "ops/gemm_kernels.hpp"
+
+namespace heddle::ops {
+namespace {
+
+constexpr int open = GemmChoice::open;
+
+/// The registers that a consumer has for sums and finished strips, after addresses, counters and whatever else it
+/// holds.
+int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
+  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? 32 : 0;
+  const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
+  const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
+  const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
+  return (kernel.consumers == 3 ? 132 : 208) - for_memory - for_product - for_a - for_runs;
+}
+
+Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
+  const GemmForm& form = kernel.form;
+  if (kernel.consumers < 1 || kernel.consumers > 3) return {"a block has 1 to 3 consumers, not {}", {kernel.consumers}};
+  if (kernel.teamwork != Teamwork::rows && kernel.consumers != 2) return {"ping-pong and slices take 2 consumers"};
+  const int unit = kernel.teamwork == Teamwork::rows ? 64 * kernel.consumers : 64;
+  if (form.tile_m < 64 || form.tile_m > 512 || form.tile_m % unit != 0) {
+    return {"with these consumers the tile's rows must be a multiple of {}, up to 512, not {}", {unit, form.tile_m}};
+  }
+  if (form.tile_n != 8 && (form.tile_n < 16 || form.tile_n > 256 || form.tile_n % 16 != 0)) {
+    return {"the tile's columns must be 8, or 16 to 256 by 16, not {}", {form.tile_n}};
+  }
+  if (form.tile_order() == Order::row && form.tile_n * bits(form.output) < 128) {
+    return {"a row of the tile must be at least 16 bytes of D"};
+  }
+  // ptxas holds each wgmma to the registers that a thread starts with, whatever setmaxnreg adds.
+  if (kernel.consumers == 3 && form.tile_n > 192) return {"with 3 consumers a tile has at most 192 columns"};
+  if (kernel.sum_registers() > data_registers(kernel, problem)) {
+    return {"the sum would take {} registers a thread, and there is room for {}",
+            {kernel.sum_registers(), data_registers(kernel, problem)}};
+  }
+  return {};
+}
+
+Refusal check_cluster(const HopperGemm& kernel) {
+  const GemmForm& form = kernel.form;
+  const int k = kernel.tile_k();
+  for (const auto& [blocks, lines] : {std::pair{kernel.cluster_m, form.b_order == Order::row ? form.tile_n : k},
+                                      {kernel.cluster_n, form.a_order == Order::row ? form.tile_m : k}}) {
+    if (blocks != 1 && blocks != 2 && blocks != 4) return {"a side of the cluster is 1, 2 or 4, not {}", {blocks}};
+    if (lines % (8 * blocks) != 0) return {"{} blocks cannot share {} lines in eights", {blocks, lines}};
+  }
+  if (kernel.cluster_k < 1 || kernel.cluster_k > 8 || kernel.cluster_blocks() > 8)
+    return {"a cluster has 1 to 8 blocks"};
+  if (kernel.cluster_m * kernel.cluster_n > 1 && (kernel.gathers() || form.sharing != Sharing::none)) {
+    return {"blocks that multicast cannot share K as well"};
+  }
+  if (kernel.gathers() && form.sharing == Sharing::some) return {"stream-K goes with neither slices nor cluster_k"};
+  if (kernel.gathers() && kernel.teamwork == Teamwork::tiles)
+    return {"ping-pong goes with neither slices nor cluster_k"};
+  return {};
+}
+
+/// Stages come first, and what is left goes to the output.
+Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available) {
+  kernel.store_depth = 1;
+  kernel.stages = 0;
+  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
+  const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
+  const int least = std::max(for_sums, 2);
+  if (choice.stages == open) choice.stages = std::min(most, std::max(least, 8));
+  if (choice.stages < least || choice.stages > most) {
+    return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};
+  }
+  kernel.stages = choice.stages;
+  if (!kernel.sends_strips()) return {};
+  const int spare = (available - kernel.shared_bytes()) / (kernel.consumers * kernel.strip_bytes());
+  kernel.store_depth = std::min({1 + spare, kernel.strips() + 1, 8});
+  return {};
+}
+
+Refusal defer_strips(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem) {
+  const int spare = data_registers(kernel, problem) - kernel.sum_registers();
+  const bool worthwhile = kernel.sends_strips() && kernel.teamwork != Teamwork::tiles;
+  const int most = worthwhile ? std::min(spare / (kernel.strip_bytes() / 512), kernel.strips()) : 0;
+  if (choice.deferred == open) choice.deferred = most;
+  if (choice.deferred > most) return {"at most {} strips of this tile can be deferred", {most}};
+  kernel.deferred_strips = choice.deferred;
+  const std::int64_t steps = ceil_div(problem.k, kernel.tile_k());
+  if (choice.strip_spacing == open && choice.deferred > 0) {
+    choice.strip_spacing = static_cast<int>(std::min<std::int64_t>(steps / choice.deferred, 4));
+  }
+  return {};
+}
+
+}  // namespace
+
+Refusal check_hopper(const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  if (device.arch != 90) return {"the Hopper kernel needs sm_90, not sm_{}", {device.arch}};
+  if (problem.a.type == Type::f32 || problem.a.type == Type::f64)
+    return {"the Hopper kernel takes neither f32 nor f64"};
+  return {};
+}
+
+Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem,
+                  const runtime::DeviceInfo& device) {
+  if (choice.slices != 1 && choice.slices != 2)
+    return {"the Hopper kernel takes 1 or 2 slices, not {}", {choice.slices}};
+  if (choice.slices == 2 && choice.ping_pong != 0) return {"ping-pong goes with neither slices nor cluster_k"};
+  kernel.teamwork = choice.slices == 2 ? Teamwork::slices : choice.ping_pong != 0 ? Teamwork::tiles : Teamwork::rows;
+  if (choice.consumers == open) {
+    const bool two = kernel.teamwork != Teamwork::rows || choice.tile_m % 128 == 0;
+    choice.consumers = two ? 2 : choice.tile_m % 192 == 0 ? 3 : 1;
+  }
+  kernel.promotes = detail::is_fp8(kernel.form.a) && !problem.fast_fp8;
+  kernel.consumers = choice.consumers;
+  kernel.cluster_m = choice.cluster_m;
+  kernel.cluster_n = choice.cluster_n;
+  kernel.cluster_k = choice.cluster_k;
+  kernel.plain_stores = problem.plain_stores && kernel.sends_strips();
+  if (const Refusal why = check_tile(kernel, problem)) return why;
+  if (const Refusal why = check_cluster(kernel)) return why;
+  if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
+  if (choice.prefetch == open) choice.prefetch = std::min(kernel.stages, 4);
+  return defer_strips(kernel, choice, problem);
+}
+
+int running_at_once(const HopperGemm& kernel, const runtime::DeviceInfo& device) {
+  // A cluster must fit one group of up to 18 SMs, so the larger ones leave some unused.
+  const int blocks = kernel.cluster_blocks();
+  const int usable = blocks <= 2 ? device.sm_count : blocks <= 4 ? device.sm_count * 10 / 11 : device.sm_count * 9 / 11;
+  return std::max(usable / blocks, 1);
+}
+
+}  // namespace heddle::ops

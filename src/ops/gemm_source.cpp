@@ -1,0 +1,124 @@
+// A plan as the few lines of source that NVRTC compiles.
+#include <fmt/format.h>
+
+#include "ops/gemm_plan.hpp"
+
+namespace heddle::ops {
+namespace {
+
+/// The name of an enumerator.
+template <class Enum>
+const char* pick(Enum value, std::initializer_list<const char*> names) {
+  return names.begin()[static_cast<int>(value)];
+}
+
+const char* spell(Order order) { return pick(order, {"Order::row", "Order::col", "Order::any"}); }
+const char* spell(Scaling scaling) { return pick(scaling, {"Scaling::none", "Scaling::uniform", "Scaling::each"}); }
+std::string spell(Type type) { return std::string("Type::") + name(type); }
+
+std::string spell(const GemmForm& form) {
+  return fmt::format(
+      "{{.a = {}, .b = {}, .output = {}, .a_order = {}, .b_order = {}, .d_order = {}, .swapped = {}, .tile_m = {}, "
+      ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}}}",
+      spell(form.a), spell(form.b), spell(form.output), spell(form.a_order), spell(form.b_order), spell(form.d_order),
+      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic);
+}
+
+std::string spell(const Repack& repack) {
+  return fmt::format("Repack{{{}, {}, {}}}", repack.element_bytes, spell(repack.from), spell(repack.to));
+}
+
+/// Declares the type `Epilogue`.
+std::string declare_epilogue(const GemmProblem& problem) {
+  const LinearForm& form = problem.linear;
+  return fmt::format(
+      "#include \"heddle/kernel/linear_epilogue.cuh\"\n"
+      "using namespace heddle;\n"
+      "using Epilogue = LinearEpilogue<LinearForm{{.output = {}, .in_double = {}, .reads_c = {}, .c = {}, "
+      ".c_order = {}, .a_scale = {}, .b_scale = {}}}>;\n",
+      spell(form.output), form.in_double, form.reads_c, spell(form.c), spell(form.c_order), spell(form.a_scale),
+      spell(form.b_scale));
+}
+
+/// A kernel class that takes its arguments and an epilogue.
+struct KernelClass {
+  const char* file;
+  const char* name;  ///< Of its configuration. With "Kernel" it names the class.
+  const char* arguments;
+  std::string fields;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& problem) {
+  return {.text = fmt::format(
+              "#include \"heddle/kernel/{0}.cuh\"\n{1}constexpr {2} config{{{3}}};\n"
+              "extern \"C\" __global__ void __launch_bounds__({4}, 1)\n"
+              "heddle_{0}(const __grid_constant__ {5} arguments, const __grid_constant__ Epilogue epilogue) {{\n"
+              "  {2}Kernel<config>::run(arguments, epilogue);\n}}\n",
+              kernel.file, declare_epilogue(problem), kernel.name, kernel.fields, kernel.threads, kernel.arguments),
+          .entry = std::string("heddle_") + kernel.file,
+          .shared_bytes = kernel.shared_bytes};
+}
+
+KernelClass class_of(const HopperGemm& kernel) {
+  return {"hopper_gemm",
+          "HopperGemm",
+          "HopperGemmArguments",
+          fmt::format(".form = {}, .promotes = {}, .plain_stores = {}, .consumers = {}, .teamwork = Teamwork::{}, "
+                      ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .store_depth = {}, "
+                      ".deferred_strips = {}",
+                      spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.consumers,
+                      pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n,
+                      kernel.cluster_k, kernel.stages, kernel.store_depth, kernel.deferred_strips),
+          kernel.threads(),
+          kernel.shared_bytes()};
+}
+
+KernelClass class_of(const AmpereGemm& kernel) {
+  const MmaAtom& atom = kernel.atom;
+  return {"ampere_gemm",
+          "AmpereGemm",
+          "AmpereGemmArguments",
+          fmt::format(".form = {}, .atom = {{MmaAtom::Kind::{}, {}, {}, {}, {}, {}, {}}}, .a_alignment = {}, "
+                      ".b_alignment = {}, .tile_k = {}, .warps_m = {}, .warps_n = {}, .slices = {}, .stages = {}, "
+                      ".staged = {}",
+                      spell(kernel.form), pick(atom.kind, {"fma", "mma"}), atom.m, atom.n, atom.k, spell(atom.c),
+                      spell(atom.a), spell(atom.b), kernel.a_alignment, kernel.b_alignment, kernel.tile_k,
+                      kernel.warps_m, kernel.warps_n, kernel.slices, kernel.stages, kernel.staged),
+          kernel.threads(),
+          kernel.shared_bytes()};
+}
+
+KernelClass class_of(const SumOfRuns& kernel) {
+  return {"sum_of_runs", "SumOfRuns", "GemmOutput",
+          fmt::format(".form = {}, .ways = {}", spell(kernel.form), kernel.ways), 32 * SumOfRuns::warps};
+}
+
+runtime::KernelSource repack_source(const GemmPlan& plan) {
+  // An operand that stays where it is gets no blocks, so any configuration will do for it.
+  const Repack a = (plan.a.bytes > 0 ? plan.a : plan.b).config;
+  const Repack b = (plan.b.bytes > 0 ? plan.b : plan.a).config;
+  return {
+      .text = fmt::format("#include \"heddle/kernel/repack.cuh\"\n"
+                          "using namespace heddle;\n"
+                          "extern \"C\" __global__ void __launch_bounds__(Repack::threads)\n"
+                          "heddle_repack(const __grid_constant__ RepackJob a, const __grid_constant__ RepackJob b) {{\n"
+                          "  repack<{}, {}>(a, b);\n}}\n",
+                          spell(a), spell(b)),
+      .entry = "heddle_repack"};
+}
+
+}  // namespace
+
+std::vector<runtime::KernelSource> kernel_sources(const GemmPlan& plan) {
+  std::vector<runtime::KernelSource> sources;
+  if (plan.problem.empty()) return sources;
+  if (plan.repacks()) sources.push_back(repack_source(plan));
+  sources.push_back(
+      source_of(std::visit([](const auto& kernel) { return class_of(kernel); }, plan.kernel), plan.problem));
+  if (plan.schedule.shared_tiles > 0) sources.push_back(source_of(class_of(plan.sum_of_runs()), plan.problem));
+  return sources;
+}
+
+}  // namespace heddle::ops

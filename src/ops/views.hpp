@@ -1,0 +1,50 @@
+// What follows from a matrix view's address and strides: whether it is valid, its order, and what it overlaps.
+#pragma once
+
+#include <cstdint>
+
+#include "heddle/gemm.hpp"
+#include "heddle/kernel/gemm_form.hpp"
+
+namespace heddle::ops {
+
+/// Extents leave room for a cluster's overhang within TMA's 32-bit coordinates.
+inline constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 4096;
+
+inline bool is_empty(const ConstMatrixView& view) { return view.rows == 0 || view.cols == 0 || view.batch == 0; }
+inline std::int64_t element_bytes(const ConstMatrixView& view) { return bits(view.type) / 8; }
+/// Such as "64x32".
+Text size_of(const ConstMatrixView& view);
+
+/// These throw an Error that starts with the name. The first does not look at the pointer or the strides.
+void check_extents_and_type(const char* name, const ConstMatrixView& view);
+void check_memory(const char* name, const ConstMatrixView& view);
+
+/// `Order::any` if neither stride is 1. A single row or column may have either order, and gets the better aligned.
+Order order_of(const ConstMatrixView& view);
+
+/// The elements from one row to the next in row order, or from one column to the next in column order.
+inline std::int64_t pitch(const ConstMatrixView& view, Order order) {
+  return order == Order::col ? view.col_stride : view.row_stride;
+}
+inline std::int64_t line_length(const ConstMatrixView& view, Order order) {
+  return order == Order::col ? view.rows : view.cols;
+}
+
+/// The bytes, up to 16, on a multiple of which every line starts. Lines that run backwards or overlap, which TMA does
+/// not take, count as aligned to at most 8.
+int alignment(const ConstMatrixView& view, Order order);
+
+/// How many elements of each line TMA can write: none if the matrix is misaligned, or else all the whole 16 bytes.
+std::int64_t tma_reach(const ConstMatrixView& view, Order order);
+
+/// These may say yes for views that interleave in unusual ways. Windows that lie side by side in a buffer do not
+/// overlap.
+bool overlaps_itself(const ConstMatrixView& view);
+bool overlap(const ConstMatrixView& one, const ConstMatrixView& other);
+bool same_elements(const ConstMatrixView& one, const ConstMatrixView& other);
+
+/// For a kernel. The stride of an extent of 1 becomes 0, whatever the caller had for it.
+MatrixArgument argument(const ConstMatrixView& view);
+
+}  // namespace heddle::ops
