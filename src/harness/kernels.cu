@@ -14,9 +14,9 @@ extern "C" __global__ void heddle_randomize(Type type, void* data, i64 count, u6
   }
 }
 
-extern "C" __global__ void heddle_verify(Product product, Sample* samples) {
+extern "C" __global__ void heddle_verify(Product product, Sample* samples, float* errors) {
   const i64 patch = i64{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (patch < product.patches()) samples[patch] = check_patch(product, patch);
+  if (patch < product.patches()) errors[patch] = check_patch(product, patch, samples[patch]);
 }
 
 }  // namespace heddle::harness

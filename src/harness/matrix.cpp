@@ -15,57 +15,51 @@ constexpr std::size_t guard_bytes = 4096;
 
 std::byte* offset(void* base, std::size_t bytes) { return static_cast<std::byte*>(base) + bytes; }
 
-// A matrix as a number of lines, each contiguous in memory.
+// A batch of matrices as a number of lines, each contiguous in memory.
 struct Lines {
   std::size_t count, bytes, pitch_bytes;
 
   explicit Lines(const MatrixShape& shape)
-      : count(static_cast<std::size_t>(shape.order == Order::row ? shape.rows : shape.cols)),
+      : count(static_cast<std::size_t>(shape.batch * (shape.order == Order::row ? shape.rows : shape.cols))),
         bytes(bytes_of(shape.type, 1, shape.order == Order::row ? shape.cols : shape.rows)),
         pitch_bytes(shape.pitch == Pitch::padded ? round_up(bytes, std::size_t{16}) : bytes) {}
 };
 
 }  // namespace
 
-std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols) {
+std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols, std::int64_t batch) {
   const int element_bytes = bits(type) / 8;
-  if (static_cast<double>(rows) * static_cast<double>(cols) * element_bytes > 0x1p40) {
-    throw Error("a matrix of " + std::to_string(rows) + "x" + std::to_string(cols) + " is past the limit of 1 TiB");
+  if (static_cast<double>(rows) * static_cast<double>(cols) * static_cast<double>(batch) * element_bytes > 0x1p40) {
+    throw Error((batch == 1 ? "a matrix" : "a batch of " + std::to_string(batch) + " matrices") + " of " +
+                std::to_string(rows) + "x" + std::to_string(cols) + " is past the limit of 1 TiB");
   }
-  return static_cast<std::size_t>(rows * cols * element_bytes);
-}
-
-HostMatrix in_row_order(HostMatrix matrix) {
-  if (matrix.order == Order::row) return matrix;
-  HostMatrix result = {matrix.type, matrix.rows, matrix.cols, Order::row, std::vector<std::byte>(matrix.bytes.size())};
-  for (i64 i = 0; i < matrix.rows * matrix.cols; ++i) {
-    const u64 stored =
-        load_bits(bits(matrix.type), matrix.bytes.data(), i % matrix.cols * matrix.rows + i / matrix.cols);
-    store_bits(bits(matrix.type), result.bytes.data(), i, stored);
-  }
-  return result;
+  return static_cast<std::size_t>(batch * rows * cols * element_bytes);
 }
 
 MatrixView MatrixShape::at(void* data) const {
   const auto leading = static_cast<std::int64_t>(Lines(*this).pitch_bytes) / (bits(type) / 8);
-  return matrix_view(data, type, rows, cols, order, leading);
+  return matrix_view(data, type, rows, cols, order, leading)
+      .batched(batch, leading * (order == Order::row ? rows : cols));
+}
+
+MatrixView MatrixShape::placeholder(unsigned slot) const {
+  return at(std::bit_cast<void*>(std::uintptr_t{slot + 1} << 44));
 }
 
 std::size_t MatrixShape::bytes() const {
   const Lines lines(*this);
-  return bytes_of(type, rows, cols) + lines.count * (lines.pitch_bytes - lines.bytes);
+  return bytes_of(type, rows, cols, batch) + lines.count * (lines.pitch_bytes - lines.bytes);
 }
 
 Operands::Operands(const Problem& problem, Pitch pitch)
-    : a{problem.type, problem.m, problem.k, problem.a, pitch},
-      b{problem.type, problem.k, problem.n, problem.b, pitch},
-      d{result_type(problem.type), problem.m, problem.n, Order::row, pitch} {
+    : a{problem.type, problem.m, problem.k, problem.a, pitch, problem.batch},
+      b{problem.b_type(), problem.k, problem.n, problem.b, pitch, problem.batch},
+      d{problem.d_type(), problem.m, problem.n, Order::row, pitch, problem.batch} {
   for (const MatrixShape& shape : {a, b, d}) bytes += shape.bytes();
 }
 
 Operands::Views Operands::placeholders() const {
-  const auto address = [](std::uintptr_t slot) { return std::bit_cast<void*>(slot << 44); };
-  return {a.at(address(1)), b.at(address(2)), d.at(address(3)), d.at(address(4))};
+  return {a.placeholder(0), b.placeholder(1), d.placeholder(2), d.placeholder(3)};
 }
 
 DeviceMatrix::DeviceMatrix(runtime::Device& device, const MatrixShape& shape, int copies)
@@ -75,18 +69,9 @@ DeviceMatrix::DeviceMatrix(runtime::Device& device, const MatrixShape& shape, in
       buffer_(device, guard_bytes + copy_bytes_ * static_cast<std::size_t>(copies)) {}
 
 DeviceMatrix DeviceMatrix::upload(runtime::Device& device, const HostMatrix& matrix) {
-  const MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order};
-  const Lines lines(shape);
-  std::vector<std::byte> padded;
-  if (lines.bytes != lines.pitch_bytes) {
-    padded.assign(shape.bytes(), std::byte{poison_byte(shape.type)});
-    for (std::size_t line = 0; line < lines.count; ++line) {
-      std::memcpy(&padded[line * lines.pitch_bytes], &matrix.bytes[line * lines.bytes], lines.bytes);
-    }
-  }
-  DeviceMatrix result(device, shape);
+  DeviceMatrix result(device, {matrix.type, matrix.rows, matrix.cols, matrix.order, Pitch::tight, matrix.batch});
   result.poison();
-  device.upload(result.view().data, (padded.empty() ? matrix.bytes : padded).data(), shape.bytes());
+  device.upload(result.view().data, matrix.bytes.data(), matrix.bytes.size());
   return result;
 }
 
@@ -118,7 +103,8 @@ bool DeviceMatrix::guards_intact() const {
 }
 
 HostMatrix DeviceMatrix::download() const {
-  HostMatrix matrix = {shape_.type, shape_.rows, shape_.cols, shape_.order, std::vector<std::byte>(shape_.bytes())};
+  HostMatrix matrix = {shape_.type, shape_.rows, shape_.cols, shape_.order, std::vector<std::byte>(shape_.bytes()),
+                       shape_.batch};
   device_->download(matrix.bytes.data(), view().data, matrix.bytes.size());
   const Lines lines(shape_);
   for (std::size_t line = 1; lines.bytes != lines.pitch_bytes && line < lines.count; ++line) {

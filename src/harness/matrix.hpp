@@ -10,18 +10,17 @@
 
 namespace heddle::harness {
 
-/// Dense.
+/// Dense, and so is a batch of them.
 struct HostMatrix {
   Type type = Type::f32;
   std::int64_t rows = 0, cols = 0;
   Order order = Order::row;
   std::vector<std::byte> bytes = {};
+  std::int64_t batch = 1;
 };
 
-HostMatrix in_row_order(HostMatrix matrix);
-
 /// The bytes of so many elements. Throws past 2^40, so that no size derived from it can overflow.
-std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols);
+std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols, std::int64_t batch = 1);
 
 /// The leading dimension is the extent itself, or that padded to a multiple of 16 bytes.
 enum class Pitch : std::uint8_t { tight, padded };
@@ -31,9 +30,13 @@ struct MatrixShape {
   std::int64_t rows = 0, cols = 0;
   Order order = Order::row;
   Pitch pitch = Pitch::padded;
+  std::int64_t batch = 1;  ///< Each matrix follows the one before with no gap.
 
   /// The view of such a matrix at this address.
   [[nodiscard]] MatrixView at(void* data) const;
+  /// A view at a made-up, well-aligned address, for asking what the planner would do before any memory is taken.
+  /// Views in different slots never overlap.
+  [[nodiscard]] MatrixView placeholder(unsigned slot) const;
   [[nodiscard]] std::size_t bytes() const;
 };
 
@@ -44,7 +47,6 @@ struct Operands {
 
   Operands(const Problem& problem, Pitch pitch);
 
-  /// Views at made-up, well-aligned addresses, for asking what the planner would do before any memory is taken.
   struct Views {
     MatrixView a, b, c, d;
   };
@@ -55,7 +57,7 @@ struct Operands {
 class DeviceMatrix {
  public:
   DeviceMatrix(runtime::Device& device, const MatrixShape& shape, int copies = 1);
-  /// A copy with a padded pitch. The padding is poison.
+  /// A copy with a tight pitch.
   static DeviceMatrix upload(runtime::Device& device, const HostMatrix& matrix);
 
   [[nodiscard]] MatrixView view(int copy = 0) const;

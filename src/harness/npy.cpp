@@ -145,6 +145,18 @@ double element(const NpyMatrix& matrix, std::optional<Type> type, i64 index) {
   return static_cast<double>(stored);
 }
 
+// In Fortran order the batch's index runs fastest. This makes it the slowest, and leaves each matrix in column order.
+void separate_matrices(NpyMatrix& matrix) {
+  std::vector<std::byte> apart(matrix.bytes.size());
+  const i64 each = matrix.rows * matrix.cols;
+  for (i64 i = 0; i < matrix.batch * each; ++i) {
+    const int width = 8 * matrix.element_bytes;
+    store_bits(width, apart.data(), i % matrix.batch * each + i / matrix.batch,
+               load_bits(width, matrix.bytes.data(), i));
+  }
+  matrix.bytes = std::move(apart);
+}
+
 }  // namespace
 
 std::string NpyMatrix::dtype() const {
@@ -160,7 +172,7 @@ std::optional<Type> NpyMatrix::type() const {
   return std::nullopt;
 }
 
-NpyMatrix read_npy(std::istream& in) {
+NpyMatrix read_npy(std::istream& in, AlsoTake also) {
   const Header header = read_header(in);
   if (!header.descr || !header.fortran_order || !header.shape) {
     throw Error("its header lacks descr, fortran_order or shape");
@@ -173,49 +185,55 @@ NpyMatrix read_npy(std::istream& in) {
     throw Error("its dtype, '" + *header.descr + "', is not an integer or a float of up to 64 bits" +
                 (code.starts_with('V') ? "; save bf16 or fp8 as float32 and pass --type" : ""));
   }
-  const std::vector<std::int64_t>& shape = *header.shape;
-  if (shape.size() != 2) {
-    throw Error("its array is " + std::to_string(shape.size()) + "-dimensional, but a matrix has 2 dimensions");
+  std::vector<std::int64_t> shape = *header.shape;
+  if (shape.size() < (also == AlsoTake::vector ? 0 : 2) || shape.size() > (also == AlsoTake::batch ? 3 : 2)) {
+    throw Error("its array is " + std::to_string(shape.size()) + "-dimensional, but a matrix has 2 dimensions" +
+                (also == AlsoTake::batch ? " and a batch 3" : ""));
   }
+  shape.insert(shape.begin(), 3 - shape.size(), 1);
 
-  NpyMatrix matrix = {code[0], code[1] - '0', shape[0], shape[1], *header.fortran_order ? Order::col : Order::row};
+  NpyMatrix matrix = {code[0], code[1] - '0', shape[1], shape[2], *header.fortran_order ? Order::col : Order::row,
+                      {},      shape[0]};
   const std::size_t size =
-      bytes_of(Type::u8, matrix.rows, matrix.cols) * static_cast<std::size_t>(matrix.element_bytes);
+      bytes_of(Type::u8, matrix.rows, matrix.cols, matrix.batch) * static_cast<std::size_t>(matrix.element_bytes);
   matrix.bytes = read_bytes<std::vector<std::byte>>(in, size, "the elements");
   for (auto at = matrix.bytes.begin(); big_endian && at != matrix.bytes.end(); at += matrix.element_bytes) {
     std::reverse(at, at + matrix.element_bytes);
   }
+  if (matrix.batch > 1 && matrix.order == Order::col) separate_matrices(matrix);
   return matrix;
 }
 
-NpyMatrix read_npy(const std::filesystem::path& path) {
+NpyMatrix read_npy(const std::filesystem::path& path, AlsoTake also) {
   std::ifstream in(path, std::ios::binary);
   if (in.is_open()) in.peek();
   if (!in.is_open() || in.bad())
     throw Error("cannot read " + path.string() + ": " + std::generic_category().message(errno));
   try {
-    return read_npy(in);
+    return read_npy(in, also);
   } catch (const Error& error) {
     throw Error(path.string() + ": " + error.what());
   }
 }
 
 HostMatrix convert(NpyMatrix matrix, Type type) {
-  HostMatrix result = {type, matrix.rows, matrix.cols, matrix.order};
+  HostMatrix result = {type, matrix.rows, matrix.cols, matrix.order, {}, matrix.batch};
   const std::optional<Type> own_type = matrix.type();
   if (own_type == type) {
     result.bytes = std::move(matrix.bytes);
     return result;
   }
-  result.bytes.resize(bytes_of(type, matrix.rows, matrix.cols));
-  for (i64 i = 0; i < matrix.rows * matrix.cols; ++i) {
+  result.bytes.resize(bytes_of(type, matrix.rows, matrix.cols, matrix.batch));
+  const i64 each = matrix.rows * matrix.cols;
+  for (i64 i = 0; i < matrix.batch * each; ++i) {
     const double value = element(matrix, own_type, i);
     const u64 stored = encode(type, value);
     if (is_integer(type) ? decode(type, stored) != value : is_finite(value) && !is_finite(decode(type, stored))) {
       const bool by_rows = matrix.order == Order::row;
       std::ostringstream words;
-      words << "the element at [" << (by_rows ? i / matrix.cols : i % matrix.rows) << ", "
-            << (by_rows ? i % matrix.cols : i / matrix.rows) << "], " << value << ", does not fit "
+      words << "the element at [" << (matrix.batch > 1 ? std::to_string(i / each) + ", " : "")
+            << (by_rows ? i % each / matrix.cols : i % matrix.rows) << ", "
+            << (by_rows ? i % matrix.cols : i % each / matrix.rows) << "], " << value << ", does not fit "
             << heddle::name(type);
       throw Error(words.str());
     }
@@ -224,22 +242,23 @@ HostMatrix convert(NpyMatrix matrix, Type type) {
   return result;
 }
 
-void write_npy(const std::filesystem::path& path, const HostMatrix& matrix) {
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, bool as_batch) {
   const Dtype* dtype = std::ranges::find(dtypes, matrix.type, &Dtype::type);
   if (dtype == std::end(dtypes)) {
-    HostMatrix wide = {Type::f32, matrix.rows, matrix.cols, matrix.order};
-    wide.bytes.resize(bytes_of(Type::f32, matrix.rows, matrix.cols));
-    for (i64 i = 0; i < matrix.rows * matrix.cols; ++i) {
+    HostMatrix wide = {Type::f32, matrix.rows, matrix.cols, matrix.order, {}, matrix.batch};
+    wide.bytes.resize(bytes_of(Type::f32, matrix.rows, matrix.cols, matrix.batch));
+    for (i64 i = 0; i < matrix.batch * matrix.rows * matrix.cols; ++i) {
       const double value = decode(matrix.type, load_bits(bits(matrix.type), matrix.bytes.data(), i));
       store_bits(bits(Type::f32), wide.bytes.data(), i, encode(Type::f32, value));
     }
-    write_npy(path, wide);
+    write_npy(path, wide, as_batch);
     return;
   }
   std::ostringstream dictionary;
   dictionary << "{'descr': '" << (bits(matrix.type) == 8 ? '|' : '<') << dtype->kind << bits(matrix.type) / 8
              << "', 'fortran_order': " << (matrix.order == Order::row ? "False" : "True") << ", 'shape': ("
-             << matrix.rows << ", " << matrix.cols << "), }";
+             << (as_batch || matrix.batch != 1 ? std::to_string(matrix.batch) + ", " : "") << matrix.rows << ", "
+             << matrix.cols << "), }";
   // Spaces and a newline bring the elements to a multiple of 64 bytes.
   std::string header = dictionary.str();
   const std::size_t prefix = magic.size() + 4;

@@ -1,6 +1,7 @@
 // NumPy's .npy files, for matrices of real numbers.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <iosfwd>
 #include <optional>
@@ -19,6 +20,7 @@ struct NpyMatrix {
   std::int64_t rows = 0, cols = 0;
   Order order = Order::row;
   std::vector<std::byte> bytes = {};
+  std::int64_t batch = 1;
 
   /// Such as "float32".
   [[nodiscard]] std::string dtype() const;
@@ -26,15 +28,19 @@ struct NpyMatrix {
   [[nodiscard]] std::optional<Type> type() const;
 };
 
+/// What a file may hold apart from a matrix: a number or a vector, which reads as one row, or a batch of matrices.
+enum class AlsoTake : std::uint8_t { nothing, vector, batch };
+
 /// Takes either order, either byte order, and versions 1.0 to 3.0.
-NpyMatrix read_npy(std::istream& in);
+NpyMatrix read_npy(std::istream& in, AlsoTake also = AlsoTake::nothing);
 /// Errors name the file.
-NpyMatrix read_npy(const std::filesystem::path& path);
+NpyMatrix read_npy(const std::filesystem::path& path, AlsoTake also = AlsoTake::nothing);
 
 /// Rounds to nearest. Throws rather than make a finite number infinite, or change a number to fit an integer type.
 HostMatrix convert(NpyMatrix matrix, Type type);
 
 /// Version 1.0, written atomically. A type that NumPy lacks is saved as float32, which holds it exactly.
-void write_npy(const std::filesystem::path& path, const HostMatrix& matrix);
+/// A batch, which must be in row order, has three dimensions; `as_batch` gives a single matrix three too.
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, bool as_batch = false);
 
 }  // namespace heddle::harness

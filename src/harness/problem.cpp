@@ -27,6 +27,12 @@ std::vector<std::string> input_type_names() {
   return names;
 }
 
+std::vector<std::string> output_type_names() {
+  std::vector<std::string> names = input_type_names();
+  names.emplace_back(heddle::name(Type::s32));
+  return names;
+}
+
 std::string lower_case(std::string_view word) {
   std::string lower(word);
   for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -40,6 +46,10 @@ Type parse_type(std::string_view word) {
     known.append(known.empty() ? "" : ", ").append(heddle::name(type));
   }
   throw Error("the type '" + std::string(word) + "' is not one of " + known);
+}
+
+Type parse_output_type(std::string_view word) {
+  return lower_case(word) == heddle::name(Type::s32) ? Type::s32 : parse_type(word);
 }
 
 Order parse_order(std::string_view word) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,14 +13,22 @@ namespace heddle::harness {
 
 inline constexpr std::int64_t largest_extent = (std::int64_t{1} << 31) - 1;
 
+/// 8-bit integers give s32, fp8 gives bf16, tf32 gives f32, and every other type gives itself.
+Type result_type(Type input);
+
 /// D (M x N, in row order) = A (M x K) * B (K x N).
 struct Problem {
   Type type = Type::bf16;
   std::int64_t m = 0, n = 0, k = 0;
   Order a = Order::row, b = Order::col;
+  std::int64_t batch = 1;
+  std::optional<Type> other_b_type = {};
+  std::optional<Type> other_d_type = {};
 
+  [[nodiscard]] Type b_type() const { return other_b_type.value_or(type); }
+  [[nodiscard]] Type d_type() const { return other_d_type.value_or(result_type(type)); }
   [[nodiscard]] double flops() const {
-    return 2 * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
+    return 2 * static_cast<double>(batch) * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
   }
   /// "MxNxK".
   [[nodiscard]] std::string shape() const;
@@ -27,16 +36,15 @@ struct Problem {
   [[nodiscard]] std::string label() const;
 };
 
-/// 8-bit integers give s32, fp8 gives bf16, tf32 gives f32, and every other type gives itself.
-Type result_type(Type input);
-
-/// The names of the types that a product may have as inputs.
+/// The names of the types that a product may have as inputs, and as its output.
 std::vector<std::string> input_type_names();
+std::vector<std::string> output_type_names();
 
 inline const char* name(Order order) { return order == Order::row ? "row" : "col"; }
 
 /// These take any letter case, and throw naming what they take.
 Type parse_type(std::string_view word);
+Type parse_output_type(std::string_view word);
 Order parse_order(std::string_view word);
 /// Sets the extents from "MxNxK".
 Problem parse_shape(std::string_view word, Problem problem = {});

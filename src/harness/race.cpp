@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "harness/timer.hpp"
-
 namespace heddle::harness {
 namespace {
 
@@ -17,17 +15,17 @@ int sets_for(const Operands& shapes, std::int64_t l2_bytes) {
 class Track {
  public:
   Track(runtime::Device& gpu, const Operands& shapes)
-      : gpu_(gpu),
-        sets_(sets_for(shapes, gpu.info().l2_bytes)),
+      : sets_(sets_for(shapes, gpu.info().l2_bytes)),
         a_(gpu, shapes.a, sets_),
         b_(gpu, shapes.b, sets_),
-        d_(gpu, shapes.d, sets_) {
+        d_(gpu, shapes.d, sets_),
+        verifier_(gpu, a_.view(), b_.view(), d_, {}) {
     a_.randomize(1);
     b_.randomize(2);
   }
 
   [[nodiscard]] Verdict verify(const Contender& run) const {
-    return verify_gemm(gpu_, a_.view(), b_.view(), d_, {}, [&] { run(a_.view(), b_.view(), d_.view(), nullptr); });
+    return verifier_.verify([&] { run(a_.view(), b_.view(), d_.view(), nullptr); });
   }
 
   [[nodiscard]] Timer::Recording record(const Timer& timer, const Contender& run) const {
@@ -35,9 +33,9 @@ class Track {
   }
 
  private:
-  runtime::Device& gpu_;
   int sets_;
   DeviceMatrix a_, b_, d_;
+  Verifier verifier_;
 };
 
 struct Runner {
@@ -67,23 +65,29 @@ void drop_stragglers(std::vector<Runner>& runners, int rounds_done) {
 
 }  // namespace
 
-RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer) {
+RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer,
+                const Protocol& protocol) {
   const Track track(gpu, Operands(problem, Pitch::tight));
-  const Timer timer;
+  const Timer timer(protocol);
   RaceResult result = {std::vector<Outcome>(ours.size()), {}};
 
   std::vector<Runner> our_runners;
   for (std::size_t i = 0; i < ours.size(); ++i) {
-    attempt(gpu, result.ours[i], [&] {
-      const Verdict& verdict = result.ours[i].verdict.emplace(track.verify(ours[i]));
-      if (verdict.correct()) our_runners.push_back({i, track.record(timer, ours[i])});
-    });
+    try {
+      attempt(gpu, result.ours[i], [&] {
+        const Verdict& verdict = result.ours[i].verdict.emplace(track.verify(ours[i]));
+        if (verdict.correct()) our_runners.push_back({i, track.record(timer, ours[i])});
+      });
+    } catch (const runtime::KernelFault& fault) {
+      throw ContenderFault(fault, i);
+    }
   }
 
   std::vector<Peer::Gemm> choices;
   if (peer != nullptr) {
     result.peer.failure = "cuBLASLt has no kernel for it";
     attempt(gpu, result.peer, [&] { choices = peer->choices(problem); });
+    if (std::ssize(choices) > protocol.peer_choices) choices.resize(static_cast<std::size_t>(protocol.peer_choices));
   }
   const auto choice = [&](std::size_t i) -> Contender {
     return [&gemm = choices[i]](const auto& a, const auto& b, const auto& d, Stream stream) {
@@ -95,7 +99,7 @@ RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<
     attempt(gpu, result.peer, [&] { peer_runners.push_back({i, track.record(timer, choice(i))}); });
   }
 
-  for (int round = 1; round <= timing_rounds; ++round) {
+  for (int round = 1; round <= protocol.rounds; ++round) {
     for (Runner& runner : our_runners) timer.measure(runner.recording);
     for (Runner& runner : peer_runners) timer.measure(runner.recording);
     drop_stragglers(peer_runners, round);

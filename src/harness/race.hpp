@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/peer.hpp"
+#include "harness/timer.hpp"
 #include "harness/verify.hpp"
 
 namespace heddle::harness {
@@ -20,12 +21,19 @@ struct Outcome {
   std::string failure = {};                 ///< Why it did not run.
 };
 
+/// A kernel of ours faulted as it was first run, so the GPU can do no more.
+struct ContenderFault : runtime::KernelFault {
+  ContenderFault(const KernelFault& fault, std::size_t which) : KernelFault(fault), index(which) {}
+  std::size_t index;
+};
+
 struct RaceResult {
   std::vector<Outcome> ours;
   Outcome peer;  ///< Its fastest choice.
 };
 
 /// The peer may be null. Buffers are tight, hold normal random numbers, and rotate through more than twice the L2.
-RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer);
+RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer,
+                const Protocol& protocol = full_protocol);
 
 }  // namespace heddle::harness

@@ -5,6 +5,7 @@
 #include <array>
 #include <charconv>
 #include <optional>
+#include <sstream>
 
 #include "runtime/file.hpp"
 
@@ -158,6 +159,9 @@ SuiteRow parse_row(const Heading& heading, std::vector<std::string> cells) {
       row.problem.k = parse_extent(name, cell);
     } else if (name == "a" || name == "b") {
       (name == "a" ? row.problem.a : row.problem.b) = parse_order(cell);
+    } else if (name == "plans") {
+      std::istringstream words(cell);
+      for (std::string word; words >> word;) row.plans.push_back(word);
     } else if (!name.empty()) {
       row.other_columns.emplace_back(name, cell);
     }

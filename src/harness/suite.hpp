@@ -16,6 +16,7 @@ inline constexpr std::size_t largest_suite_bytes = std::size_t{4} << 20;
 struct SuiteRow {
   std::string group;  ///< In lower case.
   Problem problem;
+  std::vector<std::string> plans = {};  ///< The words of the optional column `plans`.
   std::vector<std::pair<std::string, std::string>> other_columns = {};
 };
 

@@ -28,8 +28,9 @@ double Timer::Recording::median() const {
   return sorted.at(sorted.size() / 2);
 }
 
-Timer::Timer()
-    : stream_(create(driver().cuStreamCreate, cuda::stream_non_blocking, driver().cuStreamDestroy_v2)),
+Timer::Timer(const Protocol& protocol)
+    : protocol_(protocol),
+      stream_(create(driver().cuStreamCreate, cuda::stream_non_blocking, driver().cuStreamDestroy_v2)),
       start_(create(driver().cuEventCreate, 0, driver().cuEventDestroy_v2)),
       stop_(create(driver().cuEventCreate, 0, driver().cuEventDestroy_v2)) {}
 
@@ -78,13 +79,13 @@ Timer::Recording Timer::record(const Work& work, int sets) const {
 }
 
 void Timer::measure(Recording& recording) const {
-  std::this_thread::sleep_for(std::chrono::milliseconds(15));
+  std::this_thread::sleep_for(std::chrono::milliseconds(protocol_.rest_ms));
   recording.microseconds.push_back(replay(recording));
 }
 
 double Timer::time(const Work& work) const {
   Recording recording = record(work, 1);
-  for (int round = 0; round < timing_rounds; ++round) measure(recording);
+  for (int round = 0; round < protocol_.rounds; ++round) measure(recording);
   return recording.median();
 }
 

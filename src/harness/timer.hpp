@@ -12,7 +12,17 @@ namespace heddle::harness {
 /// Queues one run of the work on the stream, using the given set of buffers.
 using Work = std::function<void(int set, Stream stream)>;
 
-inline constexpr int timing_rounds = 7;
+/// How much care a measurement takes.
+struct Protocol {
+  const char* name;
+  int rounds;
+  int rest_ms;  ///< Before each round, since power limits would slow a GPU that never rested.
+  int peer_choices;
+};
+
+inline constexpr Protocol full_protocol = {"full", 7, 15, 8};
+/// For comparing many plans. Its figures are not for publishing.
+inline constexpr Protocol quick_protocol = {"quick", 3, 3, 3};
 
 /// Works in the current CUDA context.
 class Timer {
@@ -28,20 +38,20 @@ class Timer {
     [[nodiscard]] double median() const;
   };
 
-  Timer();
+  explicit Timer(const Protocol& protocol = full_protocol);
 
   /// Records about 1 ms of runs, at least two, that go through the sets in whole turns.
   [[nodiscard]] Recording record(const Work& work, int sets) const;
-  /// One round: rests 15 ms, since power limits would slow a GPU that never did, then replays once untimed and once
-  /// timed.
+  /// One round: rests, then replays once untimed and once timed.
   void measure(Recording& recording) const;
-  /// The median of the usual number of rounds, in microseconds.
+  /// The median of the protocol's rounds, in microseconds.
   [[nodiscard]] double time(const Work& work) const;
 
  private:
   [[nodiscard]] Recording capture(const Work& work, int sets, int least_runs) const;
   [[nodiscard]] double replay(const Recording& recording) const;
 
+  Protocol protocol_;
   Owned<Stream> stream_;
   Owned<runtime::cuda::Event> start_, stop_;
 };

@@ -5,13 +5,19 @@
 #include <sstream>
 
 #include "harness/kernels.hpp"
-#include "harness/reference.hpp"
 
 namespace heddle::harness {
 namespace {
 
-Operand operand(const ConstMatrixView& view) {
-  return {view.data, view.type, bits(view.type), view.row_stride, view.col_stride};
+// Along an extent of 1 an input is the same for every index.
+Operand operand(const std::optional<ConstMatrixView>& view) {
+  if (!view) return {};
+  return {view->data,
+          view->type,
+          bits(view->type),
+          view->rows == 1 ? 0 : view->row_stride,
+          view->cols == 1 ? 0 : view->col_stride,
+          view->batch == 1 ? 0 : view->batch_stride};
 }
 
 // Patches grow until the check takes milliseconds on a GPU, or a fraction of the emulator's time.
@@ -19,35 +25,20 @@ void choose_patches(Product& product, bool on_host) {
   const i64 multiplications = i64{1} << (on_host ? 25 : 30);
   const i64 most = std::clamp(multiplications / std::max(product.k, i64{1}), i64{1} << 10, i64{1} << 18);
   while (product.patches() > most) {
-    const bool taller =
-        product.patch_cols >= product.n || (product.patch_rows < product.m && product.patch_rows < product.patch_cols);
+    const bool taller = product.patch_cols >= product.n ||
+                        (product.patch_rows < product.all_rows() && product.patch_rows < product.patch_cols);
     (taller ? product.patch_rows : product.patch_cols) *= 2;
   }
 }
 
-std::vector<Sample> take_samples(runtime::Device& device, const Product& product) {
-  std::vector<Sample> samples(static_cast<std::size_t>(product.patches()));
-  if (device.info().emulated || samples.empty()) {
-    for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = check_patch(product, static_cast<i64>(i));
-    return samples;
-  }
-  constexpr unsigned threads = 64;
-  const runtime::Buffer buffer(device, samples.size() * sizeof(Sample));
-  buffer.fill(0xff);
-  const auto blocks = static_cast<unsigned>(ceil_div(product.patches(), threads));
-  runtime::launch(device, device.kernel(verify_source()), {.grid = {blocks}, .block = {threads}}, product,
-                  buffer.data());
-  buffer.download(samples.data());
-  return samples;
-}
-
-std::string describe(const Sample& sample, i64 cols) {
+std::string describe(const Sample& sample, const Product& product) {
   std::ostringstream words;
   words.precision(9);
-  if (sample.col >= cols) {
+  if (sample.col >= product.n) {
     words << "the padding after row " << sample.row << " of D was written";
   } else {
-    words << "D[" << sample.row << ", " << sample.col << "] is " << sample.got << " but should be " << sample.exact;
+    words << "D[" << (product.batch > 1 ? std::to_string(sample.row / product.m) + ", " : "") << sample.row % product.m
+          << ", " << sample.col << "] is " << sample.got << " but should be " << sample.exact;
   }
   return words.str();
 }
@@ -67,35 +58,64 @@ std::string to_string(const Verdict& verdict) {
   return words.str();
 }
 
-Verdict verify_gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const DeviceMatrix& d,
-                    const GemmOptions& options, const std::function<void()>& run) {
-  device.synchronize();
-  d.poison();
-  run();
-  device.synchronize();
+Verifier::Verifier(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const DeviceMatrix& d,
+                   const GemmOptions& options)
+    : device_(&device), d_(&d) {
+  const MatrixView out = d.view();
+  product_ = {.a = operand(a),
+              .b = operand(b),
+              .c = operand(options.c),
+              .d = {out.data, out.type, bits(out.type), out.row_stride, 1},
+              .a_scale = operand(options.a_scale),
+              .b_scale = operand(options.b_scale),
+              .batch = out.batch,
+              .m = a.rows,
+              .n = b.cols,
+              .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
+              .alpha = options.alpha,
+              .beta = options.beta,
+              .fast_fp8 = options.fast_fp8};
+  choose_patches(product_, device.info().emulated);
+  const auto patches = static_cast<std::size_t>(product_.patches());
+  if (patches == 0) return;
+  samples_ = {device, patches * sizeof(Sample)};
+  errors_ = {device, patches * sizeof(float)};
+  samples_.fill(0xff);  // Row -1, so none is taken for worked out.
+}
 
-  Product product = {.a = operand(a),
-                     .b = operand(b),
-                     .c = operand(options.c.value_or(ConstMatrixView{})),
-                     .d = operand(d.view()),
-                     .m = a.rows,
-                     .n = b.cols,
-                     .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
-                     .alpha = options.alpha,
-                     .beta = options.beta};
-  choose_patches(product, device.info().emulated);
-
-  Verdict verdict = {.elements = product.m * product.n, .checked = product.patches()};
-  Sample worst;
-  for (Sample& sample : take_samples(device, product)) {
-    if (is_nan(sample.error)) sample.error = power_of_two(1024);
-    if (sample.error > 1) ++verdict.wrong;
-    if (sample.error > worst.error) worst = sample;
+std::vector<float> Verifier::errors_of_patches() const {
+  std::vector<float> errors(static_cast<std::size_t>(product_.patches()));
+  if (device_->info().emulated || errors.empty()) {
+    auto* const samples = static_cast<Sample*>(samples_.data());
+    for (std::size_t i = 0; i < errors.size(); ++i) errors[i] = check_patch(product_, static_cast<i64>(i), samples[i]);
+    return errors;
   }
-  verdict.worst = worst.error;
+  constexpr unsigned threads = 64;
+  errors_.fill(0x7f);
+  const auto blocks = static_cast<unsigned>(ceil_div(product_.patches(), threads));
+  runtime::launch(*device_, device_->kernel(verify_source()), {.grid = {blocks}, .block = {threads}}, product_,
+                  samples_.data(), errors_.data());
+  errors_.download(errors.data());
+  return errors;
+}
+
+Verdict Verifier::verify(const std::function<void()>& run) const {
+  device_->synchronize();
+  d_->poison();
+  run();
+  device_->synchronize();
+
+  const std::vector<float> errors = errors_of_patches();
+  const auto worst = std::ranges::max_element(errors);
+  Verdict verdict = {.elements = product_.all_rows() * product_.n,
+                     .checked = product_.patches(),
+                     .wrong = std::ranges::count_if(errors, [](float error) { return error > 1; }),
+                     .worst = errors.empty() ? 0 : static_cast<double>(*worst)};
   if (verdict.wrong > 0) {
-    verdict.fault = describe(worst, product.n);
-  } else if (!d.guards_intact()) {
+    Sample sample;
+    device_->download(&sample, static_cast<const Sample*>(samples_.data()) + (worst - errors.begin()), sizeof sample);
+    verdict.fault = describe(sample, product_);
+  } else if (!d_->guards_intact()) {
     verdict.fault = "memory just outside D was written";
   }
   return verdict;

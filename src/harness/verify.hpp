@@ -6,6 +6,7 @@
 #include <string>
 
 #include "harness/matrix.hpp"
+#include "harness/reference.hpp"
 
 namespace heddle::harness {
 
@@ -22,9 +23,29 @@ struct Verdict {
 /// One line for people.
 std::string to_string(const Verdict& verdict);
 
-/// Poisons D, calls `run`, waits, and checks the first copy of D against alpha * A * B + beta * C, with its padding
-/// and its guard zones. D is in row order. Unless beta is 0, the options name a C apart from D.
-Verdict verify_gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const DeviceMatrix& d,
-                    const GemmOptions& options, const std::function<void()>& run);
+/// Checks the first copy of D, with its padding and its guard zones, against the product that the options describe. D
+/// is in row order. Unless beta is 0, the options name a C apart from D. The right answers are worked out once, so the
+/// inputs must not change between one check and the next.
+class Verifier {
+ public:
+  Verifier(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const DeviceMatrix& d,
+           const GemmOptions& options);
+
+  /// Poisons D, calls `run`, waits, and checks.
+  [[nodiscard]] Verdict verify(const std::function<void()>& run) const;
+
+ private:
+  [[nodiscard]] std::vector<float> errors_of_patches() const;
+
+  runtime::Device* device_;
+  const DeviceMatrix* d_;
+  Product product_;
+  runtime::Buffer samples_, errors_;
+};
+
+inline Verdict verify_gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
+                           const DeviceMatrix& d, const GemmOptions& options, const std::function<void()>& run) {
+  return Verifier(device, a, b, d, options).verify(run);
+}
 
 }  // namespace heddle::harness

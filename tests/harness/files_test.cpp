@@ -10,11 +10,12 @@ namespace {
 using namespace std::string_literals;
 using test::throws;
 
-NpyMatrix npy(const std::string& dictionary, const std::string& data, char version = 1) {
+NpyMatrix npy(const std::string& dictionary, const std::string& data, char version = 1,
+              AlsoTake also = AlsoTake::nothing) {
   std::string length(version == 1 ? 2 : 4, '\0');
   length[0] = static_cast<char>(dictionary.size());
   std::istringstream in("\x93NUMPY"s + version + '\0' + length + dictionary + data);
-  return read_npy(in);
+  return read_npy(in, also);
 }
 
 std::string header(const std::string& descr, const std::string& shape) {
@@ -37,7 +38,17 @@ TEST(Npy, ReadsEveryVersionAndByteOrder) {
     }
   }
   const NpyMatrix fortran = npy(R"({"shape":(2,2),"fortran_order":True,"descr":"|u1"})", "\1\2\3\4");
-  EXPECT_EQ(element(in_row_order(convert(fortran, Type::u8)), 1), 3);
+  EXPECT_EQ(convert(fortran, Type::u8).order, Order::col);
+}
+
+TEST(Npy, ReadsVectorsAndBatchesOnlyWhenAsked) {
+  EXPECT_EQ(npy(header("'|u1'", "(3,)"), "abc", 1, AlsoTake::vector).cols, 3);
+  EXPECT_EQ(npy(header("'|u1'", "()"), "a", 1, AlsoTake::vector).bytes.size(), 1U);
+  const std::string fortran = "{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3, 1)}";
+  const HostMatrix batch = convert(npy(fortran, "\1\4\2\5\3\6", 1, AlsoTake::batch), Type::f16);
+  EXPECT_EQ(batch.batch, 2);
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(element(batch, i), i + 1);
+  EXPECT_TRUE(throws([&] { npy(fortran, "abcdef"); }, "3-dimensional"));
 }
 
 TEST(Npy, RefusesWithTheCause) {
@@ -93,6 +104,13 @@ TEST(Suite, ReadsWhatSpreadsheetsSave) {
 TEST(Suite, KeepsOtherColumns) {
   const SuiteRow row = parse_suite("type,m,n,k,a,b,note\ns8,1,2,3,col,row,\"a, \"\"b\"\"\nc\"\n").at(0);
   EXPECT_EQ(row.other_columns.at(0), std::pair("note"s, "a, \"b\"\nc"s));
+}
+
+TEST(Suite, SplitsPlansAtSpaces) {
+  const std::vector<SuiteRow> rows =
+      parse_suite("type,m,n,k,a,b,Plans\ns8,1,2,3,col,row,\"64x8,swap=1  64x64\"\ns8,1,2,3,col,row\n");
+  EXPECT_EQ(rows.at(0).plans, (std::vector{"64x8,swap=1"s, "64x64"s}));
+  EXPECT_TRUE(rows.at(1).plans.empty());
 }
 
 TEST(Suite, RefusesWithTheLine) {

@@ -119,12 +119,73 @@ TEST(Verify, IgnoresTheOperandsWhenAlphaIsZero) {
   EXPECT_FALSE(product.verify([&] { set(product.d.view(), 0, 0, std::nan("")); }, {.alpha = 0}).correct());
 }
 
-TEST(Matrix, SurvivesPaddingOnTheWayUpAndDown) {
+bool accepts(Type input, Type output, double a, double b, double d, const GemmOptions& options = {}) {
+  Case product({.type = input, .m = 1, .n = 1, .k = 1, .other_d_type = output});
+  set(product.a.view(), 0, 0, a);
+  set(product.b.view(), 0, 0, b);
+  return product.verify([&] { set(product.d.view(), 0, 0, d); }, options).correct();
+}
+
+TEST(Verify, FollowsSaturationAndRoundingToIntegers) {
+  EXPECT_TRUE(accepts(Type::s8, Type::s8, 20, 10, 127));
+  EXPECT_FALSE(accepts(Type::s8, Type::s8, 20, 10, -56));
+  EXPECT_TRUE(accepts(Type::s8, Type::u8, -20, 10, 0));
+  EXPECT_FALSE(accepts(Type::s8, Type::s32, 127, 127, 16128));
+  EXPECT_TRUE(accepts(Type::f16, Type::s8, 0.75, 1, 1));
+  EXPECT_FALSE(accepts(Type::f16, Type::s8, 0.75, 1, 0));
+  EXPECT_TRUE(accepts(Type::f16, Type::s8, std::nan(""), 1, 0));
+  EXPECT_TRUE(accepts(Type::f16, Type::e4m3, -100, 100, -448));
+  EXPECT_FALSE(accepts(Type::f16, Type::e4m3, 100, 100, std::nan("")));
+  EXPECT_TRUE(accepts(Type::f16, Type::e5m2, 300, 300, 57344));
+  EXPECT_FALSE(accepts(Type::f16, Type::e5m2, 300, 300, std::numeric_limits<double>::infinity()));
+}
+
+TEST(Verify, TellsF32FromTf32) {
+  EXPECT_TRUE(accepts(Type::f32, Type::f32, 1 + 0x1p-14, 1, 1 + 0x1p-14));
+  EXPECT_FALSE(accepts(Type::f32, Type::f32, 1 + 0x1p-14, 1, 1));
+}
+
+TEST(Verify, AllowsFp8SumsTheirLossOnlyInTheFastMode) {
+  Case product({.type = Type::e4m3, .m = 1, .n = 1, .k = 65536, .other_d_type = Type::f32});
+  for (i64 k = 0; k < 65536; ++k) {
+    set(product.a.view(), 0, k, k == 0 ? 256 : 0.25);
+    set(product.b.view(), k, 0, k == 0 ? 256 : 0.25);
+  }
+  const auto loses_the_small_terms = [&] { set(product.d.view(), 0, 0, 65536); };
+  EXPECT_FALSE(product.verify(loses_the_small_terms).correct());
+  EXPECT_TRUE(product.verify(loses_the_small_terms, {.fast_fp8 = true}).correct());
+}
+
+TEST(Verify, FollowsBatchesAndScalesAndJudgesEachRunAfresh) {
+  Case product({.type = Type::f32, .m = 2, .n = 3, .k = 1, .batch = 2});
+  const float row_scales[] = {2, 3};
+  const float scale = 0.5F;
+  const MatrixView a = product.a.view();
+  const MatrixView one_b = product.b.view().batched(1, 99);
+  const Verifier verifier(
+      product.device, a, one_b, product.d,
+      {.a_scale = matrix_view(row_scales, Type::f32, 2, 1), .b_scale = matrix_view(&scale, Type::f32, 1, 1)});
+  const auto with_last_row_times = [&](double factor) {
+    return verifier.verify([&] {
+      for (i64 i = 0; i < 12; ++i) {
+        const double scaled = get(a, i / 3, 0) * get(one_b, 0, i % 3) * (i / 3 % 2 == 0 ? 1 : 1.5);
+        set(product.d.view(), i / 3, i % 3, i < 9 ? scaled : scaled * factor);
+      }
+    });
+  };
+  EXPECT_EQ(with_last_row_times(1).fault, "");
+  EXPECT_TRUE(test::contains(with_last_row_times(1.001).fault, "D[1, 1, "));
+  EXPECT_EQ(with_last_row_times(1).checked, 12);
+  EXPECT_EQ(with_last_row_times(1).fault, "");
+}
+
+TEST(Matrix, ABatchSurvivesTheWayUpAndDown) {
   runtime::EmulatedDevice device;
-  HostMatrix matrix = {Type::f16, 3, 5, Order::col, std::vector<std::byte>(30)};
-  for (int i = 0; i < 15; ++i) store_bits(16, matrix.bytes.data(), i, encode(Type::f16, i));
+  HostMatrix matrix = {Type::f16, 3, 5, Order::col, std::vector<std::byte>(60), 2};
+  for (int i = 0; i < 30; ++i) store_bits(16, matrix.bytes.data(), i, encode(Type::f16, i));
   const DeviceMatrix uploaded = DeviceMatrix::upload(device, matrix);
-  EXPECT_EQ(uploaded.view().col_stride, 8);
+  EXPECT_EQ(uploaded.view().col_stride, 3);
+  EXPECT_EQ(uploaded.view().batch_stride, 15);
   EXPECT_EQ(get(uploaded.view(), 2, 4), 14);
   EXPECT_EQ(uploaded.download().bytes, matrix.bytes);
 }
