@@ -11,6 +11,8 @@ namespace {
 constexpr double emulated_flops_per_second = 1e9;
 constexpr double most_unasked_seconds = 120;
 
+int number_of(const std::string& arch) { return std::stoi(arch.substr(3)); }
+
 std::string whole(double number) { return std::to_string(std::llround(std::min(number, 1e18))); }
 
 }  // namespace
@@ -18,8 +20,14 @@ std::string whole(double number) { return std::to_string(std::llround(std::min(n
 void DeviceOptions::declare(Arguments& arguments) {
   arguments.add("--device", device, "Where to run; auto takes the GPU if there is one")
       .choices({"auto", "gpu", "emulator"});
-  arguments.add("--arch", arch, "What the emulator stands for (default sm_90)")
+  arguments.add("--arch", arch, "The GPU to emulate, or to explain for (default sm_90)")
       .choices({"sm_80", "sm_86", "sm_89", "sm_90"});
+}
+
+runtime::DeviceInfo device_to_plan_for(const DeviceOptions& options) {
+  if (!options.arch.empty()) return runtime::nominal_device(number_of(options.arch));
+  const runtime::DeviceInfo info = DeviceChoice(options).info();
+  return info.emulated ? runtime::nominal_device() : info;
 }
 
 DeviceChoice::DeviceChoice(const DeviceOptions& options) {
@@ -32,7 +40,7 @@ DeviceChoice::DeviceChoice(const DeviceOptions& options) {
     info_ = runtime::current_gpu().info();
     return;
   }
-  if (!options.arch.empty()) emulation_.arch = std::stoi(options.arch.substr(3));
+  if (!options.arch.empty()) emulation_.arch = number_of(options.arch);
   info_ = runtime::EmulatedDevice::describe(emulation_);
 }
 

@@ -17,6 +17,9 @@ struct DeviceOptions {
   void declare(Arguments& arguments);
 };
 
+/// What to plan for when nothing will run: the flagship of --arch, or else the GPU, or else an H100.
+runtime::DeviceInfo device_to_plan_for(const DeviceOptions& options);
+
 /// Choosing prints nothing, so that a command can still refuse its input with one message before it opens the device.
 class DeviceChoice {
  public:

@@ -1,13 +1,14 @@
 """heddle bench, on the mock GPU: our launches take 50 µs there, and the peer's best 60."""
 
+import csv
 import unittest
 
 from program import CHECKOUT, MOCK_GPU, ProgramTest, needs_mock
 
-SUITE = """Group;Type;M;N;K;A;B;Note\r
+SUITE = """Group;Type;M;N;K;A;B;Note;Plans\r
 small;bf16;64;64;64;row;col;first\r
 small;f16;24;40;72;col;row;\r
-wide;f64;8;8;8;row;col;\r
+huge;bf16;65536;65536;64;row;col;;128x128,swap=1 nonsense\r
 """
 
 
@@ -21,15 +22,17 @@ class Bench(ProgramTest):
         self.environment |= MOCK_GPU
         result = self.run_json("bench suite.csv")
         self.assertEqual(result["device"], "Mock GPU 0")
-        first, second, wide = result["rows"]
+        first, second, huge = result["rows"]
         self.assertEqual([first[key] for key in ("group", "m", "b", "note")], ["small", 64, "col", "first"])
         for row in (first, second):
             self.assertIs(row["correct"], True)
             self.assertAlmostEqual(row["us"], 50, places=2)
             self.assertAlmostEqual(row["peer_us"], 60, places=2)
             self.assertNotIn("peer_error", row)
-        self.assertIsNone(wide["us"])
-        self.assertIn("f64", wide["skipped"])
+            self.assertGreater(row["predicted_us"], 0)
+        self.assertEqual(result["protocol"]["name"], "full")
+        self.assertIsNone(huge["us"])
+        self.assertIn("out of GPU memory", huge["skipped"])
         self.assertAlmostEqual(result["groups"][0]["geomean"], 1.2, places=3)
         self.assertIsNone(result["groups"][1]["geomean"])
 
@@ -40,17 +43,38 @@ class Bench(ProgramTest):
         self.assertEqual(table.count(" 50.0 "), 2)
         self.assertRegex(table, r"small +1\.200 +over 1 of 1 rows")
 
+    @needs_mock
+    def test_a_quick_sweep_saves_each_plan(self) -> None:
+        self.environment |= MOCK_GPU
+        options = "--kernel ampere --plan 64x64,ampere,splits=2 --quick --csv out.csv"
+        (self.folder / "suite.csv").write_text("type m n k a b\nbf16 32 32 256 row col\n")
+        result = self.run_json(f"bench suite.csv {options}")
+        self.assertEqual(result["protocol"], {"name": "quick", "rounds": 3, "rest_ms": 3, "peer_choices": 3})
+        lines = list(csv.DictReader((self.folder / "out.csv").read_text().splitlines()))
+        self.assertEqual([line["plan"] for line in lines], [each["plan"] for each in result["rows"][0]["candidates"]])
+        self.assertTrue(all("ampere" in line["plan"] and line["correct"] == "true" for line in lines))
+        # The finishing kernel is timed too.
+        self.assertEqual([float(lines[-1][key]) for key in ("us", "peer_us")], [100, 60])
+
+    def test_a_row_may_have_plans_of_its_own(self) -> None:
+        first, _, huge = self.run_json("bench suite.csv --list")["rows"]
+        self.assertNotIn("candidates", first)
+        self.assertIn("swap=1", huge["candidates"][-2]["plan"])
+        self.assertIn("nonsense", huge["candidates"][-1]["error"])
+
     def test_the_shipped_suite_is_planned_without_a_gpu(self) -> None:
         (self.folder / "suite.tsv").write_bytes((CHECKOUT / "bench/suite.tsv").read_bytes())
+        self.assertTrue(all(row["plan"] for row in self.run_json("bench suite.tsv --list")["rows"]))
         rows = self.run_json("bench suite.tsv --list --group SQUARE --group prefill")["rows"]
         self.assertEqual({row["group"] for row in rows}, {"square", "prefill"})
-        self.assertTrue(all(row["plan"] for row in rows))
 
     def test_bad_input(self) -> None:
         self.assert_refused("bench suite.csv", "needs a GPU")
         self.assert_refused("bench suite.csv --group large", "group large")
         self.assert_refused("bench suite.csv --shape 1x2x3", "shape 1x2x3")
         self.assert_refused("bench suite.csv --list --plan nonsense", "--plan nonsense")
+        self.assert_refused("bench suite.csv --list --csv ./suite.csv", "would replace the suite")
+        self.assert_refused("bench suite.csv --csv missing/out.csv", "cannot write missing/out.csv")
         self.assert_refused("bench missing.tsv", "cannot read missing.tsv")
 
 

@@ -1,0 +1,62 @@
+// What `heddle bench` finds, and how it is printed and saved.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/race.hpp"
+#include "harness/suite.hpp"
+#include "ops/gemm_plan.hpp"
+
+namespace heddle::cli::bench {
+
+using harness::Outcome;
+
+struct Entry {
+  std::string name;
+  std::optional<ops::GemmPlan> plan;  ///< Absent if the text of a plan does not suit this row.
+  Outcome outcome = {};
+  std::string resources = {};
+};
+
+struct Row {
+  harness::SuiteRow suite;
+  std::vector<Entry> entries = {};  ///< The first is the planner's own choice.
+  std::string skipped = {};
+  Outcome peer = {};
+
+  [[nodiscard]] std::optional<double> ratio(const Outcome& ours) const;
+  [[nodiscard]] Outcome ours() const { return entries.empty() ? Outcome{} : entries.front().outcome; }
+  /// Whether a plan that suits the row gave a wrong result, or did not run.
+  [[nodiscard]] bool failed() const;
+};
+
+struct Setting {
+  std::string device;
+  std::optional<std::string> peer = {};
+  std::optional<harness::Protocol> protocol = {};  ///< Absent if nothing is timed.
+};
+
+void print_heading(const Setting& setting);
+void print_row(const Row& row);
+void print_groups(const std::vector<Row>& rows);
+void print_as_json(const std::vector<Row>& rows, const Setting& setting);
+
+/// One line for each row and plan. A row is in the file once `add` returns, whatever then becomes of the process.
+class CsvFile {
+ public:
+  CsvFile(std::string path, const harness::Protocol& protocol);
+  void add(const Row& row);
+
+ private:
+  void write(const std::string& text);
+
+  std::string path_;
+  harness::Protocol protocol_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+}  // namespace heddle::cli::bench

@@ -1,0 +1,166 @@
+// From a shape or from files to the inputs of a product.
+#include "cli/gemm_inputs.hpp"
+
+#include <fmt/format.h>
+
+#include "harness/npy.hpp"
+#include "harness/numbers.hpp"
+
+namespace heddle::cli {
+namespace {
+
+using harness::AlsoTake;
+using harness::HostMatrix;
+using harness::NpyMatrix;
+using harness::Pitch;
+
+bool names_a_file(const std::string& word) { return harness::lower_case(word).ends_with(".npy"); }
+
+GemmInput given(HostMatrix matrix) {
+  const harness::MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order, Pitch::tight, matrix.batch};
+  return {shape, std::move(matrix)};
+}
+
+GemmInput converted(const std::string& path, NpyMatrix matrix, Type type) try {
+  return given(harness::convert(std::move(matrix), type));
+} catch (const Error& error) {
+  throw Error(path + ": " + error.what());
+}
+
+NpyMatrix read_matrix(const std::string& path, std::optional<std::int64_t> batch) {
+  NpyMatrix matrix = harness::read_npy(path, batch ? AlsoTake::batch : AlsoTake::nothing);
+  if (matrix.batch != 1 && matrix.batch != batch) {
+    throw Error(fmt::format("{} holds {} matrices, but --batch is {}", path, matrix.batch, batch.value_or(1)));
+  }
+  return matrix;
+}
+
+harness::Problem with_type_and_batch(harness::Problem problem, const GemmInputOptions& options) {
+  if (!options.type.empty()) problem.type = harness::parse_type(options.type);
+  if (!options.b_type.empty()) problem.other_b_type = harness::parse_type(options.b_type);
+  if (!options.out_type.empty()) problem.other_d_type = harness::parse_output_type(options.out_type);
+  problem.batch = options.batch.value_or(1);
+  return problem;
+}
+
+GemmInputs random_inputs(const GemmInputOptions& options) {
+  if (names_a_file(options.operands[0])) throw Error("a product needs two files, A.npy and B.npy");
+  if (!options.c_path.empty()) throw Error("--c goes with files; with a shape, --beta adds a random C");
+  const harness::Problem orders = {.a = options.a_order == "col" ? Order::col : Order::row,
+                                   .b = options.b_order == "row" ? Order::row : Order::col};
+  const harness::Problem problem = with_type_and_batch(harness::parse_shape(options.operands[0], orders), options);
+  const harness::Operands shapes(problem, Pitch::tight);
+  GemmInputs inputs = {problem, options.beta.value_or(0), {shapes.a}, {shapes.b}};
+  if (inputs.beta != 0) inputs.c = {shapes.d};
+  return inputs;
+}
+
+Type own_type(const NpyMatrix& matrix) {
+  const std::optional<Type> own = matrix.type();
+  if (!own || own == Type::s32 || own == Type::u32) {
+    throw Error("there is no product of " + matrix.dtype() + " matrices; pass --type to convert them");
+  }
+  return *own;
+}
+
+GemmInput read_c(const GemmInputOptions& options, const harness::Problem& problem) {
+  NpyMatrix c = read_matrix(options.c_path, options.batch);
+  if (c.rows != problem.m || c.cols != problem.n) {
+    throw Error(
+        fmt::format("{} is {}x{}, but the product is {}x{}", options.c_path, c.rows, c.cols, problem.m, problem.n));
+  }
+  const std::optional<Type> own = c.type();
+  const bool keeps_its_type = own && own != Type::u32 && (options.type.empty() || !options.out_type.empty());
+  return converted(options.c_path, std::move(c), keeps_its_type ? *own : problem.d_type());
+}
+
+GemmInputs file_inputs(const GemmInputOptions& options) {
+  if (!options.a_order.empty() || !options.b_order.empty()) {
+    throw Error("--a-order and --b-order are for random inputs; a file has its own order");
+  }
+  const double beta = options.beta.value_or(options.c_path.empty() ? 0 : 1);
+  if (beta != 0 && options.c_path.empty()) throw Error("--beta needs --c C.npy");
+  const std::string& a_path = options.operands[0];
+  const std::string& b_path = options.operands[1];
+  NpyMatrix a = read_matrix(a_path, options.batch);
+  NpyMatrix b = read_matrix(b_path, options.batch);
+  if (a.cols != b.rows) {
+    throw Error(fmt::format("{} is {}x{} and {} is {}x{}, but A must have as many columns as B has rows", a_path,
+                            a.rows, a.cols, b_path, b.rows, b.cols));
+  }
+  harness::Problem problem = {.m = a.rows, .n = b.cols, .k = a.cols, .a = a.order, .b = b.order};
+  if (options.type.empty()) {
+    const bool both_bytes = a.element_bytes == 1 && b.element_bytes == 1 && a.type() && b.type();
+    if (options.b_type.empty() && a.dtype() != b.dtype() && !both_bytes) {
+      throw Error(
+          fmt::format("{} is {} but {} is {}; pass --type to convert both", a_path, a.dtype(), b_path, b.dtype()));
+    }
+    problem.type = own_type(a);
+    if (options.b_type.empty()) problem.other_b_type = own_type(b);
+  }
+  problem = with_type_and_batch(problem, options);
+  GemmInputs inputs = {problem, beta, converted(a_path, std::move(a), problem.type),
+                       converted(b_path, std::move(b), problem.b_type())};
+  if (!options.c_path.empty()) inputs.c = read_c(options, problem);
+  return inputs;
+}
+
+// `each` is the shape of a scale for each row or column, and `lines` the word that asks for a random one.
+std::optional<GemmInput> read_scale(const std::string& word, const char* option, const char* lines,
+                                    const harness::MatrixShape& each) {
+  if (word.empty()) return std::nullopt;
+  if (harness::lower_case(word) == lines) return GemmInput{each};
+  if (names_a_file(word)) {
+    NpyMatrix scale = harness::read_npy(word, AlsoTake::vector);
+    const std::int64_t count = scale.rows * scale.cols;
+    if ((scale.rows != 1 && scale.cols != 1) || (count != 1 && count != each.rows * each.cols)) {
+      throw Error(fmt::format("{} is {}x{}, but {} takes one number, or one for each of the {} {}", word, scale.rows,
+                              scale.cols, option, each.rows * each.cols, lines));
+    }
+    if (count != 1) std::tie(scale.rows, scale.cols) = std::pair(each.rows, each.cols);
+    return converted(word, std::move(scale), Type::f32);
+  }
+  NpyMatrix number = {'f', sizeof(double), 1, 1, Order::row, std::vector<std::byte>(sizeof(double))};
+  try {
+    double value = 0;
+    detail::read(word, value);
+    harness::store_bits(64, number.bytes.data(), 0, harness::encode(Type::f64, value));
+  } catch (const std::exception&) {
+    throw Error(fmt::format("{} takes a finite number, a .npy file or '{}', not '{}'", option, lines, word));
+  }
+  return converted(option, std::move(number), Type::f32);
+}
+
+}  // namespace
+
+void GemmInputOptions::declare(Arguments& arguments) {
+  arguments.add("INPUT", operands, "MxNxK for random inputs, or A.npy (MxK) and B.npy (KxN)").required();
+  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)")
+      .choices(harness::input_type_names());
+  arguments.add("--b-type", b_type, "B's, to mix s8 with u8 or e4m3 with e5m2").choices({"e4m3", "e5m2", "s8", "u8"});
+  arguments.add("--out-type", out_type, "D's (default: s32 for integers, bf16 for fp8, else the inputs')")
+      .choices(harness::output_type_names());
+  arguments.add("--c", c_path, "The matrix to add").value("C.npy");
+  arguments.add("--beta", beta, "Scales C (default 1 with --c, else 0)").value("Y");
+  arguments.add("--a-scale", a_scale, "One number, a .npy file with one for each row, or 'rows' for random ones")
+      .value("S");
+  arguments.add("--b-scale", b_scale, "The same for each column, or 'columns'").value("S");
+  arguments.add("--batch", batch, "How many products; a file may then have three dimensions").value("N");
+  arguments.add("--a-order", a_order, "Of a random A (default row)").choices({"row", "col"});
+  arguments.add("--b-order", b_order, "Of a random B (default col)").choices({"row", "col"});
+}
+
+GemmInputs GemmInputOptions::read() const {
+  if (operands.size() > 2)
+    throw Error(fmt::format("gemm takes a shape or two files, but has {} inputs", operands.size()));
+  if (batch && (*batch < 1 || *batch > harness::largest_extent)) {
+    throw Error(fmt::format("--batch must be 1 to {}", harness::largest_extent));
+  }
+  GemmInputs inputs = operands.size() == 1 ? random_inputs(*this) : file_inputs(*this);
+  inputs.a_scale = read_scale(a_scale, "--a-scale", "rows", {Type::f32, inputs.problem.m, 1, Order::col, Pitch::tight});
+  inputs.b_scale =
+      read_scale(b_scale, "--b-scale", "columns", {Type::f32, 1, inputs.problem.n, Order::row, Pitch::tight});
+  return inputs;
+}
+
+}  // namespace heddle::cli

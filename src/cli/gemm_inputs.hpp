@@ -1,0 +1,37 @@
+// What `heddle gemm` multiplies: the matrices that its arguments name, read and checked.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command.hpp"
+#include "harness/matrix.hpp"
+
+namespace heddle::cli {
+
+struct GemmInput {
+  harness::MatrixShape shape;
+  std::optional<harness::HostMatrix> given = {};  ///< Without it, the elements are random.
+};
+
+/// Every leading dimension is tight, as a caller's would be.
+struct GemmInputs {
+  harness::Problem problem;
+  double beta = 0;
+  GemmInput a, b;
+  std::optional<GemmInput> c = {}, a_scale = {}, b_scale = {};
+};
+
+struct GemmInputOptions {
+  std::vector<std::string> operands;
+  std::string type, b_type, out_type, c_path, a_order, b_order, a_scale, b_scale;
+  std::optional<double> beta;
+  std::optional<std::int64_t> batch;
+
+  void declare(Arguments& arguments);
+  /// Errors name the file or the option.
+  [[nodiscard]] GemmInputs read() const;
+};
+
+}  // namespace heddle::cli

@@ -1,0 +1,34 @@
+// What `heddle gemm` prints.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "emulator/emulator.hpp"
+#include "harness/verify.hpp"
+#include "ops/gemm_plan.hpp"
+
+namespace heddle::cli {
+
+struct GemmResult {
+  harness::Verdict verdict;
+  std::optional<double> microseconds = {};
+  std::optional<emulator::Report> report = {};
+  double host_seconds = 0;
+  std::string output = {};  ///< The file that was asked for, which is written only if the result is faultless.
+
+  [[nodiscard]] bool faultless() const { return verdict.correct() && (!report || report->faults.empty()); }
+};
+
+struct GemmReport {
+  harness::Problem problem;
+  runtime::DeviceInfo device;
+  bool json = false;
+
+  void print_result(const ops::GemmPlan& plan, const GemmResult& result) const;
+  /// The plan, and the best of the others among the planner's candidates.
+  void print_choice(const ops::GemmPlan& plan, std::span<const ops::GemmPlan> candidates) const;
+};
+
+}  // namespace heddle::cli
