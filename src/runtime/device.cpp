@@ -55,11 +55,14 @@ const Kernel& Device::kernel(const KernelSource& source) {
 
 void Device::prepare(std::span<const KernelSource> sources) {
   std::vector<const KernelSource*> distinct;
-  for (const KernelSource& source : sources) {
-    if (std::ranges::none_of(distinct, [&](const KernelSource* seen) { return *seen == source; })) {
-      distinct.push_back(&source);
+  {
+    const std::shared_lock lock(mutex_);
+    for (const KernelSource& source : sources) {
+      const auto is_same = [&](const KernelSource* seen) { return *seen == source; };
+      if (!kernels_.contains(source) && std::ranges::none_of(distinct, is_same)) distinct.push_back(&source);
     }
   }
+  if (distinct.empty()) return;
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < distinct.size(); i = next++) {
