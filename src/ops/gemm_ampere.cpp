@@ -85,7 +85,7 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   const bool fixed = problem.order == SumOrder::batch_invariant && problem.reduce != ShareK::automatic;
   const bool ragged = std::min(kernel.a_alignment, kernel.b_alignment) < 4;
   if (choice.step_bytes == open) {
-    choice.step_bytes = fixed || (!ragged && 3 * 128 * (form.tile_m + form.tile_n) <= available) ? 128 : 64;
+    choice.step_bytes = fixed || (!ragged && choice.fma != 1 && 3 * 128 * (form.tile_m + form.tile_n) <= available) ? 128 : 64;
   }
   if (choice.step_bytes != 64 && choice.step_bytes != 128)
     return {"a step is 64 or 128 bytes, not {}", {choice.step_bytes}};
@@ -108,6 +108,10 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
     return {"it needs {} bytes of shared memory, and there are {}", {kernel.shared_bytes(), available}};
   }
 
+  const int registers = std::min(round_up(data_registers(kernel) + 88, 8), 256);
+  const int by_memory = (available + 1024) / (kernel.shared_bytes() + 1024);
+  kernel.blocks_per_sm = std::clamp(std::min(by_memory, 65536 / (registers * kernel.threads())), 1, 8);
+
   // Straight from the registers, four lanes write 32 adjacent bytes of a row only if the elements are wide.
   if (choice.staged == open) choice.staged = bits(form.output) < 32 && choice.fma != 1 ? 1 : 0;
   kernel.staged = choice.staged != 0;
@@ -115,9 +119,7 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
 }
 
 int running_at_once(const AmpereGemm& kernel, const runtime::DeviceInfo& device) {
-  const int registers = std::min(round_up(data_registers(kernel) + 56, 8), 256);
-  const int by_memory = (device.shared_bytes_per_block + 1024) / (kernel.shared_bytes() + 1024);
-  return device.sm_count * std::clamp(std::min(by_memory, 65536 / (registers * kernel.threads())), 1, 8);
+  return device.sm_count * kernel.blocks_per_sm;
 }
 
 }  // namespace heddle::ops

@@ -104,7 +104,7 @@ Refusal plan_schedule(GemmPlan& plan) {
 
   // Ampere's blocks gain nothing from persisting, and those that gather their sums cannot.
   const bool one_each = form.sharing == Sharing::all || (hopper != nullptr && hopper->gathers());
-  const bool persists = !one_each && (hopper != nullptr || form.sharing == Sharing::some || choice.blocks != open);
+  const bool persists = !one_each && (hopper != nullptr || form.sharing == Sharing::some);
   if (persists && choice.blocks == open) {
     choice.blocks =
         static_cast<int>(form.sharing == Sharing::some ? plan.at_once : ceil_div(tiles, ceil_div(tiles, plan.at_once)));

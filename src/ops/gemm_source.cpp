@@ -48,15 +48,16 @@ struct KernelClass {
   std::string fields;
   int threads = 0;
   int shared_bytes = 0;
+  int blocks_per_sm = 1;
 };
 
 runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& problem) {
   return {.text = fmt::format(
               "#include \"heddle/kernel/{0}.cuh\"\n{1}constexpr {2} config{{{3}}};\n"
-              "extern \"C\" __global__ void __launch_bounds__({4}, 1)\n"
+              "extern \"C\" __global__ void __launch_bounds__({4}, {6})\n"
               "heddle_{0}(const __grid_constant__ {5} arguments, const __grid_constant__ Epilogue epilogue) {{\n"
               "  {2}Kernel<config>::run(arguments, epilogue);\n}}\n",
-              kernel.file, declare_epilogue(problem), kernel.name, kernel.fields, kernel.threads, kernel.arguments),
+              kernel.file, declare_epilogue(problem), kernel.name, kernel.fields, kernel.threads, kernel.arguments, kernel.blocks_per_sm),
           .entry = std::string("heddle_") + kernel.file,
           .shared_bytes = kernel.shared_bytes};
 }
@@ -87,7 +88,7 @@ KernelClass class_of(const AmpereGemm& kernel) {
                       spell(atom.a), spell(atom.b), kernel.a_alignment, kernel.b_alignment, kernel.tile_k,
                       kernel.warps_m, kernel.warps_n, kernel.slices, kernel.stages, kernel.staged),
           kernel.threads(),
-          kernel.shared_bytes()};
+          kernel.shared_bytes(), kernel.blocks_per_sm};
 }
 
 KernelClass class_of(const SumOfRuns& kernel) {

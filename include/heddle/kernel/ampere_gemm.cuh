@@ -1,8 +1,8 @@
 // D = epilogue(A * B^T) on sm_80 and later, for operands of any type, order and alignment.
 //
-// All threads keep a ring of stages filled by cp.async. Each warp multiplies its own part of the tile, a chunk of K at
-// a time, and loads the next chunk into a second set of registers meanwhile. The block meets once in each step, just
-// before the last chunk is multiplied: by then it has read all of this stage, so the stage can be refilled at once.
+// All threads keep a ring of stages filled by cp.async. Each warp multiplies its own part of the tile, a chunk of K at a
+// time, and loads the next chunk into a second set of registers meanwhile. The block meets once in each step, just before
+// the last chunk is multiplied, so that the tensor cores have work while the next stage's first chunk is loaded.
 #pragma once
 
 #include "heddle/kernel/ampere_gemm_config.hpp"
@@ -74,70 +74,106 @@ class AmpereGemmKernel {
     int slice;
   };
 
-  /// The rows of an operand that a tile needs, as far along K as the work goes, so that fetches past it read nothing.
+  /// The rows of an operand that a tile needs, step by step as far as the work goes. Past that, a fetch reads nothing.
   template <class T, Order Along, int Alignment, int Rows>
-  HEDDLE_DEVICE static auto fetcher(const MatrixArgument& matrices, int first_row, int batch, const Work& work) {
-    auto matrix = matrix_of<const T, Along>(matrices, batch);
-    matrix.extents[1] = min(matrix.cols(), i64{work.first_step + work.steps} * tile_k);
-    return [matrix, i = first_row / Rows, first = work.first_step](int step, const auto& to) {
+  class Source {
+   public:
+    HEDDLE_DEVICE Source(const MatrixArgument& matrices, int first_row, int batch, const Work& work) {
+      const auto matrix = matrix_of<const T, Along>(matrices, batch);
+      const auto start = matrix.template tile<Rows, tile_k>(first_row / Rows, work.first_step);
+      next_ = {start.data, start.row_stride, start.col_stride, start.valid_rows,
+               static_cast<int>(min(matrix.cols() - i64{work.first_step} * tile_k, i64{work.steps} * tile_k))};
+    }
+
+    /// How many of the coming steps touch no edge.
+    HEDDLE_DEVICE int whole_steps() const { return next_.valid_rows == Rows ? next_.valid_cols / tile_k : 0; }
+
+    template <bool Whole, class Tile>
+    HEDDLE_DEVICE void fetch(const Tile& to) {
       constexpr Coalesced<Config.threads(), Along, Alignment / sizeof(T)> who;
-      if constexpr (Along == Order::any) {
-        copy_async(matrix.template tile<Rows, tile_k>(i, first + step), to, who);
+      if constexpr (Whole) {
+        copy_async(next_.whole(), to, who);
       } else {
-        copy_async(matrix.template aligned<Alignment>().template tile<Rows, tile_k>(i, first + step), to, who);
+        copy_async(next_, to, who);
       }
-    };
-  }
+      next_ = next_.shifted(0, tile_k);
+    }
 
-  HEDDLE_DEVICE static Sum multiply(const Arguments& arguments, Shared& shared, const Work& work, Place corner,
-                                    Role mine) {
-    constexpr GemmForm form = Config.form;
-    const auto fetch_a =
-        fetcher<A, form.a_order, Config.a_alignment, form.tile_m>(arguments.a, corner.row, corner.batch, work);
-    const auto fetch_b =
-        fetcher<B, form.b_order, Config.b_alignment, form.tile_n>(arguments.b, corner.col, corner.batch, work);
-    const auto fetch = [&](int step, int stage) {
-      fetch_a(step, shared.ring.a[stage]);
-      fetch_b(step, shared.ring.b[stage]);
-      commit_copies();
-    };
-    const auto load_a = [&](int stage, int chunk) {
-      return load(shared.ring.a[stage].template tile<rows, chunk_k>(mine.row, mine.slice * chunks + chunk), Mma::a);
-    };
-    const auto load_b = [&](int stage, int chunk) {
-      return load(shared.ring.b[stage].template tile<cols, chunk_k>(mine.col, mine.slice * chunks + chunk), Mma::b);
-    };
+   private:
+    GlobalTile<const T, Rows, tile_k, Along, Promise{Along == Order::any ? 0 : Alignment}> next_;
+  };
 
-    Sum sum = {};
-    if (work.steps == 0) return sum;
+  class Mainloop {
+   public:
+    HEDDLE_DEVICE Mainloop(const Arguments& arguments, Shared& shared, const Work& work, Place corner, Role mine)
+        : shared_(shared),
+          mine_(mine),
+          a_(arguments.a, corner.row, corner.batch, work),
+          b_(arguments.b, corner.col, corner.batch, work) {}
+
+    HEDDLE_DEVICE Sum run(int steps) {
 #pragma unroll 1
-    for (int stage = 0; stage < Config.stages; ++stage) fetch(stage, stage);
-    wait_copies<Config.stages - 1>();
-    __syncthreads();
-    auto next_a = load_a(0, 0);
-    auto next_b = load_b(0, 0);
+      for (int stage = 0; stage < Config.stages - 1; ++stage) {
+        a_.template fetch<false>(shared_.ring.a[stage]);
+        b_.template fetch<false>(shared_.ring.b[stage]);
+        commit_copies();
+      }
+      meet();
+      load_chunk(0);
+      // Tests for edges would take a third of the instructions, so the steps that need none have a loop of their own.
+      const int whole = Config.a_alignment < 16 || Config.b_alignment < 16 ? 0 : min(a_.whole_steps(), b_.whole_steps());
+      int done = 0;
 #pragma unroll 1
-    for (int step = 0, stage = 0; step < work.steps; ++step) {
+      for (; done < whole; ++done) step<true>();
+#pragma unroll 1
+      for (; done < steps; ++done) step<false>();
+      wait_copies();
+      __syncthreads();
+      return sum_;
+    }
+
+   private:
+    /// Afterwards the next stage is full, and nobody reads the one before.
+    HEDDLE_DEVICE void meet() {
+      wait_copies<Config.stages - 2>();
+      __syncthreads();
+      spent_ = stage_;
+      stage_ = stage_ + 1 == Config.stages ? 0 : stage_ + 1;
+    }
+
+    HEDDLE_DEVICE void load_chunk(int chunk) {
+      const int k = mine_.slice * chunks + chunk;
+      copy(shared_.ring.a[stage_].template tile<rows, chunk_k>(mine_.row, k), next_a_);
+      copy(shared_.ring.b[stage_].template tile<cols, chunk_k>(mine_.col, k), next_b_);
+    }
+
+    template <bool Whole>
+    HEDDLE_DEVICE void step() {
 #pragma unroll
-      for (int chunk = 1; chunk <= chunks; ++chunk) {
-        const auto a = cast<ElementOf<Config.atom.a>>(next_a);
-        const auto b = cast<ElementOf<Config.atom.b>>(next_b);
-        const int spent = stage;
-        if (chunk == chunks) {
-          wait_copies<Config.stages - 2>();
-          __syncthreads();
-          stage = stage + 1 == Config.stages ? 0 : stage + 1;
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        const auto a = cast<ElementOf<Config.atom.a>>(next_a_);
+        const auto b = cast<ElementOf<Config.atom.b>>(next_b_);
+        if (chunk == 0) a_.template fetch<Whole>(shared_.ring.a[spent_]);
+        if (chunk == (chunks - 1) / 2) {
+          b_.template fetch<Whole>(shared_.ring.b[spent_]);
+          commit_copies();
         }
-        next_a = load_a(stage, chunk % chunks);
-        next_b = load_b(stage, chunk % chunks);
-        if (chunk == chunks) fetch(step + Config.stages, spent);
-        Mma::multiply(sum, a, b);
+        if (chunk + 1 == chunks) meet();
+        load_chunk((chunk + 1) % chunks);
+        Mma::multiply(sum_, a, b);
       }
     }
-    wait_copies();
-    __syncthreads();
-    return sum;
-  }
+
+    Shared& shared_;
+    Role mine_;
+    Source<A, Config.form.a_order, Config.a_alignment, Config.form.tile_m> a_;
+    Source<B, Config.form.b_order, Config.b_alignment, Config.form.tile_n> b_;
+    int stage_ = Config.stages - 1;
+    int spent_ = 0;
+    decltype(fragment<A, rows, chunk_k>(Mma::a)) next_a_;
+    decltype(fragment<B, cols, chunk_k>(Mma::b)) next_b_;
+    Sum sum_ = {};
+  };
 
   /// A few rows at a time, so that the epilogue needs few registers.
   template <class Total, class Epilogue>
@@ -169,7 +205,7 @@ class AmpereGemmKernel {
     wait_for_earlier_kernels();
     for (Work work; agenda.next(work);) {
       const Place corner = Outputs::corner_of(arguments.output, work.tile);
-      const auto sum = cast<typename Outputs::Term>(multiply(arguments, shared, work, corner, mine));
+      const auto sum = cast<typename Outputs::Term>(Mainloop(arguments, shared, work, corner, mine).run(work.steps));
       let_later_kernels_start();
       if constexpr (Config.slices > 1) {
         auto& tiles = dynamic_shared<typename Outputs::SumTile[Config.slices]>();
@@ -182,6 +218,8 @@ class AmpereGemmKernel {
         store(arguments, epilogue, sum, {corner.row + mine.row * rows, corner.col + mine.col * cols, corner.batch},
               shared.staging[warp]);
       }
+      // Only stream-K gives a block more than one piece of work. A loop costs registers, for all that it hoists.
+      if constexpr (Config.form.sharing != Sharing::some) break;
       __syncthreads();
     }
   }

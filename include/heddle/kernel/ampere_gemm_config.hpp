@@ -21,6 +21,7 @@ struct AmpereGemm {
   int warps_n = 2;
   int slices = 1;  ///< Groups of warps, each of which takes a slice of every step along K.
   int stages = 3;
+  int blocks_per_sm = 1;  ///< What the compiler must leave registers for.
   bool staged = true;  ///< Whether results pass through shared memory, so that lanes write neighbouring vectors.
 
   constexpr bool operator==(const AmpereGemm&) const = default;
@@ -34,7 +35,7 @@ struct AmpereGemm {
   }
   /// How much of K a warp has in registers at once.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int chunk_k() const {
-    return atom.kind == MmaAtom::Kind::fma ? 4 : atom.k;
+    return atom.kind == MmaAtom::Kind::fma ? 2 : atom.k;
   }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int stage_bytes() const {
