@@ -3,6 +3,11 @@ add_library(test_device STATIC test_device.cpp)
 target_include_directories(test_device PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(test_device PUBLIC heddle_emulated_device GTest::gtest)
 
-heddle_add_test(gemm_test gemm_test.cpp LIBRARIES heddle test_device SHIP)
-target_compile_options(gemm_test PRIVATE -O1) # On a GPU its reference products are large.
+# On a GPU the reference products are large.
+add_library(gemm_rig STATIC gemm_case.cpp gemm_tables.cpp gemm_trial.cpp)
+target_link_libraries(gemm_rig PUBLIC heddle heddle_harness test_device)
+target_compile_options(gemm_rig PRIVATE -O0)
+set_source_files_properties(gemm_trial.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize;-ffp-contract=off")
+heddle_add_test(gemm_test gemm_test.cpp gemm_arguments_test.cpp gemm_sharing_test.cpp gemm_sweep_test.cpp
+                LIBRARIES gemm_rig SHIP)
 heddle_add_test(gemm_plan_test gemm_plan_test.cpp LIBRARIES heddle)

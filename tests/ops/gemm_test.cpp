@@ -1,303 +1,248 @@
-// heddle::gemm against exact answers. Inputs are small integers inside a sea of NaN, so every sum is exact, and
-// anything read or written out of place shows.
+// heddle::gemm on every type and storage, and on the edges that users have met. gemm_case.hpp explains the lines.
+// A table's first list runs everywhere and its second on a GPU, since each new kernel costs the emulator a second.
 #include "ops/gemm.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <cstring>
-#include <random>
-#include <string>
-#include <vector>
+#include <limits>
 
 #include "harness/numbers.hpp"
+#include "ops/gemm_tables.hpp"
 #include "ops/test_device.hpp"
-#include "support.hpp"
+#include "runtime/environment.hpp"
 
-namespace heddle {
+namespace heddle::test {
 namespace {
 
-using test::device;
-using test::on_gpu;
-using test::throws;
+using Lines = std::vector<std::string>;
 
-/// A matrix with padded lines and a margin on both sides, all of which is NaN.
-class Matrix {
- public:
-  Matrix(Type type, i64 rows, i64 cols, Order order, int skew = 0)
-      : view_(matrix_view(static_cast<void*>(nullptr), type, rows, cols, order,
-                          round_up(order == Order::row ? cols : rows, 8) + 8 + skew)),
-        bytes_((2 * margin + rows * view_.row_stride * (order == Order::row) +
-                cols * view_.col_stride * (order == Order::col)) *
-                   width(),
-               0xff),
-        buffer_(device(), bytes_.size()),
-        first_(margin + skew) {
-    view_.data = static_cast<u8*>(buffer_.data()) + first_ * width();
-  }
+const Lines both_kernels = {"", "arch=80"};
 
-  [[nodiscard]] const MatrixView& view() const { return view_; }
-  [[nodiscard]] const std::vector<u8>& expected() const { return bytes_; }
+// ---- Types ----
 
-  void set(i64 row, i64 col, double value) {
-    harness::store_bits(bits(view_.type), bytes_.data(), first_ + row * view_.row_stride + col * view_.col_stride,
-                        harness::encode(view_.type, value));
-  }
+const Cases types({"70x90x100 tf32 B=row", "70x90x100 f32", "70x90x50 f64 arch=80", "70x90x300 A=e5m2 B=e4m3 D=f32",
+                   "70x90x300 e4m3 arch=89", "70x90x300 e4m3 arch=86", "70x90x300 A=u8 B=s8 arch=86"},
+                  every({{"200x264x520"}, {"f16", "tf32", "f64", "u8", "e5m2", "e4m3 fast_fp8"}, both_kernels}));
+TEST(Gemm, EveryInputType) { EXPECT_TRUE(types.pass()); }
 
-  /// Returns the values, by rows.
-  std::vector<int> randomize(std::mt19937& random) {
-    std::vector<int> values(view_.rows * view_.cols);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      values[i] = static_cast<int>(random() % 7) - 3;
-      set(static_cast<i64>(i) / view_.cols, static_cast<i64>(i) % view_.cols, values[i]);
+const Cases outputs({"70x90x100 D=e4m3 alpha=16", "70x90x100 D=s32 C=f16,col beta=2 alpha=0.5 arch=80"},
+                    every({{"130x200x100 beta=-1"},
+                           {"D=f16 C=e5m2", "D=tf32", "D=f64 C=s8", "D=e5m2 C=f32", "D=u8 C=s32", "s8 D=bf16 C=f64"}}));
+TEST(Gemm, EveryOutputType) { EXPECT_TRUE(outputs.pass()); }
+
+const Cases saturation(every({{"24x37x16 s8 D=s8"}, both_kernels}), every({{"24x37x16 f16 D=s8,pad:0"}, both_kernels}));
+TEST(Gemm, NarrowingSaturatesInTheVectorsAndInTheTail) {
+  for (const std::string& line : saturation.lines()) {
+    Trial trial(line);
+    trial.a.fill([](i64 row, i64 k) { return k < 2 ? (row % 2 == 0 ? 10 : -10) : 0; });
+    trial.b.fill([](i64, i64) { return 10; });
+    ASSERT_EQ(trial.run(), "") << line;
+    for (const i64 col : {0, 36}) {
+      EXPECT_EQ(trial.d.found(0, 0, col), 127) << line;
+      EXPECT_EQ(trial.d.found(0, 23, col), -128) << line;
     }
-    return values;
   }
+}
 
-  void upload() const { buffer_.upload(bytes_.data()); }
+const Cases wrapping({"2x8x40000 u8 arch=80 plan=64x64,ampere,splits=3"}, {"2x8x40000 u8 reduce=none"});
+TEST(Gemm, IntegerSumsWrap) {
+  for (const std::string& line : wrapping.lines()) {
+    Trial trial(line);
+    for (Matrix* operand : {&trial.a, &trial.b}) operand->fill([](i64, i64) { return 255; });
+    ASSERT_EQ(trial.run(), "") << line;
+    EXPECT_EQ(trial.d.found(0, 1, 7), 40000.0 * 255 * 255 - 0x1p32) << line;
+  }
+}
 
-  /// Whether the device holds what was set, margins included. The two zeros count as one.
-  [[nodiscard]] testing::AssertionResult matches() const {
-    std::vector<u8> found(bytes_.size());
-    buffer_.download(found.data());
-    for (i64 i = 0; i < std::ssize(found) / width() && found != bytes_; ++i) {
-      const u64 got = harness::load_bits(bits(view_.type), found.data(), i);
-      const u64 want = harness::load_bits(bits(view_.type), bytes_.data(), i);
-      if (got == want || harness::decode(view_.type, got) == harness::decode(view_.type, want)) continue;
-      return testing::AssertionFailure() << "offset " << i - first_ << " has " << harness::decode(view_.type, got)
-                                         << ", not " << harness::decode(view_.type, want);
+const Cases fp8_accuracy({"8x8x4096 e4m3 D=f32 reduce=none", "8x8x4096 e4m3 D=f32 reduce=none fast_fp8",
+                          "8x8x4096 e4m3 D=f32 reduce=none arch=89"},
+                         {"8x8x4096 e4m3 D=f32", "128x256x4096 e4m3 D=f32 reduce=none"});
+TEST(Gemm, Fp8SumsAreAtLeastAsAccurateAsCublasLts) {
+  for (const std::string& line : fp8_accuracy.lines()) {
+    Trial trial(line);
+    trial.a.fill([](i64, i64 k) { return k == 0 ? 256 : 0.25; });
+    trial.b.fill([](i64 k, i64) { return k == 0 ? 256 : 0.25; });
+    trial.upload();
+    trial.launch();
+    ASSERT_EQ(trial.finish(), "") << line;
+    constexpr double exact = 65791.9375;
+    EXPECT_NEAR(trial.d.found(0, 7, 7), exact, exact - (trial.options.fast_fp8 ? 65536 : 65784)) << line;
+  }
+}
+
+const Cases specials({"24x40x33 f16"}, {"24x40x33 f16 arch=80", "24x40x33 f16 D=s8,pad:0", "24x40x33 f32"});
+TEST(Gemm, NanAndInfinityReachOnlyTheirOwnRowAndColumn) {
+  for (const std::string& line : specials.lines()) {
+    Trial trial(line);
+    trial.a.set(0, 3, 32, std::nan(""));
+    trial.b.set(0, 0, 39, std::numeric_limits<double>::infinity());
+    EXPECT_EQ(trial.run(), "") << line;
+    EXPECT_TRUE(std::isfinite(trial.d.found(0, 2, 38))) << line;
+  }
+}
+
+// ---- Storage ----
+
+const Cases orders(every({{"200x300x133 plan=128x256,cluster=2x1,blocks=1"}, {"A=col B=row", "f16 D=col"}}),
+                   every({{"300x523x133"}, {"A=row", "A=col"}, {"B=row", "B=col"}, {"D=col"}, both_kernels}));
+TEST(Gemm, EveryOrderOnRaggedTiles) { EXPECT_TRUE(orders.pass()); }
+
+const Lines four_orders = every({{"A=row", "A=col"}, {"B=row", "B=col"}});
+const Cases int8_orders(every({{"70x90x150 s8"}, four_orders}) + Lines{"70x90x150 s8 A=col B=row arch=80"},
+                        every({{"300x270x400 s8", "300x270x400 s8 arch=80", "16x600x1000 s8"}, four_orders}));
+TEST(Gemm, Int8IsExactInAllFourOrders) { EXPECT_TRUE(int8_orders.pass()); }
+
+const Cases ragged(every({{"24x40x1", "24x40x17", "24x40x33", "24x40x65", "1752x24x16", "1x1x1"},
+                          {"f16 plan=64x64", "f16 plan=64x64,ampere arch=80"}}) +
+                       every({{"24x40x17", "24x40x33", "24x40x65"},
+                              {"f16 A=pad:0 B=pad:0 plan=64x64,ampere arch=80"}}) +
+                       Lines{"3x1953x40 B=row,pitch:7920", "3x24x1953 A=pitch:7920 B=pitch:7920 f16 plan=64x64"},
+                   every({{"24x40x17", "1752x520x65", "1x1x1"}, {"f16 A=pad:0 B=pad:0 D=pad:0"}, both_kernels}) +
+                       Lines{"130x1953x70 B=row,pitch:7920 D=pitch:7920 arch=80"});
+TEST(Gemm, RaggedEdges) { EXPECT_TRUE(ragged.pass()); }
+
+Lines offsets_of_each(const std::string& common) {
+  Lines lines;
+  for (const char* matrix :
+       {" A=offset:", " B=offset:", " C=offset:", " D=offset:", " a_scale=offset:", " b_scale=offset:"}) {
+    for (const char* offset : {"1", "2", "3"}) lines.push_back(common + matrix + offset);
+  }
+  return lines;
+}
+// A word that is given twice takes its later value.
+const Cases offsets(offsets_of_each("70x72x40 beta=1 C= a_scale= b_scale= plan=64x64"),
+                    offsets_of_each("70x72x40 s8 D=f32 beta=1 C= a_scale= b_scale= arch=80 plan=64x64,ampere"));
+TEST(Gemm, ViewsThatStartOneToThreeElementsIn) { EXPECT_TRUE(offsets.pass()); }
+
+// Strides and a base that are not multiples of 16 bytes, a stride of 0, and lines that overlap.
+const Cases beyond_tma(every({{"70x72x100 f16 plan=64x64"},
+                              {"A=pitch:100", "B=pitch:100", "A=same_rows", "B=pitch:8"}}),
+                       every({{"300x100x100 f16"}, {"A=pitch:100 B=pitch:100 D=pitch:100"}, both_kernels}));
+TEST(Gemm, WhatTmaCannotReachTakesAnotherPath) { EXPECT_TRUE(beyond_tma.pass()); }
+
+const Cases strides({"70x50x40 A=step:3,up B=back D=step:2,col,back C=same_rows beta=1"},
+                    every({{"130x150x70"}, {"A=up B=up D=up", "s8 A=step:2 B=same_cols D=step:2,back"}, both_kernels}));
+TEST(Gemm, StridesThatAreNegativeOrZeroOrNeverOne) { EXPECT_TRUE(strides.pass()); }
+
+const Cases batches(every({{"70x72x40 batch=3 beta=1 plan=64x64,blocks=2"},
+                           {"C=", "A=one C=one", "B=one C=reversed", "A=interleaved B=interleaved C= D=interleaved"}}),
+                    every({{"130x140x200 batch=5"},
+                           {"A=gap:3 B=reversed D=gap:1,reversed", "e4m3 a_scale= b_scale=one"},
+                           both_kernels}) +
+                        every({{"8x8x8 batch=70000"}, both_kernels}));
+TEST(Gemm, BatchesAndBroadcast) { EXPECT_TRUE(batches.pass()); }
+
+// ---- Plans and the epilogue ----
+
+const Cases plans({"400x456x130 plan=256x208,cluster=1x2,blocks=1",
+                   "400x300x130 B=row plan=128x128,cluster=2x2,blocks=1,swap=1",
+                   "300x300x200 plan=64x128,pingpong=1,blocks=2", "200x300x200 arch=86 plan=128x128,ampere,staged=0"},
+                  {"400x456x330 A=col B=row plan=192x176,cluster=2x1,blocks=2", "400x456x64 plan=256x128,blocks=3",
+                   "100x90x700 A=col plan=64x16,blocks=5,stages=2", "400x456x70 plan=128x256,blocks=2,defer=0",
+                   "400x456x330 plan=128x128,repack=3", "400x456x330 arch=80 plan=128x128,ampere,staged=1"});
+TEST(Gemm, EveryKindOfPlanOverSeveralWaves) { EXPECT_TRUE(plans.pass()); }
+
+const Cases epilogues({"257x40x70 e4m3 a_scale= b_scale=scalar",
+                       "257x40x70 s8 D=f16 alpha=0.001 a_scale= b_scale= arch=80", "70x90x100 f16 alpha=0.3 plan=64x64",
+                       "150x301x70 beta=3 alpha=2 plan=128x256,blocks=1"},
+                      {"150x301x70 D=f32 C=col beta=1 a_scale=row b_scale=step:2 plan=128x128,swap=1",
+                       "257x300x70 s8 a_scale=scalar b_scale=", "70x90x50 f64 alpha=0.3 beta=0.7"});
+TEST(Gemm, AlphaBetaAndScales) { EXPECT_TRUE(epilogues.pass()); }
+
+// C and the old D are NaN unless beta asks for them.
+const Cases unread_c(every({{"128x128x256 C=", "70x90x256 C= alpha=2"}, {"f16 plan=64x64", "f16 plan=64x64,splits=2"}}),
+                     every({{"200x200x512 C="}, {"reduce=sliced", "reduce=stream sms=3"}, both_kernels}));
+TEST(Gemm, BetaOfZeroReadsNoC) { EXPECT_TRUE(unread_c.pass()); }
+
+// ---- Large and empty problems ----
+
+// An empty matrix has a null pointer, and with an alpha of 0 the operands are NaN.
+const Cases empty({"70x50x0", "70x50x0 beta=2", "70x50x9 alpha=0 beta=2", "0x50x8", "70x0x8", "0x0x0", "8x8x8 batch=0",
+                   "70x50x0 reduce=split", "0x50x8 arch=80"},
+                  every({{"70x50x0 beta=2"}, {"arch=80", "s8 reduce=stream", "f64 reduce=sliced", "batch=3 C=one"}}));
+TEST(Gemm, EmptyExtentsAndZeroAlphaReadNoOperand) { EXPECT_TRUE(empty.pass()); }
+
+TEST(Gemm, LinesAndMatricesBeyondTwoToThe32Bytes) {
+  // Three lines of A, B and D lie side by side, 2^31 elements apart. Memory that is never touched costs nothing.
+  constexpr i64 far = i64{1} << 31;
+  constexpr i64 k = 32;
+  for (const char* line : {"1x1x1", "1x1x1 arch=80"}) {
+    const Case where(line);
+    runtime::Device& device = where.device();
+    const runtime::Buffer memory(device, 2 * far + 256);
+    auto* const first = static_cast<std::int8_t*>(memory.data());
+    for (const bool batched : {false, true}) {
+      for (int i = 0; i < 3; ++i) {
+        device.fill(first + i * far, static_cast<u8>(i == 2 ? -1 : i + 1), k);
+        device.fill(first + i * far + 64, static_cast<u8>(i == 1 ? 0 : 1), k);
+        device.fill(first + i * far + 128, 99, 3);
+      }
+      const auto lines = [&](i64 at, i64 length) {
+        return batched ? matrix_view(first + at, Type::s8, 1, length).batched(3, far)
+                       : matrix_view(first + at, Type::s8, 3, length, Order::row, far);
+      };
+      ops::gemm(device, lines(0, k), lines(64, k).transposed(), lines(128, batched ? 1 : 3), where.options);
+      device.synchronize();
+      std::vector<std::int8_t> last(3);
+      device.download(last.data(), first + 2 * far + 128, 3);
+      EXPECT_EQ(last, (batched ? std::vector<std::int8_t>{-k, 99, 99} : std::vector<std::int8_t>{-k, 0, -k})) << line;
     }
-    return testing::AssertionSuccess();
-  }
-
- private:
-  static constexpr i64 margin = 512;
-  [[nodiscard]] i64 width() const { return bits(view_.type) / 8; }
-
-  MatrixView view_;
-  std::vector<u8> bytes_;
-  runtime::Buffer buffer_;
-  i64 first_;
-};
-
-struct Case {
-  i64 m = 0, n = 0, k = 0;
-  std::string orders = "rcr";  ///< Of A, B and D, and of C if it is apart from D.
-  std::string plan = {};
-  double alpha = 1, beta = 0;
-  Type input = Type::bf16;
-  bool wide_output = false;
-  int skew = 0;  ///< Added to the start and the pitch of C and D.
-
-  [[nodiscard]] Order order(std::size_t i) const {
-    return orders[std::min(i, orders.size() - 1)] == 'r' ? Order::row : Order::col;
-  }
-  [[nodiscard]] Type output() const { return wide_output ? Type::f32 : input; }
-};
-
-struct Operands {
-  Matrix a, b, c, d;
-  GemmOptions options;
-
-  explicit Operands(const Case& test)
-      : a(test.input, test.m, test.k, test.order(0)),
-        b(test.input, test.k, test.n, test.order(1)),
-        c(test.output(), test.m, test.n, test.order(3), test.skew),
-        d(test.output(), test.m, test.n, test.order(2), test.skew),
-        options{.alpha = test.alpha, .beta = test.beta} {
-    if (test.orders.size() == 4) options.c = c.view();
-  }
-
-  [[nodiscard]] ops::GemmPlan plan(const std::string& words) const {
-    const ops::GemmProblem problem = ops::describe_gemm(a.view(), b.view(), d.view(), options);
-    return words.empty() ? ops::plan_gemm(problem, device().info()).front()
-                         : ops::parse_plan(words, problem, device().info());
-  }
-};
-
-void check(const Case& test) {
-  SCOPED_TRACE(testing::Message() << test.m << 'x' << test.n << 'x' << test.k << ' ' << test.orders << ' '
-                                  << name(test.input) << " alpha " << test.alpha << " beta " << test.beta << " plan "
-                                  << test.plan);
-  std::mt19937 random(static_cast<unsigned>(test.m + 3 * test.n + 7 * test.k));
-  Operands operands(test);
-  auto& [a, b, c, d, options] = operands;
-  const std::vector<int> left = test.alpha == 0 ? std::vector<int>(test.m * test.k) : a.randomize(random);
-  const std::vector<int> right = test.alpha == 0 ? std::vector<int>(test.k * test.n) : b.randomize(random);
-  const std::vector<int> old =
-      test.beta == 0 ? std::vector<int>(test.m * test.n) : (options.c ? c : d).randomize(random);
-  for (const Matrix* matrix : {&a, &b, &c, &d}) matrix->upload();
-  if (test.plan.empty()) {
-    ops::gemm(device(), a.view(), b.view(), d.view(), options);
-  } else {
-    ops::gemm(device(), operands.plan(test.plan), a.view(), b.view(), d.view(), options);
-  }
-  test::finish();
-  for (i64 i = 0; i < test.m; ++i) {
-    std::vector<int> sums(test.n);
-    int* const sum = sums.data();
-    for (i64 k = 0; k < test.k; ++k) {
-      const int factor = left[i * test.k + k];
-      const int* const line = right.data() + k * test.n;
-      for (i64 j = 0; j < test.n; ++j) sum[j] += factor * line[j];
-    }
-    for (i64 j = 0; j < test.n; ++j) d.set(i, j, test.alpha * sum[j] + test.beta * old[i * test.n + j]);
-  }
-  EXPECT_TRUE(d.matches());
-}
-
-/// Compiles the kernels together first, which uses every core.
-void check_all(const std::vector<Case>& cases) {
-  std::vector<runtime::KernelSource> sources;
-  sources.reserve(cases.size());
-  for (const Case& test : cases)
-    std::ranges::copy(ops::kernel_sources(Operands(test).plan(test.plan)), std::back_inserter(sources));
-  device().prepare(sources);
-  for (const Case& test : cases) check(test);
-}
-
-TEST(Gemm, EveryOrderOnRaggedTiles) {
-  std::vector<Case> cases;
-  for (const char* orders : {"rcr", "rrr", "ccr", "crr", "rcc", "crc"}) {
-    cases.push_back({.m = 300,
-                     .n = 523,
-                     .k = 133,
-                     .orders = orders,
-                     .plan = "128x256,cluster=2x1,blocks=2",
-                     .input = cases.size() % 2 == 0 ? Type::bf16 : Type::f16});
-  }
-  check_all(cases);
-}
-
-TEST(Gemm, EveryKindOfPlanOverSeveralWaves) {
-  check_all({{400, 456, 330, "rcr", "256x208,cluster=1x2,blocks=1"},
-             {400, 456, 330, "crr", "192x176,cluster=2x1,blocks=2"},
-             {400, 456, 330, "rrr", "128x128,cluster=2x2,blocks=1,swap=1"},
-             {400, 456, 64, "rcr", "256x128,blocks=3"},
-             {100, 90, 700, "ccr", "64x16,blocks=5,stages=2"},
-             {400, 456, 70, "rcr", "128x256,blocks=2,defer=0"}});
-}
-
-TEST(Gemm, AlphaAndBeta) {
-  check_all({{.m = 150, .n = 301, .k = 70, .alpha = -0.5},
-             {.m = 150, .n = 304, .k = 70, .plan = "128x256,blocks=1", .alpha = 2, .beta = 3},
-             {.m = 150, .n = 301, .k = 70, .orders = "rrrc", .alpha = 0.25, .beta = -1, .input = Type::f16},
-             {.m = 150,
-              .n = 301,
-              .k = 70,
-              .orders = "rcrr",
-              .plan = "128x128,swap=1",
-              .alpha = 1,
-              .beta = 1,
-              .wide_output = true},
-             {.m = 150, .n = 301, .k = 70, .orders = "rcrr", .alpha = 2, .beta = 0}});
-}
-
-TEST(Gemm, EdgesThatUsersHaveMet) {
-  std::vector<Case> cases;
-  for (const i64 k : {1, 17, 33, 65}) cases.push_back({.m = 24, .n = 40, .k = k, .input = Type::f16});
-  cases.push_back({1752, 24, 16});
-  cases.push_back({1, 1, 1});
-  cases.push_back({3, 1953, 40, "rrr"});
-  check_all(cases);
-}
-
-TEST(Gemm, CAndDMayHaveAnyAlignment) {
-  check_all({{.m = 70, .n = 136, .k = 40, .orders = "rcrr", .beta = 1, .skew = 1},
-             {.m = 70, .n = 136, .k = 40, .orders = "rcrr", .beta = 1, .skew = 2},
-             {.m = 70, .n = 136, .k = 40, .orders = "rcc", .wide_output = true, .skew = 3}});
-}
-
-TEST(Gemm, EmptyExtentsAndZeroAlphaReadNoOperand) {
-  for (const Case& test : {Case{.m = 70, .n = 50, .k = 0}, Case{.m = 70, .n = 50, .k = 0, .beta = 2},
-                           Case{.m = 70, .n = 50, .k = 9, .alpha = 0, .beta = 2}, Case{.m = 0, .n = 50, .k = 8},
-                           Case{.m = 70, .n = 0, .k = 8}}) {
-    check(test);
   }
 }
 
-TEST(Gemm, RandomProblems) {
-  std::mt19937 random(1);
-  const auto extent = [&](unsigned most) { return 1 + static_cast<i64>(random() % (random() % 3 == 0 ? 40 : most)); };
-  std::vector<Case> cases(on_gpu() ? 80 : 5);
-  for (Case& test : cases) {
-    test = {extent(on_gpu() ? 2500 : 300), extent(on_gpu() ? 2500 : 300), extent(200), "rrr"};
-    for (char& order : test.orders) order = random() % 2 == 0 ? 'r' : 'c';
-    test.input = random() % 2 == 0 ? Type::f16 : Type::bf16;
-    test.beta = random() % 4 == 0 ? -2 : 0;
-    test.wide_output = random() % 6 == 0;
-  }
-  check_all(cases);
-}
-
-TEST(Gemm, RowsBeyondTwoToThe31Elements) {
+TEST(Gemm, AnOutputOfMoreThanTwoToThe31Elements) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
   constexpr i64 m = 32769, n = 65536, k = 16;
-  std::mt19937 random(2);
-  Matrix a(Type::f16, m, k, Order::row), b(Type::f16, k, n, Order::col);
-  const std::vector<int> left = a.randomize(random), right = b.randomize(random);
-  a.upload();
-  b.upload();
+  Trial left("32769x1x16 f16 values=small"), right("1x65536x16 f16 values=small");
+  left.upload();
+  right.upload();
   const runtime::Buffer d(device(), 2 * m * n);
-  d.fill(0xff);
-  gemm(a.view(), b.view(), matrix_view(d.data(), Type::f16, m, n));
-  std::vector<u16> last(n);
-  device().download(last.data(), static_cast<const u16*>(d.data()) + (m - 1) * n, 2 * n);
-  for (i64 j = 0; j < n; ++j) {
-    int sum = 0;
-    for (i64 i = 0; i < k; ++i) sum += left[(m - 1) * k + i] * right[i * n + j];
-    ASSERT_EQ(harness::decode(Type::f16, last[j]), sum) << "column " << j;
+  for (const KernelFamily kernel : {KernelFamily::automatic, KernelFamily::ampere}) {
+    d.fill(0xff);
+    gemm(left.a.view(), right.b.view(), matrix_view(d.data(), Type::f16, m, n), {.kernel = kernel});
+    for (const i64 row : {i64{0}, m / 2, m - 2, m - 1}) {
+      std::vector<u16> found(n);
+      device().download(found.data(), static_cast<const u16*>(d.data()) + row * n, 2 * n);
+      for (i64 j = 0; j < n; ++j) {
+        double sum = 0;
+        for (i64 i = 0; i < k; ++i) sum += left.a.get(0, row, i) * right.b.get(0, i, j);
+        ASSERT_EQ(harness::decode(Type::f16, found[j]), sum) << "D[" << row << ", " << j << "]";
+      }
+    }
   }
 }
 
 // Each launch may start before the one that writes its input has ended.
+const Cases chains({"64x64x64 f16 plan=64x64"},
+                   every({{"1024x1024x1024 f16"}, {"", "arch=80", "reduce=split", "A=pad:1 D=pad:1"}}));
 TEST(Gemm, EachProductOfAChainSeesTheOneBefore) {
-  const i64 side = on_gpu() ? 2048 : 96;
   const int links = on_gpu() ? 40 : 2;
-  std::mt19937 random(3);
-  Matrix x(Type::f16, side, side, Order::row), y(Type::f16, side, side, Order::row),
-      shift(Type::f16, side, side, Order::row);
-  const std::vector<int> start = x.randomize(random);
-  for (i64 i = 0; i < side * side; ++i) shift.set(i / side, i % side, (i % side + 1) % side == i / side ? 1 : 0);
-  for (const Matrix* matrix : {&x, &y, &shift}) matrix->upload();
-  for (int link = 0; link < links; link += 2) {
-    ops::gemm(device(), x.view(), shift.view(), y.view());
-    ops::gemm(device(), y.view(), shift.view(), x.view());
+  for (const std::string& line : chains.lines()) {
+    Trial trial(line);
+    const i64 side = trial.test.n;
+    trial.b.fill([&](i64 k, i64 col) { return (col + 1) % side == k ? 1 : 0; });
+    trial.upload();
+    for (int link = 0; link < links; ++link) {
+      const MatrixView from = (link % 2 == 0 ? trial.a : trial.d).view();
+      ops::gemm(trial.test.device(), trial.plan, from, trial.b.view(), (link % 2 == 0 ? trial.d : trial.a).view(),
+                trial.options);
+    }
+    ASSERT_EQ(trial.finish(), "") << line;
+    i64 wrong = 0;
+    for (i64 i = 0; i < side * side; ++i) {
+      wrong += trial.a.found(0, i / side, i % side) == trial.a.get(0, i / side, (i + links) % side) ? 0 : 1;
+    }
+    EXPECT_EQ(wrong, 0) << line;
   }
-  test::finish();
-  for (i64 i = 0; i < side * side; ++i) x.set(i / side, i % side, start[i / side * side + (i % side + links) % side]);
-  EXPECT_TRUE(x.matches());
 }
 
-TEST(Gemm, AWrongArgumentIsNamedAndNothingIsWritten) {
-  const Operands operands({.m = 64, .n = 32, .k = 48});
-  operands.d.upload();
-  const auto refused = [&](const auto& spoil, const char* words) {
-    MatrixView a = operands.a.view(), b = operands.b.view(), d = operands.d.view();
-    spoil(a, b, d);
-    return throws([&] { ops::gemm(device(), a, b, d); }, words);
-  };
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.cols = 40; }, "A is 64x40 and B is 48x32"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.rows = 63; }, "D is 63x32"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto&) { a.rows = -1; }, "A is -1x48"));
-  EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.type = Type::f16; }, "one type"));
-  EXPECT_TRUE(refused([](auto&, auto& b, auto&) { b.data = nullptr; }, "B is 48x32 but its pointer is null"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto& d) { d.row_stride = 16; }, "rows overlap"));
-  EXPECT_TRUE(refused([](auto& a, auto&, auto& d) { a.data = d.data; }, "D overlaps A"));
-  test::finish();
-  EXPECT_TRUE(operands.d.matches());
-}
+TEST(Gemm, Replay) {
+  const Lines lines = runtime::environment_list("HEDDLE_GEMM_CASE", '\n');
+  if (lines.empty()) GTEST_SKIP() << "HEDDLE_GEMM_CASE names no case";
 
-TEST(Gemm, WindowsSideBySideInOneBufferDoNotOverlap) {
-  const Matrix wide(Type::f16, 16, 64, Order::row), b(Type::f16, 32, 32, Order::row);
-  MatrixView a = wide.view();
-  a.cols = 32;
-  MatrixView d = a;
-  d.data = static_cast<u16*>(a.data) + 32;
-  EXPECT_NO_THROW(ops::describe_gemm(a, b.view(), d, {}));
-  d.data = static_cast<u16*>(a.data) + 24;
-  EXPECT_TRUE(throws([&] { ops::describe_gemm(a, b.view(), d, {}); }, "D overlaps A"));
+  EXPECT_TRUE(all_pass(lines));
 }
 
 }  // namespace
-}  // namespace heddle
+}  // namespace heddle::test
