@@ -108,6 +108,8 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
           .output = output,
           .a_is_batched = argument(a).batch_stride != 0,
           .b_is_batched = argument(b).batch_stride != 0,
+          .a_is_read_once = (plan.choice.evict & 1) != 0,
+          .b_is_read_once = (plan.choice.evict & 2) != 0,
           .tma_reach = reach,
           .strip_spacing = plan.choice.strip_spacing,
           .prefetch_steps = plan.choice.prefetch};

@@ -55,8 +55,9 @@ Refusal check_warps(const AmpereGemm& kernel, int least_rows) {
     return {"a warp takes at least {}x16, not {}x{}", {least_rows, kernel.warp_rows(), kernel.warp_cols()}};
   }
   if (kernel.tile_k < kernel.slices * kernel.chunk_k()) return {"a step is too short for {} slices", {kernel.slices}};
-  if (data_registers(kernel) > 200) {
-    return {"a thread would hold {} registers of data, and there is room for 200", {data_registers(kernel)}};
+  const int room = kernel.form.sharing == Sharing::some ? 176 : 200;
+  if (data_registers(kernel) > room) {
+    return {"a thread would hold {} registers of data, and there is room for {}", {data_registers(kernel), room}};
   }
   return {};
 }
@@ -85,7 +86,8 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   const bool fixed = problem.order == SumOrder::batch_invariant && problem.reduce != ShareK::automatic;
   const bool ragged = std::min(kernel.a_alignment, kernel.b_alignment) < 4;
   if (choice.step_bytes == open) {
-    choice.step_bytes = fixed || (!ragged && choice.fma != 1 && 3 * 128 * (form.tile_m + form.tile_n) <= available) ? 128 : 64;
+    choice.step_bytes =
+        fixed || (!ragged && choice.fma != 1 && 3 * 128 * (form.tile_m + form.tile_n) <= available) ? 128 : 64;
   }
   if (choice.step_bytes != 64 && choice.step_bytes != 128)
     return {"a step is 64 or 128 bytes, not {}", {choice.step_bytes}};

@@ -12,7 +12,7 @@ constexpr int open = GemmChoice::open;
 /// The registers that a consumer has for sums and finished strips, after addresses, counters and whatever else it
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
-  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? 32 : 0;
+  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (kernel.loads_a() ? 40 : 32) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
@@ -121,15 +121,14 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = check_tile(kernel, problem)) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
-  if (choice.prefetch == open) choice.prefetch = std::min(kernel.stages, 4);
   return defer_strips(kernel, choice, problem);
 }
 
 int running_at_once(const HopperGemm& kernel, const runtime::DeviceInfo& device) {
-  // A cluster must fit one group of up to 18 SMs, so the larger ones leave some unused.
+  // A cluster must fit one group of up to 18 SMs, so the larger ones leave some unused. These are an H100's figures.
+  constexpr int usable_of_132[] = {132, 132, 117, 120, 110, 102, 105, 120};
   const int blocks = kernel.cluster_blocks();
-  const int usable = blocks <= 2 ? device.sm_count : blocks <= 4 ? device.sm_count * 10 / 11 : device.sm_count * 9 / 11;
-  return std::max(usable / blocks, 1);
+  return std::max(device.sm_count * usable_of_132[blocks - 1] / 132 / blocks, 1);
 }
 
 }  // namespace heddle::ops

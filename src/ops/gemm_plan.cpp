@@ -127,6 +127,11 @@ Refusal plan_schedule(GemmPlan& plan) {
   plan.workers = static_cast<int>(std::max(persists ? std::min<std::int64_t>(choice.blocks, whole) : whole, runs));
 
   if (choice.band == open) choice.band = choose_band(choice, rows, std::min(plan.workers, plan.at_once));
+  if (hopper != nullptr && choice.evict == open) {
+    const auto once = [&](const OperandForm& operand) { return operand.batched || problem.batch == 1; };
+    choice.evict = (cols == 1 && once(form.swapped ? problem.b : problem.a) ? 1 : 0) |
+                   (rows == 1 && once(form.swapped ? problem.a : problem.b) ? 2 : 0);
+  }
   plan.schedule = {.order = {static_cast<u32>(rows), static_cast<u32>(cols),
                              static_cast<u32>(std::clamp<std::int64_t>(choice.band, 1, rows))},
                    .steps = static_cast<u32>(steps),

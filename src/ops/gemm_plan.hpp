@@ -40,7 +40,8 @@ struct GemmChoice {
   int ping_pong = 0;
   int deferred = open;
   int strip_spacing = open;
-  int prefetch = open;
+  int prefetch = 0;
+  int evict = open;
 
   // The Ampere kernel's.
   int warps_m = open;

@@ -36,7 +36,8 @@ constexpr Field fields[] = {{"ampere", &GemmChoice::ampere},
                             {"blocks", &GemmChoice::blocks},
                             {"defer", &GemmChoice::deferred},
                             {"spacing", &GemmChoice::strip_spacing},
-                            {"prefetch", &GemmChoice::prefetch}};
+                            {"prefetch", &GemmChoice::prefetch},
+                            {"evict", &GemmChoice::evict}};
 
 [[noreturn]] void refuse_plan(std::string_view part) {
   std::string names;

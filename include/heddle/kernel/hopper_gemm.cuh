@@ -106,9 +106,11 @@ class HopperGemmKernel {
     for (bool first = true; jobs.next(work); first = false) {
       const Place at = jobs.corner(work);
       const auto a = TmaFor<ATile, Config.cluster_n, 3>::from(arguments.a)
-                         .tile_at(at.row, work.first_step * tile_k, arguments.a_is_batched ? at.batch : 0);
+                         .tile_at(at.row, work.first_step * tile_k, arguments.a_is_batched ? at.batch : 0)
+                         .evicted(arguments.a_is_read_once ? Eviction::first : Eviction::normal);
       const auto b = TmaFor<BTile, Config.cluster_m, 3>::from(arguments.b)
-                         .tile_at(at.col, work.first_step * tile_k, arguments.b_is_batched ? at.batch : 0);
+                         .tile_at(at.col, work.first_step * tile_k, arguments.b_is_batched ? at.batch : 0)
+                         .evicted(arguments.b_is_read_once ? Eviction::first : Eviction::normal);
       if (first) {
         for (int step = 0; step < min(arguments.prefetch_steps, work.steps); ++step) {
           prefetch<ATile>(a.moved(0, step * tile_k), across);
@@ -157,16 +159,17 @@ class HopperGemmKernel {
           sum.set_tile(part, 0, sum.template tile<64, cols>(part, 0) + product);
         }
       }
-    } else {
-      for (int step = 0; step < steps; ++step) {
+    } else if (steps > 0) {
+      int step = 0;
+      do {
         start<rows>(sum, ring.wait(), mine.row, mine.col, step > 0);
         meanwhile(step);
         Mma::template wait<lag>(sum);
         if (step >= lag) release();
-      }
+      } while (++step < steps);
       if constexpr (lag > 0) {
         Mma::wait(sum);
-        if (steps > 0) release();
+        release();
       }
     }
   }

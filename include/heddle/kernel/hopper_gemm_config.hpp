@@ -86,6 +86,8 @@ struct HopperGemmArguments {
   GemmOutput output;
   bool a_is_batched;
   bool b_is_batched;
+  bool a_is_read_once;  ///< Then L2 should give it up first, and keep what may be read again.
+  bool b_is_read_once;
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
   int strip_spacing;   ///< Steps from one deferred strip to the next.
   int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.

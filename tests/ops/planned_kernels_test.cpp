@@ -1,0 +1,92 @@
+// What ptxas makes of the kernels that the planner can choose. It needs no GPU.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <map>
+#include <random>
+#include <thread>
+
+#include "ops/gemm_plan.hpp"
+
+namespace heddle::ops {
+namespace {
+
+struct Planned {
+  GemmPlan plan;
+  int arch = 90;
+};
+
+GemmProblem random_problem(std::mt19937& random) {
+  const auto any_of = [&]<class T>(std::initializer_list<T> list) { return list.begin()[random() % list.size()]; };
+  const auto extent = [&] { return any_of({8, 100, 700, 2000, 5000}); };
+  const Type type = any_of({Type::bf16, Type::f16, Type::tf32, Type::f32, Type::f64, Type::e4m3, Type::s8});
+  const auto operand = [&] {
+    return OperandForm{type, any_of({Order::row, Order::col}), any_of({16, 16, 16, bits(type) / 8})};
+  };
+  const Type sum = GemmForm{.a = type}.sum();
+  const Type output = type == Type::f64 ? type : any_of({sum, Type::bf16, bits(type) == 8 ? type : Type::bf16});
+  const Scaling scaling = bits(type) == 8 ? any_of({Scaling::none, Scaling::each}) : Scaling::none;
+  return {.m = extent(),
+          .n = extent(),
+          .k = 4096,
+          .a = operand(),
+          .b = operand(),
+          .output = output,
+          .d_order = any_of({Order::row, Order::col}),
+          .plain_stores = random() % 4 == 0,
+          .linear = {.output = output,
+                     .in_double = output == Type::f64 || output == Type::s32,
+                     .reads_c = random() % 4 == 0,
+                     .c = output,
+                     .c_order = any_of({Order::row, Order::col, Order::any}),
+                     .a_scale = scaling,
+                     .b_scale = scaling},
+          .fast_fp8 = type == Type::e4m3 && random() % 2 == 0};
+}
+
+/// Kernels that hold much are the ones that may spill, so the kinds are told apart by that, and by what else they do.
+std::string kind_of(const GemmPlan& plan) {
+  if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
+    const int held = kernel->sum_registers() + kernel->deferred_strips * kernel->strip_bytes() / 512;
+    return text("hopper ", kernel->consumers, ' ', held / 96, int{kernel->promotes}, int{kernel->loads_a()},
+                int{kernel->gathers()}, int{plan.problem.linear.reads_memory() || kernel->plain_stores})
+        .c_str();
+  }
+  const auto& kernel = std::get<AmpereGemm>(plan.kernel);
+  return text(kernel.atom, kernel.sum_registers() / 96, int{std::min(kernel.a_alignment, kernel.b_alignment) < 16})
+      .c_str();
+}
+
+// There are hundreds of thousands, so each kind is compiled in one of its forms, or in HEDDLE_TEST_FORMS of them.
+TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
+  const char* const asked = std::getenv("HEDDLE_TEST_FORMS");
+  const int forms = asked == nullptr ? 1 : std::stoi(asked);
+  std::mt19937 random(static_cast<unsigned>(forms));
+  std::vector<Planned> planned;
+  std::map<std::string, int> taken;
+  for (int round = 0; round < 400 * forms; ++round) {
+    const int arch = round % 8 == 0 ? 80 : round % 8 == 1 ? 89 : 90;
+    const std::vector<GemmPlan> plans = plan_gemm(random_problem(random), runtime::nominal_device(arch));
+    const GemmPlan& plan = plans[random() % std::min<std::size_t>(plans.size(), 20)];
+    if (taken[kind_of(plan)]++ < forms) planned.push_back({plan, arch});
+  }
+  ASSERT_GT(planned.size(), 40);
+
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::jthread> workers(std::max(std::thread::hardware_concurrency(), 1U));
+  for (std::jthread& worker : workers) {
+    worker = std::jthread([&] {
+      for (std::size_t i = next++; i < planned.size(); i = next++) {
+        const auto& [plan, arch] = planned[i];
+        const runtime::KernelSource source = kernel_sources(plan)[plan.repacks() ? 1 : 0];
+        runtime::Resources resources;
+        EXPECT_NO_THROW(resources = runtime::compile(source, {arch}).resources) << source.text;
+        EXPECT_TRUE(resources.clean()) << "sm_" << arch << ": " << to_string(resources) << '\n' << source.text;
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace heddle::ops
