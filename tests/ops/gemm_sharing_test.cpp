@@ -17,10 +17,10 @@ const Cases ways(every({{"150x140x700 D=f32 beta=1 workspace=0"},
                         {"plan=64x64,slices=2", "plan=64x64,cluster_k=4", "plan=64x64,splits=3", "plan=64x64,stream=4",
                          "plan=64x64,stream=4 order=atomic", "arch=80 plan=64x64,ampere,slices=2",
                          "arch=80 plan=64x64,ampere,stream=4"}}),
-                 every({{"500x300x3000 beta=1 workspace=0 sms=14"},
+                 every({{"400x300x2000 beta=1 workspace=0 sms=14"},
                         {"bf16", "s8", "f64"},
                         {"reduce=sliced", "reduce=split", "reduce=stream", "reduce=split order=atomic"}}) +
-                     every({{"500x300x3000 beta=1 workspace=0 sms=14 arch=80"},
+                     every({{"400x300x2000 beta=1 workspace=0 sms=14 arch=80"},
                             {"reduce=sliced", "reduce=split", "reduce=stream"}}));
 TEST(Sharing, EachWayKeepsTheSumsPrecisionAndFinishesOnce) { EXPECT_TRUE(ways.pass()); }
 
@@ -60,7 +60,7 @@ std::vector<u8> bits_of_a_direct_call(Trial& trial) {
 }
 
 const Cases inexact({"150x140x700 D=f32 beta=1 values=real plan=64x64,stream=4"},
-                    every({{"300x500x3000 D=f32 beta=1 values=real"},
+                    every({{"300x400x2000 D=f32 beta=1 values=real"},
                            {"", "workspace=0"},
                            {"plan=128x128,splits=5", "plan=128x128,stream=29", "plan=128x128,cluster_k=4",
                             "arch=80 plan=128x128,ampere,stream=29", "A=pad:1 plan=128x128,splits=5"}}));
@@ -95,7 +95,7 @@ Owned<cuda::OpaqueGraphExec> capture(Trial& trial, Stream stream) {
   return {executable, driver.cuGraphExecDestroy};
 }
 
-const Cases atomic({}, every({{"300x500x3000 D=f32 beta=1 order=atomic plan=128x128,splits=5"}, {"", "workspace=0"}}));
+const Cases atomic({}, every({{"300x400x2000 D=f32 beta=1 order=atomic plan=128x128,splits=5"}, {"", "workspace=0"}}));
 TEST(Sharing, AGraphReplaysADirectCallsBitsOverADirtyWorkspace) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
   const auto stream = new_stream();

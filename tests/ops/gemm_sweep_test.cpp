@@ -70,9 +70,9 @@ Form draw_form(Dice& dice, u64 seed) {
   // Types, architectures and ways to share K take turns, so that even a short sweep has them all.
   const std::vector<std::string> inputs = {"bf16", "s8",  "e4m3", "f16",  "tf32", "f64",
                                            "u8",   "f32", "e5m2", "bf16", "s8"};
-  const std::vector<std::string> devices = {"kernel=hopper", "arch=80",       "",       "arch=89",
-                                            "kernel=hopper", "kernel=ampere", "arch=86"};
-  const std::vector<std::string> ways = {"auto", "split", "stream", "sliced", "none"};
+  const std::vector<std::string> devices = {"kernel=hopper", "arch=80", "kernel=hopper", "arch=89", "kernel=hopper",
+                                            "kernel=ampere", "arch=86", "kernel=hopper", ""};
+  const std::vector<std::string> ways = {"auto", "split", "stream", "sliced", "none", "auto", "stream"};
   const std::string& input = inputs[seed % inputs.size()];
   const std::string& way = ways[seed % ways.size()];
   const Type type = harness::parse_type(input);
@@ -153,9 +153,20 @@ std::vector<runtime::KernelSource> kernels_of(const std::string& line) try {
 }
 
 // One of the planner's candidates, or a neighbour of it that only a person would ask for.
-std::string draw_plan(Dice& dice, const std::string& problem) {
+std::string draw_plan(Dice& dice, std::string problem) {
+  // The plans of large problems, which have the large tiles and the clusters, must be right for small ones too.
+  if (dice.one_in(2)) {
+    const std::string shape =
+        dice.pick({"16x4096", "4096x4096", "2304x1408", "768x768"}) + dice.pick({"x512", "x8192"});
+    problem.replace(0, problem.find(' '), shape);
+  }
   const Case test(problem);
-  const std::vector<ops::GemmPlan> plans = ops::plan_gemm(test.problem(), test.planned_device());
+  std::vector<ops::GemmPlan> plans = ops::plan_gemm(test.problem(), test.planned_device());
+  const std::string wanted = dice.pick({"", "", "cluster=", "cluster=", "cluster_k=", "pingpong=", "swap="});
+  const auto lacks_it = [&](const ops::GemmPlan& plan) {
+    return ops::to_string(plan).find(wanted) == std::string::npos;
+  };
+  if (!std::ranges::all_of(plans, lacks_it)) std::erase_if(plans, lacks_it);
   const ops::GemmPlan& plan = plans.at(dice.one_in(3) ? 0 : dice.between(0, std::ssize(plans) - 1));
   const std::string listed = ops::to_string(plan);
   if (ops::kernel_sources(Case(problem + " plan=" + listed).plan()) != ops::kernel_sources(plan)) {
@@ -174,7 +185,7 @@ std::string draw_plan(Dice& dice, const std::string& problem) {
 std::vector<std::string> draw_lines(Dice& dice, const Form& form, const std::string& first, std::size_t count) {
   const std::string plan = draw_plan(dice, first);
   std::vector<std::string> lines = {first + " plan=" + plan};
-  const std::vector<runtime::KernelSource> kernels = kernels_of(lines[0]);
+  const std::vector<runtime::KernelSource> kernels = ops::kernel_sources(Case(lines[0]).plan());
   const auto is_compiled = [&](const runtime::KernelSource& kernel) { return std::ranges::count(kernels, kernel) > 0; };
   for (std::size_t tries = 0; lines.size() < count && tries < 100 * count; ++tries) {
     std::string varied = with(plan, "blocks", dice.pick({"1", "2", "3", "5", "64"}), false);
