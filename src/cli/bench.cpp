@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <span>
 
@@ -26,6 +27,18 @@ std::vector<runtime::KernelSource> sources_of(std::span<const Row> rows) {
   }
   return sources;
 }
+
+class Stopwatch {
+ public:
+  /// The seconds since the last lap.
+  double lap() {
+    const auto before = std::exchange(last_, std::chrono::steady_clock::now());
+    return std::chrono::duration<double>(last_ - before).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
 
 struct Bench {
   std::string suite, csv;
@@ -170,27 +183,37 @@ struct Bench {
     return Status::success;
   }
 
-  [[nodiscard]] Status time_rows(std::vector<Row> rows, runtime::Device& gpu) const {
+  [[nodiscard]] Status time_rows(std::vector<Row> rows, runtime::Device& gpu, Stopwatch clock) const {
     plan_all(rows, gpu.info());
     runtime::compiler_version();  // If NVRTC is missing, that is said once.
-    Progress progress;
-    // The full protocol leaves the host idle while it times.
-    const auto ahead = quick ? std::make_unique<harness::CompileAhead>(sources_of(rows), gpu.info().arch) : nullptr;
+    harness::CompileAhead ahead(sources_of(rows), gpu.target());
     const auto peer = no_peer ? nullptr : std::make_unique<harness::Peer>(gpu);
     const auto file = csv.empty() ? nullptr : std::make_unique<CsvFile>(csv, protocol());
     const Setting setting = {gpu.info().name, peer ? std::optional(peer->name()) : std::nullopt, protocol()};
-    if (!ahead) {
+    const double starting = clock.lap();
+    double compiling = 0, measuring = 0;
+    const auto spent = [&] {
+      return fmt::format("{:.1f} s starting, {:.1f} s waiting for kernels, {:.1f} s measuring", starting, compiling,
+                         measuring);
+    };
+    Progress progress;
+    // The full protocol leaves the host idle while it times.
+    if (!quick) {
       progress.show("compiling");
-      gpu.prepare(sources_of(rows));
+      ahead.wait_for(sources_of(rows));
       progress.clear();
     }
     if (!json) print_heading(setting);
     for (Row& row : rows) {
       // The table is its own progress report, unless it is held back or the terminal would sit still.
       if (json || progress.on_terminal()) {
-        progress.show(fmt::format("[{}/{}] {}", &row - rows.data() + 1, rows.size(), row.suite.problem.label()));
+        progress.show(
+            fmt::format("[{}/{}] {} ({})", &row - rows.data() + 1, rows.size(), row.suite.problem.label(), spent()));
       }
-      if (ahead) ahead->wait_for(sources_of({&row, 1}));
+      const std::vector<runtime::KernelSource> sources = sources_of({&row, 1});
+      ahead.wait_for(sources);
+      gpu.prepare(sources);
+      compiling += clock.lap();
       try {
         if (!row.entries.empty() || all_peers) measure(row, gpu, peer.get());
       } catch (const runtime::KernelFault& fault) {
@@ -199,10 +222,12 @@ struct Bench {
         row.entries.clear();
         row.skipped = error.what();
       }
+      measuring += clock.lap();
       progress.clear();
       if (file) file->add(row);
       if (!json) print_row(row);
     }
+    std::fprintf(stderr, "%s\n", spent().c_str());
     if (json) {
       print_as_json(rows, setting);
     } else {
@@ -212,6 +237,7 @@ struct Bench {
   }
 
   [[nodiscard]] Status run() const {
+    const Stopwatch clock;
     if (candidates < 1) throw Error("--candidates must be at least 1");
     if (!csv.empty()) {
       std::error_code absent;
@@ -223,7 +249,7 @@ struct Bench {
     if (const std::string reason = runtime::why_no_gpu(); !reason.empty()) {
       throw Error("bench needs a GPU, but " + reason + "; --list shows the plans without one");
     }
-    return time_rows(std::move(rows), runtime::current_gpu());
+    return time_rows(std::move(rows), runtime::current_gpu(), clock);
   }
 };
 

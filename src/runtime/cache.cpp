@@ -90,13 +90,20 @@ std::optional<DiskCache::Entry> DiskCache::load(std::string_view key) const try 
   return std::nullopt;
 }
 
-void DiskCache::store(std::string_view key, const Entry& entry) const try {
-  if (key.size() + entry.log.size() + entry.image.size() >= capacity_) return;
-  fs::create_directories(folder_.parent_path());
+bool DiskCache::can_store() const {
+  if (capacity_ == 0) return false;
+  std::error_code ignored;
+  fs::create_directories(folder_.parent_path(), ignored);
   mkdir(folder_.c_str(), 0700);
-  if (!is_private(folder_, S_IFDIR)) return;
+  return is_private(folder_, S_IFDIR) && access(folder_.c_str(), W_OK) == 0;
+}
+
+void DiskCache::store(std::string_view key, const Entry& entry) const try {
+  const std::size_t bytes = key.size() + entry.log.size() + entry.image.size();
+  if (bytes >= capacity_ || !can_store()) return;
   write_file(path_of(key), {heading(key, entry.log, entry.image), key, entry.log, entry.image}, Access::owner_only);
-  trim();
+  // Trimming looks at every file. Drawing lots by the key spreads that out with no count for processes to share.
+  if (std::hash<std::string_view>{}(key) % (capacity_ / 32 + 1) <= bytes) trim();
 } catch (const std::exception&) {
   return;  // The caller has its kernel; a read-only or full disk only costs the next process a compilation.
 }

@@ -35,9 +35,11 @@ class DiskCache {
   static DiskCache from_environment();
 
   [[nodiscard]] std::optional<Entry> load(std::string_view key) const;
-  /// Makes room by removing the entries that were used longest ago.
+  /// About once for each 32nd of the capacity that is stored, it makes room by removing the entries used longest ago.
   void store(std::string_view key, const Entry& entry) const;
 
+  /// Makes the folder, if it can.
+  [[nodiscard]] bool can_store() const;
   [[nodiscard]] std::filesystem::path path_of(std::string_view key) const;
 
  private:

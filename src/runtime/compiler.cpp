@@ -203,6 +203,11 @@ Compiled compile_uncached(const KernelSource& source, Target target) {
   return compiled;
 }
 
+bool is_cached(const KernelSource& source, Target target) {
+  std::error_code ignored;
+  return std::filesystem::exists(DiskCache::from_environment().path_of(cache_key(source, target)), ignored);
+}
+
 Compiled compile(const KernelSource& source, Target target) {
   const DiskCache cache = DiskCache::from_environment();
   const std::string key = cache_key(source, target);

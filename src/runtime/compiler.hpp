@@ -1,5 +1,5 @@
-// From a line of source to a kernel image, by NVRTC and through the disk cache. It needs no GPU, and many threads may
-// compile at once.
+// From a line of source to a kernel image, by NVRTC and through the disk cache. It needs no GPU. Many threads may
+// compile at once, though NVRTC lets only one at a time through its front end.
 #pragma once
 
 #include <cstdint>
@@ -68,6 +68,8 @@ class CompileError : public Error {
 
 Compiled compile(const KernelSource& source, Target target = {});
 Compiled compile_uncached(const KernelSource& source, Target target = {});
+/// Whether the disk cache has an entry for it, whole or not.
+bool is_cached(const KernelSource& source, Target target = {});
 
 /// Such as "NVRTC 13.0".
 std::string compiler_version();

@@ -45,7 +45,7 @@ const Kernel& Device::kernel(const KernelSource& source) {
                      info_.name.c_str(), " has ", info_.shared_bytes_per_block));
   }
   // No lock is held here, so calls that are cached go on meanwhile.
-  const Compiled compiled = compile(source, {info_.arch, info_.emulated ? Format::ptx : Format::cubin});
+  const Compiled compiled = compile(source, target());
 
   const std::scoped_lock lock(mutex_);
   if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;

@@ -80,6 +80,7 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
+  [[nodiscard]] Target target() const { return {info_.arch, info_.emulated ? Format::ptx : Format::cubin}; }
   /// No two devices of a process ever share this, so it can key a cache of plans and kernels.
   [[nodiscard]] std::uint64_t id() const { return id_; }
 
@@ -102,7 +103,7 @@ class Device {
 
   /// Compiles and loads on first use, which is safe during stream capture. Later calls cost a hash of the source.
   const Kernel& kernel(const KernelSource& source);
-  /// Does the first use of many kernels, in parallel. One that fails throws when `kernel` asks for it.
+  /// Does the first use of a few kernels, on threads. One that fails throws when `kernel` asks for it.
   void prepare(std::span<const KernelSource> sources);
 
   /// How many clusters (or blocks, if the launch has no clusters) run at once. The grid is ignored. Cache the answer.

@@ -208,20 +208,27 @@ TEST(Sweep, RandomProblemsAreExact) {
   const u64 forms = setting("HEDDLE_GEMM_FORMS", usual_forms);
   const u64 first_seed = setting("HEDDLE_GEMM_SEED", 0);
   std::vector<std::string> failures(forms);
-  std::atomic<int> problems = 0;
+  std::vector<std::vector<std::string>> lines(forms);
   in_parallel(forms, [&](std::size_t i) {
     Dice dice(first_seed + i);
     const Form form = draw_form(dice, first_seed + i);
     const std::string first = draw_problem(dice, form, false);
     try {
-      const std::vector<std::string> lines = draw_lines(dice, form, first, on_gpu() ? 16 : 5);
-      for (const runtime::KernelSource& kernel : kernels_of(lines[0])) Case(first).device().kernel(kernel);
-      for (auto line = lines.begin(); line != lines.end() && failures[i].empty(); ++line, ++problems) {
-        failures[i] = failure_of(*line);
-      }
+      lines[i] = draw_lines(dice, form, first, on_gpu() ? 16 : 5);
     } catch (const Error& error) {
-      failures[i] =
-          first + "\n    seed " + to_string(first_seed + i) + ": " + std::string(error.what()).substr(0, 600) + "\n";
+      failures[i] = first + "\n    seed " + to_string(first_seed + i) + ": " + error.what() + "\n";
+    }
+  });
+  std::vector<std::string> first_of_each;
+  for (const std::vector<std::string>& of_form : lines) {
+    if (!of_form.empty()) first_of_each.push_back(of_form[0]);
+  }
+  compile_all(first_of_each);
+
+  std::atomic<int> problems = 0;
+  in_parallel(forms, [&](std::size_t i) {
+    for (auto line = lines[i].begin(); line != lines[i].end() && failures[i].empty(); ++line, ++problems) {
+      failures[i] = failure_of(*line);
     }
   });
   std::printf("%d problems of %d forms ran on the %s\n", problems.load(), static_cast<int>(forms),
