@@ -183,7 +183,9 @@ std::string draw_plan(Dice& dice, std::string problem) {
 
 // The first problem decides the kernels. The rest are drawn until enough need no others.
 std::vector<std::string> draw_lines(Dice& dice, const Form& form, const std::string& first, std::size_t count) {
-  const std::string plan = draw_plan(dice, first);
+  std::string plan = draw_plan(dice, first);
+  // Another shape's plan may not be legal for this one.
+  for (int tries = 0; tries < 20 && kernels_of(first + " plan=" + plan).empty(); ++tries) plan = draw_plan(dice, first);
   std::vector<std::string> lines = {first + " plan=" + plan};
   const std::vector<runtime::KernelSource> kernels = ops::kernel_sources(Case(lines[0]).plan());
   const auto is_compiled = [&](const runtime::KernelSource& kernel) { return std::ranges::count(kernels, kernel) > 0; };
