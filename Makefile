@@ -2,10 +2,10 @@
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
-.PHONY: build demo test gpu-tests setup format lint clean help
+.PHONY: build demo all test gpu-tests setup format lint clean help
 .NOTPARALLEL:
 
-build: ## build build/bin/heddle
+build: ## build build/bin/heddle and the library
 	@scripts/setup build
 	@cmake --preset release $(CMAKE_FLAGS) >/dev/null
 	@cmake --build --preset release --parallel $(JOBS)
@@ -13,9 +13,11 @@ build: ## build build/bin/heddle
 demo: build ## run a verified GEMM on the GPU, or else on the emulator
 	build/bin/heddle gemm 512x512x512 --type bf16
 
-test: setup ## build everything, and run every test that this machine can
+all: setup ## build everything, with the tests, examples and benchmarks
 	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
 	@cmake --build --preset test --parallel $(JOBS)
+
+test: all ## build everything, and run every test that this machine can
 	@ctest --preset test --parallel $(JOBS)
 
 gpu-tests: setup ## fill build/gpu-tests, which runs on any machine with a GPU

@@ -29,11 +29,23 @@ foreach(toolkit ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 $ENV{CUDA_HOME} $EN
   endif()
 endforeach()
 
+# The stand-in runtime needs only headers, and pip provides those while it builds the Python package.
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
+                  OUTPUT_VARIABLE wheels ERROR_QUIET)
+  foreach(wheel IN LISTS wheels)
+    if(EXISTS ${wheel}/cu13/include/cuda_runtime_api.h AND EXISTS ${wheel}/cu13/include/crt)
+      set(HEDDLE_CUDA_INCLUDE_DIR ${wheel}/cu13/include)
+    endif()
+  endforeach()
+endif()
+
 if(HEDDLE_NVCC)
   find_package(Threads REQUIRED)
   add_library(heddle_real_cudart INTERFACE)
   target_link_libraries(heddle_real_cudart INTERFACE ${HEDDLE_CUDART_STATIC} Threads::Threads rt ${CMAKE_DL_LIBS})
-else()
+elseif(NOT SKBUILD)
   message(STATUS "No nvcc, so programs written in CUDA are left out; `make setup` installs one")
 endif()
 

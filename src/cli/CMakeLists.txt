@@ -1,31 +1,29 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(fmt REQUIRED)
-
 # The evaluator of layout expressions also serves the tests and the bindings.
 add_library(heddle_eval STATIC eval_expression.cpp eval_functions.cpp eval_scanner.cpp)
 target_include_directories(heddle_eval PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(heddle_eval PUBLIC heddle::headers)
 target_compile_options(heddle_eval PRIVATE $<$<CONFIG:Release>:-O1>)
 
-# Everything else in this folder is part of the program; a command's file registers it.
+# Everything else in this folder is part of the program; a command's file registers it. The Python module has it too.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/eval_[a-z]+\\.cpp$")
-add_executable(heddle_cli ${sources})
-set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
-target_include_directories(heddle_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(heddle_cli PRIVATE heddle heddle_draw heddle_emulated_device heddle_eval heddle_harness)
-target_link_libraries(heddle_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
+list(FILTER sources EXCLUDE REGEX "/(eval_[a-z]+|main)\\.cpp$")
+add_library(heddle_commands OBJECT ${sources})
+target_link_libraries(heddle_commands PUBLIC heddle heddle_draw heddle_emulated_device heddle_eval heddle_harness)
+target_link_libraries(heddle_commands PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
 # Commands only read arguments and print, and their headers take three times as long to optimise as to compile.
-target_compile_options(heddle_cli PRIVATE -O0)
+target_compile_options(heddle_commands PRIVATE -O0)
 set_source_files_properties(tile_report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>) # It runs the solver.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
+
+add_executable(heddle_cli main.cpp)
+set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
+target_link_libraries(heddle_cli PRIVATE heddle_commands)
 heddle_link_standalone(heddle_cli)
 
 # `heddle check` carries the stand-in CUDA runtime inside the program.
-if(HEDDLE_NVCC)
+if(HEDDLE_CUDA_INCLUDE_DIR)
   set(stand_in ${PROJECT_BINARY_DIR}/lib/libheddle_cudart.so)
-  add_dependencies(heddle_cli heddle_cudart)
+  add_dependencies(heddle_commands heddle_cudart)
   set_source_files_properties(check_runtime.cpp PROPERTIES OBJECT_DEPENDS ${stand_in} COMPILE_DEFINITIONS
                                                            HEDDLE_STAND_IN="${stand_in}")
 endif()

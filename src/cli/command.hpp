@@ -1,4 +1,4 @@
-// How a command joins the program. Its file defines a struct and registers it; only main.cpp sees the parser.
+// How a command joins the program. Its file defines a struct and registers it; only program.cpp sees the parser.
 //
 //   struct Greet {
 //     std::string name;

@@ -16,8 +16,8 @@ Json or_null(const std::optional<T>& value) {
 }
 
 /// One line. Bytes that are not UTF-8, as a file name may have, become U+FFFD.
-inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string to_text(const Json& json);
 
-inline void print_json(const Json& json) { std::puts(to_text(json).c_str()); }
+void print_json(const Json& json);
 
 }  // namespace heddle::cli

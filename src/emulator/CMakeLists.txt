@@ -1,5 +1,3 @@
-find_package(fmt REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ptx/*.cpp core/*.cpp check/*.cpp isa/*.cpp)
 add_library(heddle_emulator STATIC ${sources})
 target_include_directories(heddle_emulator PUBLIC ${PROJECT_SOURCE_DIR}/src)
@@ -8,6 +6,4 @@ target_include_directories(heddle_emulator SYSTEM PRIVATE
 # Each PTX operation rounds once, in the mode that it names. An interpreter is useless unoptimised.
 target_compile_options(heddle_emulator PRIVATE -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -Wno-psabi)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cudart/CMakeLists.txt)
-  add_subdirectory(cudart)
-endif()
+add_subdirectory(cudart)

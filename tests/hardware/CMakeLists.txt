@@ -2,7 +2,6 @@
 if(NOT TARGET heddle_cudart)
   return()
 endif()
-find_package(fmt REQUIRED)
 
 heddle_add_cuda_program(
   hardware answers.cpp forms.cpp main.cpp matrix.cpp mma.cpp numbers.cpp question.cpp references.cpp scalar.cpp

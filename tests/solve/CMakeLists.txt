@@ -1,5 +1,3 @@
-find_package(nlohmann_json REQUIRED)
-
 # The counting and the exhaustive searches, which are too slow without optimisation.
 add_library(heddle_test_problems STATIC problems.cpp)
 target_include_directories(heddle_test_problems PUBLIC ${PROJECT_SOURCE_DIR}/tests)

@@ -1,8 +1,7 @@
 # The stand-in for NVIDIA's runtime and driver. It takes its declarations from the toolkit's headers.
-if(NOT HEDDLE_NVCC)
+if(NOT HEDDLE_CUDA_INCLUDE_DIR)
   return()
 endif()
-find_package(nlohmann_json REQUIRED)
 
 add_library(heddle_cudart SHARED device.cpp driver.cpp errors.cpp findings.cpp launch.cpp memory.cpp modules.cpp
                                  session.cpp streams.cpp)

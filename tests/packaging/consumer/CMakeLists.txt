@@ -1,0 +1,20 @@
+# A project that uses heddle: an installed one, or with -DHEDDLE_SOURCE=... one that FetchContent brings.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(HEDDLE_SOURCE)
+  include(FetchContent)
+  FetchContent_Declare(heddle SOURCE_DIR ${HEDDLE_SOURCE})
+  FetchContent_MakeAvailable(heddle)
+else()
+  find_package(heddle 0.1 REQUIRED)
+endif()
+
+add_executable(caller caller.cpp)
+target_link_libraries(caller PRIVATE heddle::heddle ${CMAKE_DL_LIBS})
+
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  add_library(author OBJECT EXCLUDE_FROM_ALL author.cu)
+  target_link_libraries(author PRIVATE heddle::headers)
+endif()
