@@ -112,7 +112,15 @@ struct Gemm {
   }
 
   [[nodiscard]] ops::GemmPlan plan_for(const ops::GemmProblem& problem, const runtime::DeviceInfo& info) const {
-    return plan_text.empty() ? ops::plan_gemm(problem, info).front() : ops::parse_plan(plan_text, problem, info);
+    if (plan_text.empty()) return ops::best_plan(problem, info);
+    const ops::GemmPlan plan = ops::parse_plan(plan_text, problem, info);
+    const auto require = [&](const char* option, const std::string& asked, const std::string& given) {
+      if (asked == "auto" || asked == given) return;
+      throw Error("--plan " + plan_text + " means " + option + " " + given + ", not " + asked);
+    };
+    require("--reduce", reduce, share_k_words.of(plan.share_k()));
+    require("--kernel", kernel, kernel_words.of(plan.family()));
+    return plan;
   }
 
   [[nodiscard]] Status run() const {

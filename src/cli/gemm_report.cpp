@@ -116,6 +116,7 @@ void GemmReport::print_choice(const ops::GemmPlan& plan, std::span<const ops::Ge
   for (const ops::GemmPlan& other : candidates) {
     if (shown.size() <= most_runners_up && ops::to_string(other) != ops::to_string(plan)) shown.push_back(&other);
   }
+  if (problem.m == 0 || problem.n == 0) shown.resize(1);
   if (json) {
     Json out = to_json(*this, plan);
     out["legal_plans"] = candidates.size();
@@ -125,6 +126,7 @@ void GemmReport::print_choice(const ops::GemmPlan& plan, std::span<const ops::Ge
     return;
   }
   print_setting(*this, plan);
+  if (problem.m == 0 || problem.n == 0) return;
   constexpr const char* line_format = "{:<10}{:>12}{:>11}  {:<8}{:<8}{}\n";
   fmt::print("\n");
   fmt::print(line_format, "", "predicted µs", "workspace", "kernel", "reduce", "plan");

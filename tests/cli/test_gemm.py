@@ -144,6 +144,7 @@ class Gemm(ProgramTest):
         self.assert_refused("gemm A.npy F.npy -o D.npy", "float16 but F.npy is float32; pass --type")
         self.assert_refused("gemm A.npy B.npy --explain -o D.npy", "runs nothing")
         self.assert_refused("gemm 8x8x8 --b-type u8", "B is u8")
+        self.assert_refused("gemm 8x8x512 --reduce none --plan 64x64,splits=2", "means --reduce split, not none")
         self.assert_refused("gemm 8x8x8 --batch 0", "--batch")
         self.assert_refused("gemm 8x8x8 --a-scale much", "--a-scale takes")
         self.assert_refused("gemm 8x8x8 --reduce stream --sum-order batch-invariant", "stream")

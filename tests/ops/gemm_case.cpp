@@ -173,7 +173,7 @@ ops::GemmProblem Case::problem() const {
 }
 
 ops::GemmPlan Case::plan() const {
-  return plan_text.empty() ? ops::plan_gemm(problem(), planned_device()).front()
+  return plan_text.empty() ? ops::best_plan(problem(), planned_device())
                            : ops::parse_plan(plan_text, problem(), planned_device());
 }
 

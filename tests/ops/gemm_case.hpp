@@ -1,7 +1,7 @@
 // A test of gemm is one line of text, so that any failure can be pasted back:
 //
-//   HEDDLE_GEMM_CASE='70x136x40 s8 B=row,offset:1 D=f32,col beta=2 plan=64x64,splits=2' gemm_test
-//   --gtest_filter='*Replay'
+//   export HEDDLE_GEMM_CASE='70x136x40 s8 B=row,offset:1 D=f32,col beta=2 plan=64x64,splits=2'
+//   gemm_test --gtest_filter='*Replay'
 //
 // The shape is MxNxK and comes first. The other words are:
 //
@@ -19,6 +19,8 @@
 // line, or pitch:N (otherwise lines are aligned, with a gap); step:N between the elements of a line; `up`, `back` and
 // `reversed` for a negative row, column and batch stride; `same_rows` and `same_cols` for strides of 0; `one` for a
 // batch of 1; gap:N between matrices; `interleaved` for a batch that lies inside the lines, as attention's heads do.
+//
+// HEDDLE_GEMM_TRACE=1 prints each line before it runs. HEDDLE_GEMM_WIDE=1 gives the emulator the GPU's cases too.
 #pragma once
 
 #include <optional>
