@@ -63,7 +63,7 @@ const Cases inexact({"150x140x700 D=f32 beta=1 values=real plan=64x64,stream=4"}
                     every({{"300x400x2000 D=f32 beta=1 values=real"},
                            {"", "workspace=0"},
                            {"plan=128x128,splits=5", "plan=128x128,stream=29", "plan=128x128,cluster_k=4",
-                            "arch=80 plan=128x128,ampere,stream=29", "A=pad:1 plan=128x128,splits=5"}}));
+                            "arch=80 plan=128x64,ampere,stream=29", "A=pad:1 plan=128x128,splits=5"}}));
 TEST(Sharing, TheSameCallGivesTheSameBits) {
   for (const std::string& line : inexact.lines()) {
     Trial trial(line);
@@ -115,7 +115,7 @@ TEST(Sharing, AGraphReplaysADirectCallsBitsOverADirtyWorkspace) {
 
 const Cases concurrent({}, every({{"300x500x1000 D=f32 beta=1 values=small"},
                                   {"plan=128x128,splits=5", "plan=128x128,stream=29", "plan=128x128,cluster_k=4",
-                                   "plan=128x128,splits=5 order=atomic", "arch=80 plan=128x128,ampere,stream=29"}}));
+                                   "plan=128x128,splits=5 order=atomic", "arch=80 plan=128x64,ampere,stream=29"}}));
 TEST(Sharing, TwoStreamsOfThousandsOfProductsBothFinish) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
   constexpr int calls = 2000;

@@ -100,6 +100,12 @@ std::vector<std::string> Cases::included() const {
   return chosen;
 }
 
+std::vector<std::string> Cases::all_lines() {
+  std::vector<std::string> all;
+  for (const Cases* table : all_tables()) all = std::move(all) + table->always_ + table->wide_;
+  return all;
+}
+
 std::vector<std::string> Cases::lines() const {
   static std::once_flag once;
   std::call_once(once, [] {

@@ -30,6 +30,8 @@ class Cases {
   /// Those that this run includes, with none that the device cannot run or would take minutes over.
   [[nodiscard]] std::vector<std::string> lines() const;
   [[nodiscard]] testing::AssertionResult pass() const { return all_pass(lines()); }
+  /// The lines of every table, whether or not this run includes them.
+  static std::vector<std::string> all_lines();
 
  private:
   [[nodiscard]] std::vector<std::string> included() const;

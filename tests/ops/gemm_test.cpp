@@ -237,6 +237,11 @@ TEST(Gemm, EachProductOfAChainSeesTheOneBefore) {
   }
 }
 
+TEST(Gemm, EvenTheCasesThatOnlyAGpuRunsHaveLegalPlans) {
+  if (device().info().arch != 90) GTEST_SKIP() << "some are for Hopper";
+  for (const std::string& line : Cases::all_lines()) EXPECT_NO_THROW(static_cast<void>(Case(line).plan())) << line;
+}
+
 TEST(Gemm, Replay) {
   const Lines lines = runtime::environment_list("HEDDLE_GEMM_CASE", '\n');
   if (lines.empty()) GTEST_SKIP() << "HEDDLE_GEMM_CASE names no case";

@@ -1,21 +1,15 @@
 // What ptxas makes of the kernels that the planner can choose. It needs no GPU.
 #include <gtest/gtest.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <random>
-#include <thread>
 
+#include "harness/compile_ahead.hpp"
 #include "ops/gemm_plan.hpp"
 
 namespace heddle::ops {
 namespace {
-
-struct Planned {
-  GemmPlan plan;
-  int arch = 90;
-};
 
 GemmProblem random_problem(std::mt19937& random) {
   const auto any_of = [&]<class T>(std::initializer_list<T> list) { return list.begin()[random() % list.size()]; };
@@ -63,28 +57,23 @@ TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
   const char* const asked = std::getenv("HEDDLE_TEST_FORMS");
   const int forms = asked == nullptr ? 1 : std::stoi(asked);
   std::mt19937 random(static_cast<unsigned>(forms));
-  std::vector<Planned> planned;
+  std::map<int, std::vector<runtime::KernelSource>> sources;
   std::map<std::string, int> taken;
   for (int round = 0; round < 400 * forms; ++round) {
     const int arch = round % 8 == 0 ? 80 : round % 8 == 1 ? 89 : 90;
     const std::vector<GemmPlan> plans = plan_gemm(random_problem(random), runtime::nominal_device(arch));
     const GemmPlan& plan = plans[random() % std::min<std::size_t>(plans.size(), 20)];
-    if (taken[kind_of(plan)]++ < forms) planned.push_back({plan, arch});
+    if (taken[kind_of(plan)]++ < forms) sources[arch].push_back(kernel_sources(plan)[plan.repacks() ? 1 : 0]);
   }
-  ASSERT_GT(planned.size(), 40);
+  ASSERT_GT(taken.size(), 40);
 
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> workers(std::max(std::thread::hardware_concurrency(), 1U));
-  for (std::jthread& worker : workers) {
-    worker = std::jthread([&] {
-      for (std::size_t i = next++; i < planned.size(); i = next++) {
-        const auto& [plan, arch] = planned[i];
-        const runtime::KernelSource source = kernel_sources(plan)[plan.repacks() ? 1 : 0];
-        runtime::Resources resources;
-        EXPECT_NO_THROW(resources = runtime::compile(source, {arch}).resources) << source.text;
-        EXPECT_TRUE(resources.clean()) << "sm_" << arch << ": " << to_string(resources) << '\n' << source.text;
-      }
-    });
+  for (const auto& [arch, of_arch] : sources) {
+    harness::compile_together(of_arch, {arch});
+    for (const runtime::KernelSource& source : of_arch) {
+      runtime::Resources resources;
+      EXPECT_NO_THROW(resources = runtime::compile(source, {arch}).resources) << source.text;
+      EXPECT_TRUE(resources.clean()) << "sm_" << arch << ": " << to_string(resources) << '\n' << source.text;
+    }
   }
 }
 
