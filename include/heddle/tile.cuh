@@ -6,6 +6,7 @@
 #include "heddle/tile/copy.cuh"
 #include "heddle/tile/elementwise.cuh"
 #include "heddle/tile/make_tma.cuh"
+#include "heddle/tile/math.cuh"
 #include "heddle/tile/partition.cuh"
 #include "heddle/tile/pipeline.cuh"
 #include "heddle/tile/print.cuh"

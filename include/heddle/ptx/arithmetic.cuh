@@ -1,4 +1,4 @@
-// Conversions between number formats, and moves of bytes between registers and lanes.
+// Conversions between number formats, fast functions, and moves of bytes between registers and lanes.
 #pragma once
 
 #include "heddle/layout/portable.hpp"
@@ -44,6 +44,30 @@ HEDDLE_DEVICE float widen_e4m3(u8 bits) {
   u32 halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16{bits}));
   return widen_f16(static_cast<u16>(halves));
+}
+
+HEDDLE_DEVICE float approximate_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+HEDDLE_DEVICE float approximate_reciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
+HEDDLE_DEVICE float max_or_nan(float a, float b) {
+  float most;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(most) : "f"(a), "f"(b));
+  return most;
+}
+
+HEDDLE_DEVICE float min_or_nan(float a, float b) {
+  float least;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(least) : "f"(a), "f"(b));
+  return least;
 }
 
 /// Byte i of the result is byte `(selector >> 4 * i) & 7` of the eight in `low` and `high`.

@@ -49,6 +49,13 @@ HEDDLE_LOAD_AND_STORE(cluster, "shared::cluster", u32, "r")
 HEDDLE_LOAD_AND_STORE(global, "global", const void*, "l")
 #undef HEDDLE_LOAD_AND_STORE
 
+/// Asks for a line in L2, or in L1 too.
+template <bool Near>
+HEDDLE_DEVICE void prefetch_global(const void* address) {
+  if constexpr (Near) asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  if constexpr (!Near) asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 template <bool Transposed>
 inline constexpr char matrix_mode[] = "";
 template <>

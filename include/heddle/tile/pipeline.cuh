@@ -67,6 +67,13 @@ class Pipeline {
       next_.advance();
     }
 
+    /// All three, for a stage that is one tile.
+    template <class From, int Blocks = 1>
+    HEDDLE_DEVICE void push(const From& from, Multicast<Blocks> multicast = {}) {
+      copy(from, acquire(), multicast);
+      commit();
+    }
+
     /// Call it last. A block must outlive the releases that the rest of its cluster sends it.
     HEDDLE_DEVICE void drain() {
       for (int i = 0; Shape.blocks > 1 && i < Shape.depth; ++i) {

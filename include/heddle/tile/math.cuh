@@ -1,0 +1,64 @@
+// Functions of one element, for `map`: the activations, and what they are built from. None has a branch in float, and
+// each passes NaN on.
+#pragma once
+
+#include "heddle/tile/number.cuh"
+
+namespace heddle {
+
+/// One instruction, good to 2 ulp. A result below 2^-126 becomes 0.
+HEDDLE_DEVICE float fast_exp2(float x) { return ptx::approximate_exp2(x); }
+/// Good to 2 + 1.2 |x| ulp, most of which is the rounding of the exponent.
+HEDDLE_DEVICE float fast_exp(float x) { return fast_exp2(x * 1.44269504F); }
+
+HEDDLE_DEVICE float maximum(float a, float b) { return ptx::max_or_nan(a, b); }
+HEDDLE_DEVICE float minimum(float a, float b) { return ptx::min_or_nan(a, b); }
+
+template <class T>
+HEDDLE_DEVICE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+HEDDLE_DEVICE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+template <class T>
+HEDDLE_DEVICE T clamp(T x, T least, T most) {
+  return minimum(maximum(x, least), most);
+}
+
+template <class T>
+HEDDLE_DEVICE T relu(T x) {
+  return maximum(x, T{0});
+}
+
+HEDDLE_DEVICE float sigmoid(float x) { return ptx::approximate_reciprocal(1 + fast_exp(-x)); }
+HEDDLE_DEVICE double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }
+
+HEDDLE_DEVICE float silu(float x) { return x * sigmoid(x); }
+HEDDLE_DEVICE double silu(double x) { return x * sigmoid(x); }
+
+/// x times the normal distribution's probability of less than x.
+HEDDLE_DEVICE float gelu(float x) { return 0.5F * x * erfcf(-0.707106781F * x); }
+HEDDLE_DEVICE double gelu(double x) { return 0.5 * x * ::erfc(-0.7071067811865476 * x); }
+
+/// `gelu` for results of 16 bits or fewer, in nine instructions. The error is under 2^-12 (|gelu(x)| + 1e-6).
+HEDDLE_DEVICE float fast_gelu(float x) {
+  // gelu(x) = relu(x) - |x| P(Z > |x|), and the logarithm of that tail is nearly a polynomial: this is its minimax fit.
+  const float a = fminf(fabsf(x), 16);
+  float log2_tail = fmaf(a, -2.59919556e-4F, 5.18588937e-3F);
+  log2_tail = fmaf(a, log2_tail, -4.58900956e-2F);
+  log2_tail = fmaf(a, log2_tail, -4.67570656e-1F);
+  log2_tail = fmaf(a, log2_tail, -1.14743850F);
+  log2_tail = fmaf(a, log2_tail, -1.00025695F);
+  return fmaf(-a, fast_exp2(log2_tail), relu(x));
+}
+
+/// x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))), computed as a sigmoid, which has no cancellation for negative x.
+HEDDLE_DEVICE float gelu_tanh(float x) {
+  return x * ptx::approximate_reciprocal(1 + fast_exp2(x * fmaf(x * x, -0.102943240F, -2.30220820F)));
+}
+HEDDLE_DEVICE double gelu_tanh(double x) { return x * sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x)); }
+
+}  // namespace heddle
