@@ -1,6 +1,7 @@
 // The host's chores in every example: matrices on the device, exact inputs, and a check of each element.
 #pragma once
 
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -74,9 +75,15 @@ class Matrix {
 
   heddle::AlignedTensor<T, Along> tensor() const { return on(device_).template aligned<16>(); }
 
+  /// The rows as `count` matrices, one below another.
+  auto batches(int count) const {
+    return heddle::global_tensor<Along>(device_, rows_ / count, cols_, pitch_)
+        .batched(count, rows_ / count * tensor().strides[0]);
+  }
+
   /// Waits for the kernel, and reports whether every element is `expected(row, col)` and the poison is intact.
   template <class Expected>
-  bool holds(const char* name, Expected expected) {
+  bool holds(const char* name, Expected expected, double tolerance = 0) {
     check(cudaGetLastError());
     transfer(host_, device_, cudaMemcpyDeviceToHost);
     T untouched;
@@ -84,8 +91,10 @@ class Matrix {
     for (int i = 0; i < size_; ++i) {
       const int row = Along == Order::row ? i / pitch_ : i % pitch_;
       const int col = Along == Order::row ? i % pitch_ : i / pitch_;
-      const T wanted = row < rows_ && col < cols_ ? heddle::number_cast<T>(expected(row, col)) : untouched;
+      const bool inside = row < rows_ && col < cols_;
+      const T wanted = inside ? heddle::number_cast<T>(expected(row, col)) : untouched;
       if (std::memcmp(host_ + i, &wanted, sizeof(T)) == 0) continue;
+      if (inside && std::fabs(heddle::number_cast<double>(host_[i]) - expected(row, col)) < tolerance) continue;
       std::printf("%s: (%d,%d) is %g, not %g\n", name, row, col, heddle::number_cast<double>(host_[i]),
                   heddle::number_cast<double>(wanted));
       return false;

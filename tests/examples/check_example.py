@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 MOST_LINES = 120
+LONGER = {"attention.cu": 200}
 
 
 def problems(heddle: str, nvcc: str, source: Path) -> list[str]:
@@ -34,10 +35,10 @@ def problems(heddle: str, nvcc: str, source: Path) -> list[str]:
     ]
     if "elements are right" not in process.stdout:
         found.append("the program checked no result")
-    if bool(report["shared"]) != ("__shared__" in text):
+    if bool(report["shared"]) != ("__shared__" in text or "dynamic_shared" in text):
         found.append("the report's shared accesses do not agree with the source")
-    if len(text.splitlines()) >= MOST_LINES:
-        found.append(f"an example must have under {MOST_LINES} lines")
+    if len(text.splitlines()) >= (most := LONGER.get(source.name, MOST_LINES)):
+        found.append(f"this example must have under {most} lines")
     print(sum(line["wavefronts"] for line in report["shared"]), "shared wavefronts in all")
     return found
 

@@ -1,0 +1,141 @@
+#!/usr/bin/env python3
+"""Times examples/attention.cu beside PyTorch's FlashAttention and cuDNN back ends. It needs a Hopper GPU and PyTorch.
+
+All three run in one process, in turns, on the same normal random inputs, and are verified against float32 first. Each
+time is the median of 7: rest 15 ms, replay a CUDA graph of about 1 ms untimed, and time a second replay.
+"""
+
+import argparse
+import ctypes
+import importlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from include_cost import CHECKOUT, nvcc_command
+
+torch = importlib.import_module("torch")  # By name, as the linters run without it.
+
+Tensor = Any
+Attend = Callable[[Tensor, Tensor, Tensor, bool], Tensor]
+HEAD_SIZE = 128
+
+
+def build(folder: Path) -> Path:
+    library = folder / "attention.so"
+    source = CHECKOUT / "bench/attention.cu"
+    subprocess.run([*nvcc_command(), "-shared", "-Xcompiler=-fPIC", source, "-o", library], check=True)
+    return library
+
+
+def example(function: Any) -> Attend:
+    function.argtypes = [
+        *[ctypes.c_void_p] * 4,
+        ctypes.c_int,
+        ctypes.c_int,
+        ctypes.c_bool,
+        ctypes.c_int,
+        ctypes.c_void_p,
+    ]
+    multiprocessors = torch.cuda.get_device_properties(0).multi_processor_count
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        out = torch.empty_like(q)
+        batch, heads, length, _ = q.shape
+        pointers = (tensor.data_ptr() for tensor in (q, k, v, out))
+        function(*pointers, batch * heads, length, causal, multiprocessors, torch.cuda.current_stream().cuda_stream)
+        return out
+
+    return attend
+
+
+def peer(back_end: str) -> Attend:
+    def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, back_end)):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    return attend
+
+
+def wrong_ones(rivals: dict[str, Attend], q: Tensor, k: Tensor, v: Tensor, causal: bool) -> list[str]:
+    """Weights and results are each rounded to 8 bits, which bounds the error of every element."""
+    results = {name: attend(q, k, v, causal) for name, attend in rivals.items()}
+    length = q.shape[2]
+    hidden = torch.ones(length, length, dtype=torch.bool, device="cuda").triu(1 if causal else length)
+    wrong = set()
+    for i in range(q.shape[0]):
+        scores = q[i].float() @ k[i].float().mT / HEAD_SIZE**0.5
+        weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
+        expected = weights @ v[i].float()
+        bound = (weights @ v[i].float().abs() + expected.abs()) / 256 + 1e-5
+        wrong |= {name for name, result in results.items() if not ((result[i] - expected).abs() <= bound).all()}
+    return sorted(wrong)
+
+
+def replay(graph: Any) -> float:
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    time.sleep(0.015)
+    graph.replay()
+    start.record()
+    graph.replay()
+    stop.record()
+    stop.synchronize()
+    return float(1000 * start.elapsed_time(stop))
+
+
+def race(rivals: dict[str, Attend], batch: int, heads: int, length: int, causal: bool) -> dict[str, float]:
+    """Microseconds for each rival."""
+    shape = (batch, heads, length, HEAD_SIZE)
+    set_bytes = 3 * 2 * batch * heads * length * HEAD_SIZE
+    count = 2 * torch.cuda.get_device_properties(0).L2_cache_size // set_bytes + 1
+    sets = [[torch.randn(shape, dtype=torch.bfloat16, device="cuda") for _ in range(3)] for _ in range(count)]
+    if wrong := wrong_ones(rivals, sets[0][0], sets[0][1], sets[0][2], causal):
+        sys.exit(f"wrong results from {', '.join(wrong)}")
+
+    def capture(attend: Attend, runs: int) -> tuple[Any, int]:
+        runs = -(-max(runs, 2) // count) * count
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            for run in range(runs):
+                q, k, v = sets[run % count]
+                attend(q, k, v, causal)
+            graph.capture_end()
+        return graph, runs
+
+    graphs = {}
+    for name, attend in rivals.items():
+        trial, runs = capture(attend, 2)
+        graphs[name] = capture(attend, round(1000 * runs / replay(trial)))
+    rounds = [{name: replay(graph) / runs for name, (graph, runs) in graphs.items()} for _ in range(7)]
+    return {name: statistics.median(times[name] for times in rounds) for name in rivals}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--heads", type=int, default=16)
+    parser.add_argument("--length", type=int, default=4096)
+    parser.add_argument("--library", type=Path, help="attention.cu, already built as a shared library")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        library = ctypes.CDLL(str((options.library or build(Path(folder))).resolve()))
+    rivals = {"heddle": example(library.attend_128), "Flash": peer("FLASH_ATTENTION"), "cuDNN": peer("CUDNN_ATTENTION")}
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for causal in (False, True):
+        times = race(rivals, options.batch, options.heads, options.length, causal)
+        flop = (2 if causal else 4) * options.batch * options.heads * options.length**2 * HEAD_SIZE
+        for name, us in times.items():
+            kind = "causal" if causal else "full"
+            print(
+                f"{kind:7} {name:7} {us:8.1f} us {flop / us / 1e6:5.0f} TFLOP/s {us / times['heddle']:5.2f} x heddle's"
+            )
+
+
+if __name__ == "__main__":
+    main()
