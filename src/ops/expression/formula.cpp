@@ -1,0 +1,230 @@
+#include "ops/expression/formula.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <utility>
+
+namespace heddle::expression {
+namespace {
+
+using Kind = Node::Kind;
+using std::to_string;
+
+/// The pattern with each {i} replaced.
+std::string filled(std::string_view pattern, const std::vector<std::string>& parts) {
+  std::string text;
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern[i] == '{' && i + 2 < pattern.size() && pattern[i + 2] == '}') {
+      text += parts.at(pattern[i + 1] - '0');
+      i += 2;
+    } else {
+      text += pattern[i];
+    }
+  }
+  return text;
+}
+
+template <class T>
+int index_in(std::vector<T>& list, const T& item) {
+  const auto index = std::ranges::find(list, item) - list.begin();
+  if (index == std::ssize(list)) list.push_back(item);
+  return static_cast<int>(index);
+}
+
+template <class Test>
+bool any_result(const Signature& signature, Test test) {
+  return test(signature.result) || std::ranges::any_of(signature.outputs, test, &Operand::type);
+}
+
+/// A double holds every 32-bit integer, so such results stay exact and saturate.
+bool needs_double(const Signature& signature) {
+  return signature.sum == Type::f64 ||
+         any_result(signature, [](Type type) { return type == Type::f64 || (is_integer(type) && bits(type) == 32); });
+}
+
+/// Whether errors of 2^-12 in a function vanish in the rounding of the results.
+bool may_hurry(const Signature& signature, const Program& program) {
+  const auto jumps = [](const Node& node) { return node.function != nullptr && node.function->jumps; };
+  return !needs_double(signature) && std::ranges::none_of(program.nodes, jumps) &&
+         !any_result(signature, [](Type type) { return is_integer(type) || bits(type) > 16; });
+}
+
+class Generator {
+ public:
+  explicit Generator(const Signature& signature)
+      : signature_(signature),
+        checked_(check(signature)),
+        in_double_(needs_double(signature)),
+        hurries_(may_hurry(signature, checked_.program)) {}
+
+  Formula run() && {
+    formula_.gated = checked_.program.gated();
+    std::string stores;
+    for (int i = 0; i < std::ssize(checked_.outputs); ++i) {
+      const Stored& output = checked_.outputs[i];
+      const bool in_halves = formula_.gated && output.width == Width::full;
+      for (const Side side : in_halves ? std::vector{Side::gate, Side::up} : std::vector{Side::whole}) {
+        const std::string values = fragment(output.node, side);
+        stores += "    " + matrix(index_in(formula_.matrices, {true, i, side})) + ".write(" + values + ", at);\n";
+        formula_.matrix_bits += bits(signature_.outputs[i].type);
+        formula_.cost += 3;
+        formula_.registers += 8 + bits(signature_.outputs[i].type);
+      }
+    }
+    const std::string result = fragment(checked_.program.result, Side::whole);
+    if (in_double_) formula_.cost *= 3;
+    formula_.registers += in_double_ || formula_.cost > 32 ? 32 : 0;
+    formula_.body = filled(
+        R"(: FormulaEpilogue<{0}> {
+  template <int Rows, int Cols, int Threads>
+  HEDDLE_DEVICE void prefetch(Place at) const {
+{1}  }
+  template <class Sum>
+  HEDDLE_DEVICE auto operator()(const Sum& sum, {2}Place at) const {
+{3}{4}{5}    return {6};
+  }
+})",
+        {in_double_ ? "double" : "float", prefetches_, formula_.gated ? "const Sum& up, " : "", loads_, maps_, stores,
+         result});
+    return std::move(formula_);
+  }
+
+ private:
+  /// One call of `map`.
+  struct Loop {
+    std::vector<std::string> fragments = {"sum"};
+    std::string lines;
+    std::map<std::pair<int, Side>, std::string> variables;
+  };
+
+  [[nodiscard]] const Node& node(int index) const { return checked_.program.nodes[index]; }
+
+  [[nodiscard]] std::string matrix(int index) const {
+    const MatrixSlot& slot = formula_.matrices[index];
+    const Operand& operand = (slot.is_output ? signature_.outputs : signature_.inputs)[slot.operand];
+    const char* const orders[] = {"row", "col", "any"};
+    const char* const extents[2][2] = {{"matrix", "column"}, {"row", "scalar"}};
+    return filled("operand<Type::{0}, Order::{1}, Extent::{2}>({3})",
+                  {name(operand.type), orders[static_cast<int>(operand.order)],
+                   slot.is_output ? "matrix" : extents[operand.rows == 1][operand.cols == 1], to_string(index)});
+  }
+
+  /// The name of a fragment that holds the node's values.
+  std::string fragment(int index, Side side) {
+    Loop loop;
+    const std::string result = variable(loop, index, side);
+    std::string parameters, arguments;
+    for (int i = 0; i < std::ssize(loop.fragments); ++i) {
+      parameters += (i == 0 ? "auto e" : ", auto e") + to_string(i);
+      arguments += ", " + loop.fragments[i];
+    }
+    std::string values = filled("y{0}", {to_string(loops_++)});
+    maps_ += filled("    const auto {0} = map([&]({1}) {\n{2}      return {3};\n    }{4});\n",
+                    {values, parameters, loop.lines, result, arguments});
+    return values;
+  }
+
+  /// The name of a variable that holds the node's value for one element.
+  std::string variable(Loop& loop, int index, Side side) {
+    if (node(index).kind == Kind::gate) return variable(loop, node(index).arguments[0], Side::gate);
+    if (node(index).kind == Kind::up) return variable(loop, node(index).arguments[0], Side::up);
+    const std::pair key{index, checked_.widths[index] == Width::full ? side : Side::whole};
+    if (!loop.variables.contains(key)) {
+      // The compiler shares among the loops what they have in common.
+      const bool is_new = std::ssize(costed_) == index_in(costed_, key);
+      const auto [text, cost] = value(loop, index, key.second);
+      formula_.cost += is_new ? cost : 0;
+      const std::string name = filled("v{0}", {to_string(loop.variables.size())});
+      loop.lines += "      const Real " + name + " = " + text + ";\n";
+      loop.variables[key] = name;
+    }
+    return loop.variables[key];
+  }
+
+  struct Value {
+    std::string text;
+    int cost = 0;
+  };
+
+  static std::string element_of(Loop& loop, const std::string& fragment) {
+    return "number_cast<Real>(e" + to_string(index_in(loop.fragments, fragment)) + ")";
+  }
+
+  Value value(Loop& loop, int index, Side side) {
+    const Node& at = node(index);
+    if (at.kind == Kind::sum) return {element_of(loop, side == Side::up ? "up" : "sum"), is_integer(signature_.sum)};
+    if (at.kind == Kind::number) return {literal(at)};
+    if (at.kind == Kind::input) return input(loop, checked_.inputs[index], side);
+    const Function& function = *at.function;
+    const auto is_call = [&](int other, std::string_view name) { return node(other).function == find_function(name); };
+    const auto argument = [&](int of, int i) { return variable(loop, node(of).arguments[i], side); };
+
+    // Sums are fused here or not at all, so that every kernel rounds alike.
+    for (int i = 0; i < 2 && (is_call(index, "+") || is_call(index, "-")); ++i) {
+      const int product = at.arguments[i];
+      if (!is_call(product, "*")) continue;
+      const char* const pattern = is_call(index, "+") ? "fma({0}, {1}, {2})"
+                                  : i == 0            ? "fma({0}, {1}, -{2})"
+                                                      : "fma(-{0}, {1}, {2})";
+      return {filled(pattern, {argument(product, 0), argument(product, 1), argument(index, 1 - i)}), 1};
+    }
+    std::vector<std::string> arguments(function.arity);
+    for (int i = 0; i < function.arity; ++i) arguments[i] = argument(index, i);
+    if (hurries_ && !function.fast_cuda.empty()) return {filled(function.fast_cuda, arguments), function.fast_cost};
+    return {filled(function.cuda, arguments), function.cost};
+  }
+
+  [[nodiscard]] std::string literal(const Node& at) const {
+    if (std::isinf(at.number)) return "__int_as_float(0x7f800000)";
+    if (!in_double_ && at.number > std::numeric_limits<float>::max()) {
+      checked_.program.fail(at.position, "this number is too large for f32");
+    }
+    const double rounded = in_double_ ? at.number : static_cast<float>(at.number);
+    char digits[32] = {};
+    std::to_chars(digits, digits + sizeof digits - 1, rounded, std::chars_format::hex);
+    return filled("Real(0x{0})", {digits});
+  }
+
+  Value input(Loop& loop, int index, Side side) {
+    const Operand& operand = signature_.inputs[index];
+    if (operand.is_number) return {"number(" + to_string(index_in(formula_.numbers, index)) + ")"};
+    const bool is_matrix = operand.rows != 1 && operand.cols != 1;
+    const auto known = std::ssize(formula_.matrices);
+    const int slot = index_in(formula_.matrices, {false, index, side});
+    const std::string name = filled("x{0}", {to_string(slot)});
+    if (slot == known) {
+      prefetches_ += "    " + matrix(slot) + ".prefetch<Rows, Cols, Threads>(at);\n";
+      loads_ += "    const auto " + name + " = " + matrix(slot) + ".read(sum, at);\n";
+      formula_.matrix_bits += is_matrix ? bits(operand.type) : 0;
+      formula_.registers += is_matrix                          ? 8 + bits(operand.type)
+                            : operand.rows * operand.cols == 1 ? 1
+                                                               : bits(operand.type) / 2;
+    }
+    return {element_of(loop, name), is_matrix ? 3 : operand.cols != 1 ? 1 : 0};
+  }
+
+  const Signature& signature_;
+  const Checked checked_;
+  const bool in_double_;
+  const bool hurries_;
+  Formula formula_;
+  std::string prefetches_;
+  std::string loads_;
+  std::string maps_;
+  int loops_ = 0;
+  std::vector<std::pair<int, Side>> costed_;
+};
+
+}  // namespace
+
+std::string Formula::definition(std::string_view name) const {
+  return filled("#include \"heddle/kernel/formula_epilogue.cuh\"\nnamespace heddle {\nstruct {0} {1};\n}\n",
+                {std::string(name), body});
+}
+
+Formula generate(const Signature& signature) { return Generator(signature).run(); }
+
+}  // namespace heddle::expression

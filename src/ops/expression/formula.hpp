@@ -1,0 +1,44 @@
+// Turns an expression into the CUDA source of a functor. The source is written from the graph alone: it has none of the
+// caller's text or names, and no extent or value of an input.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/expression/check.hpp"
+
+namespace heddle::expression {
+
+/// Which columns of a value. A gated functor takes the two halves of a wide matrix as two matrices.
+enum class Side { whole, gate, up };
+
+/// What one of `FormulaArguments::matrices` holds.
+struct MatrixSlot {
+  bool is_output = false;
+  int operand = 0;
+  Side side = Side::whole;
+
+  bool operator==(const MatrixSlot&) const = default;
+};
+
+struct Formula {
+  /// What follows the name in the definition of a struct: its base and members.
+  std::string body;
+  bool gated = false;
+  int cost = 0;                   ///< About how many instructions a thread runs for each element of the result.
+  int matrix_bits = 0;            ///< How much it reads and writes for each, in matrices other than D.
+  int registers = 0;              ///< What it needs beyond a plain store's, for a part of 32 elements to a thread.
+  std::vector<int> numbers = {};  ///< The input that each of `FormulaArguments::numbers` holds.
+  std::vector<MatrixSlot> matrices = {};
+
+  bool operator==(const Formula&) const = default;
+
+  /// Source that includes what it needs, and defines the functor as `heddle::NAME`.
+  [[nodiscard]] std::string definition(std::string_view name) const;
+};
+
+/// Throws an Error that gives the column, or else the operand's name.
+Formula generate(const Signature& signature);
+
+}  // namespace heddle::expression

@@ -1,0 +1,73 @@
+// An epilogue's expression as a graph.
+//
+//   program    = {name "=" expression ";"} expression [";"]
+//   expression = comparison ["?" expression ":" expression]
+//   comparison = sum [("<" | "<=" | ">" | ">=" | "==" | "!=") sum]
+//   sum        = product {("+" | "-") product}
+//   product    = signed {("*" | "/") signed}
+//   signed     = ("+" | "-") signed | atom ["**" signed]
+//   atom       = number | name | name "(" expression {"," expression} ")" | "(" expression ")"
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/expression/functions.hpp"
+
+namespace heddle::expression {
+
+inline constexpr std::size_t max_length = 4096;
+inline constexpr int max_depth = 64;
+inline constexpr int max_operations = 256;  ///< Each is compiled once for every element that a thread holds.
+
+struct Node {
+  enum class Kind { sum, number, input, call, gate, up };
+
+  Kind kind = Kind::sum;
+  std::size_t position = 0;
+  std::vector<int> arguments = {};  ///< Earlier nodes.
+  const Function* function = nullptr;
+  double number = 0;
+  std::string name = {};  ///< An input's. Each input has one node.
+};
+
+struct Assignment {
+  std::string name;
+  std::size_t position = 0;
+  int node = 0;
+  bool read = false;
+};
+
+struct Program {
+  std::string role;  ///< What errors call it, such as "epilogue".
+  std::string text;
+  std::vector<Node> nodes = {};
+  std::vector<Assignment> assignments = {};
+  int result = 0;
+
+  /// Whether it takes halves of the product, so that the result has half as many columns.
+  [[nodiscard]] bool gated() const;
+  /// Throws an Error that gives the column.
+  [[noreturn]] void fail(std::size_t position, const std::string& problem) const;
+};
+
+/// What `acc` stands for: the sum times each of the factors, plus the product of the addend's. All are inputs.
+struct Accumulator {
+  std::vector<std::string> factors = {};
+  std::vector<std::string> addend = {};
+
+  bool operator==(const Accumulator&) const = default;
+};
+
+/// Throws an Error at the first mistake. A name that is not assigned is taken for an input.
+Program parse(std::string_view text, std::string_view role = "epilogue", const Accumulator& accumulator = {});
+
+/// A name for a message: in quotes, cut short, and with no control characters.
+std::string quoted(std::string_view name);
+
+/// "; did you mean 'x'?" if one of the candidates is close to the name, and otherwise nothing.
+std::string suggestion(std::string_view name, const std::vector<std::string_view>& candidates);
+
+}  // namespace heddle::expression
