@@ -1,4 +1,8 @@
+# An expression is parsed once, so this code need not be fast.
+set(expression expression/check.cpp expression/formula.cpp expression/functions.cpp expression/program.cpp)
+set_source_files_properties(${expression} PROPERTIES COMPILE_OPTIONS -O0)
+
 add_library(heddle STATIC
   gemm.cpp gemm_ampere.cpp gemm_candidates.cpp gemm_cost.cpp gemm_hopper.cpp gemm_plan.cpp gemm_plan_text.cpp
-  gemm_problem.cpp gemm_source.cpp views.cpp)
+  gemm_problem.cpp gemm_source.cpp views.cpp epilogue.cpp ${expression})
 target_link_libraries(heddle PUBLIC heddle::headers heddle_runtime PRIVATE fmt::fmt-header-only)

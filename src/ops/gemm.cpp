@@ -115,12 +115,12 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
           .prefetch_steps = plan.choice.prefetch};
 }
 
+template <class EpilogueArguments>
 void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a, ConstMatrixView b, MatrixView d,
-            const GemmOptions& options) {
+            const GemmOptions& options, const EpilogueArguments& epilogue) {
   const GemmPlan& plan = prepared.plan;
   check_workspace(plan.workspace_bytes, a, b, d, options);
   const WorkspaceInUse workspace(device, plan.workspace_bytes, options);
-  const LinearArguments epilogue = linear_arguments(plan.problem, d, options);
   const auto start = [&](const runtime::Kernel* kernel, u32 blocks, int threads, int cluster,
                          const auto&... arguments) {
     const runtime::Launch config{.grid = {blocks * static_cast<u32>(cluster)},
@@ -159,6 +159,16 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
   }
 }
 
+void launch(runtime::Device& device, const Prepared& prepared, const ConstMatrixView& a, const ConstMatrixView& b,
+            const MatrixView& d, const GemmOptions& options) {
+  const GemmProblem& problem = prepared.plan.problem;
+  if (problem.formula != nullptr) {
+    launch(device, prepared, a, b, d, options, formula_arguments(problem, d, options));
+  } else {
+    launch(device, prepared, a, b, d, options, linear_arguments(problem, d, options));
+  }
+}
+
 struct Key {
   std::uint64_t device = 0;
   GemmProblem problem;
@@ -168,7 +178,7 @@ struct Key {
 
 struct HashKey {
   std::size_t operator()(const Key& key) const noexcept {
-    std::uint64_t hash = key.device;
+    std::uint64_t hash = key.device + reinterpret_cast<std::uintptr_t>(key.problem.formula);
     for (const std::int64_t extent : {key.problem.m, key.problem.n, key.problem.k, key.problem.batch}) {
       hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(extent);
     }

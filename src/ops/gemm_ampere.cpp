@@ -77,6 +77,7 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
       return {"a side of the Ampere kernel's tile is a power of two from 16 to 256, not {}", {side}};
     }
   }
+  if (form.d_cols() < 16) return {"a gated tile has at least 32 columns"};
   if (form.a == Type::f32 && choice.fma == open) choice.fma = has_fast_f64(device) ? 0 : 1;
   if (form.a != Type::f32 && choice.fma == 1) return {"only f32 is multiplied by plain FMAs"};
   kernel.atom = choose_atom(form, choice.fma == 1, problem.fast_fp8, device.arch);

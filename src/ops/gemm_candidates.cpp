@@ -103,6 +103,10 @@ class Candidates {
         add(tile, {{&GemmChoice::cluster_m, 2}});
         add(tile, {{&GemmChoice::cluster_n, 2}});
         if (several_waves) add(tile, {{&GemmChoice::ping_pong, 1}});
+        if (several_waves && problem_.formula != nullptr) {
+          add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_m, 2}});
+          add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_n, 2}});
+        }
       }
     }
     // Slices put more warps on a small tile. One warpgroup already keeps Hopper's tensor cores busy.

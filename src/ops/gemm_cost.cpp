@@ -25,6 +25,7 @@ constexpr double multicast_factor = 1.003;
 constexpr double ping_pong_factor = 1.01;
 constexpr double strip_time = 100;
 constexpr double output_byte_time = 0.0125;
+constexpr double instruction_time = 0.0055;  ///< Of an epilogue, for one element.
 constexpr double plain_store_factor = 2.5;
 constexpr double gather_time = 900;
 constexpr double gather_block_time = 60;
@@ -72,8 +73,17 @@ double streaming_time(const GemmProblem& problem, const runtime::DeviceInfo& dev
   const auto m = static_cast<double>(problem.m), n = static_cast<double>(problem.n);
   const double lines = m * (problem.a.batched ? batch : 1) + n * (problem.b.batched ? batch : 1);
   const double read = lines * static_cast<double>(problem.k) * bits(problem.a.type) / 8;
-  const double written = m * n * batch * bits(problem.output) / 8;
+  const int other_bits = problem.formula != nullptr ? problem.formula->matrix_bits : 0;
+  const double written = m * n * batch * (bits(problem.output) + other_bits) / (problem.gated() ? 16 : 8);
   return longer((read + written) / (memory_efficiency * device.memory_bytes_per_ns), read / in_flight * memory_latency);
+}
+
+/// What an epilogue's expression takes for one tile.
+double formula_time(const GemmPlan& plan) {
+  const expression::Formula* const formula = plan.problem.formula;
+  if (formula == nullptr) return 0;
+  return plan.form().d_rows() * plan.form().d_cols() *
+         (instruction_time * formula->cost + output_byte_time * formula->matrix_bits / 4);
 }
 
 /// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
@@ -108,16 +118,18 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   double last = load.runs > 0 ? partial_byte_time * form.sum_bytes() / kernel.cluster_k : 0;
   if (kernel.gathers()) {
     last += gather_time + gather_block_time * kernel.cluster_k + gather_byte_time * form.sum_bytes() * kernel.slices();
+    last += formula_time(plan) / kernel.cluster_k;
     computing += (load.whole_tiles + load.runs - 1) * (last + memory_latency);
   } else if (load.whole_tiles > 0) {
-    const double bytes = form.tile_m * form.tile_n * bits(form.output) / 8.0;
+    const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
     const double store =
         (strip_time * kernel.strips() + output_byte_time * bytes) * (kernel.plain_stores ? plain_store_factor : 1);
     const double tile = plan.schedule.steps * step;
     const double deferred = std::min(store * kernel.deferred_strips / kernel.strips(), tile / 2);
-    const double exposed = kernel.teamwork == Teamwork::tiles ? std::max(store - tile, 0.0) : store - deferred;
+    const double busy = store + formula_time(plan);
+    const double exposed = kernel.teamwork == Teamwork::tiles ? std::max(busy - tile, 0.0) : busy - deferred;
     computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
-    if (load.runs == 0) last = store;
+    if (load.runs == 0) last = busy;
   }
   if (load.runs > 0 && plan.schedule.span % plan.schedule.run != 0) computing += last;
   // Blocks that multicast wait for one another, which costs a little more than it saves on large tiles.
@@ -157,9 +169,9 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const double step =
       std::max(ampere_cycle_time * (longer(multiplying, reading + loading) + ampere_step_cycles / together), latency);
 
-  const double bytes = form.tile_m * form.tile_n * bits(form.output) / 8.0;
-  const double ends = ampere_tile_time + (kernel.slices > 1 ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
-  const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes) +
+  const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
+  const double ends = ampere_tile_time + (kernel.gathers() ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
+  const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes + formula_time(plan)) +
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
   return longer(load.longest_steps * step + tiles / together, streaming_time(plan.problem, device, in_flight));

@@ -13,10 +13,11 @@ constexpr int open = GemmChoice::open;
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (kernel.loads_a() ? 40 : 32) : 0;
+  const int for_formula = problem.formula != nullptr ? std::min(problem.formula->registers, 96) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
-  return (kernel.consumers == 3 ? 132 : 208) - for_memory - for_product - for_a - for_runs;
+  return (kernel.consumers == 3 ? 132 : 208) - std::max(for_memory, for_formula) - for_product - for_a - for_runs;
 }
 
 Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
@@ -30,7 +31,7 @@ Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
   if (form.tile_n != 8 && (form.tile_n < 16 || form.tile_n > 256 || form.tile_n % 16 != 0)) {
     return {"the tile's columns must be 8, or 16 to 256 by 16, not {}", {form.tile_n}};
   }
-  if (form.tile_order() == Order::row && form.tile_n * bits(form.output) < 128) {
+  if (form.tile_order() == Order::row && form.d_cols() * bits(form.output) < 128) {
     return {"a row of the tile must be at least 16 bytes of D"};
   }
   // ptxas holds each wgmma to the registers that a thread starts with, whatever setmaxnreg adds.
@@ -42,11 +43,23 @@ Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
   return {};
 }
 
+/// TMA fills each half of a gated tile by itself, and the two must meet in one thread or in memory.
+Refusal check_halves(const HopperGemm& kernel) {
+  const GemmForm& form = kernel.form;
+  const int half = form.swapped ? form.d_rows() : form.d_cols();
+  const int unit = (form.swapped ? form.a_order : form.b_order) == Order::row ? 8 : kernel.tile_k();
+  if (half % unit != 0) return {"each half of this gated tile must be a multiple of {}, not {}", {unit, half}};
+  if (form.swapped && kernel.sends_strips() && (kernel.consumer_rows() != form.tile_m || half % 64 != 0)) {
+    return {"one consumer must take all of a transposed, gated tile, whose rows then come in 128s"};
+  }
+  return {};
+}
+
 Refusal check_cluster(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
   const int k = kernel.tile_k();
-  for (const auto& [blocks, lines] : {std::pair{kernel.cluster_m, form.b_order == Order::row ? form.tile_n : k},
-                                      {kernel.cluster_n, form.a_order == Order::row ? form.tile_m : k}}) {
+  for (const auto& [blocks, lines] : {std::pair{kernel.cluster_m, form.b_order == Order::row ? form.d_cols() : k},
+                                      {kernel.cluster_n, form.a_order == Order::row ? form.d_rows() : k}}) {
     if (blocks != 1 && blocks != 2 && blocks != 4) return {"a side of the cluster is 1, 2 or 4, not {}", {blocks}};
     if (lines % (8 * blocks) != 0) return {"{} blocks cannot share {} lines in eights", {blocks, lines}};
   }
@@ -108,6 +121,9 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
     return {"the Hopper kernel takes 1 or 2 slices, not {}", {choice.slices}};
   if (choice.slices == 2 && choice.ping_pong != 0) return {"ping-pong goes with neither slices nor cluster_k"};
   kernel.teamwork = choice.slices == 2 ? Teamwork::slices : choice.ping_pong != 0 ? Teamwork::tiles : Teamwork::rows;
+  const bool holds_both_halves = kernel.form.a_parts() == 2 && kernel.teamwork == Teamwork::rows;
+  if (choice.consumers == open && holds_both_halves && choice.cluster_k == 1 && choice.splits == 1)
+    choice.consumers = 1;
   if (choice.consumers == open) {
     const bool two = kernel.teamwork != Teamwork::rows || choice.tile_m % 128 == 0;
     choice.consumers = two ? 2 : choice.tile_m % 192 == 0 ? 3 : 1;
@@ -119,6 +135,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   kernel.cluster_k = choice.cluster_k;
   kernel.plain_stores = problem.plain_stores && kernel.sends_strips();
   if (const Refusal why = check_tile(kernel, problem)) return why;
+  if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
   return defer_strips(kernel, choice, problem);

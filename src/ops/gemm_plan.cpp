@@ -22,7 +22,8 @@ bool hopper_reads(const OperandForm& operand, bool as_a) {
 /// Adds an operand's copy to the workspace, and gives the form that the product then sees.
 Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows, const GemmProblem& problem) {
   const int bytes = bits(operand.type) / 8;
-  const Order to = operand.order == Order::col && bytes == 2 ? Order::col : Order::row;
+  // Lines along N could not have both halves of a gated B aligned.
+  const Order to = operand.order == Order::col && bytes == 2 && !problem.gated() ? Order::col : Order::row;
   const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
   copy.config = {bytes, operand.order, to};
   copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
@@ -53,7 +54,8 @@ GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandFo
           .tile_m = choice.tile_m,
           .tile_n = choice.tile_n,
           .sharing = sharing,
-          .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic};
+          .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic,
+          .gated = problem.gated()};
 }
 
 Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
@@ -171,7 +173,8 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .d_order = full.d_order,
                    .swapped = full.swapped,
                    .tile_m = full.tile_m,
-                   .tile_n = full.tile_n},
+                   .tile_n = full.tile_n,
+                   .gated = full.gated},
           .ways = terms <= 8    ? 1
                   : terms <= 32 ? 4
                                 : 8};

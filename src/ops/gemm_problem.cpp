@@ -62,18 +62,19 @@ void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const Cons
   check_input_shape("A", a, d);
   check_input_shape("B", b, d);
   if (a.cols != b.rows) refuse("A is ", size_of(a), " and B is ", size_of(b), ", but A's columns must match B's rows");
-  if (d.rows != a.rows || d.cols != b.cols) {
+  if (d.rows != a.rows || (d.cols != b.cols && options.epilogue.empty())) {
     refuse("D is ", size_of(d), ", but A times B is ", i64{a.rows}, 'x', i64{b.cols});
   }
   check_types(a.type, b.type);
   if (options.beta != 0 && options.c) {
     check_input_shape("C", *options.c, d);
-    if (options.c->rows != d.rows || options.c->cols != d.cols) {
-      refuse("C is ", size_of(*options.c), ", but D is ", size_of(d));
+    if (options.c->rows != d.rows || options.c->cols != b.cols) {
+      refuse("C is ", size_of(*options.c), ", but ", d.cols == b.cols ? "D" : "A times B", " is ", i64{a.rows}, 'x',
+             i64{b.cols});
     }
   }
   check_scale("a_scale", options.a_scale, d, d.rows, 1);
-  check_scale("b_scale", options.b_scale, d, 1, d.cols);
+  check_scale("b_scale", options.b_scale, d, 1, b.cols);
 }
 
 void check_choices(const GemmOptions& options) {
@@ -94,13 +95,30 @@ Scaling scaling_of(const std::optional<ConstMatrixView>& scale) {
   return !scale ? Scaling::none : scale->rows * scale->cols == 1 ? Scaling::uniform : Scaling::each;
 }
 
+/// The caller's epilogue with alpha, the scales, beta and C among its inputs, under names that no expression can spell.
+ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
+  ScaledEpilogue whole{options.epilogue};
+  const auto add = [&](std::vector<std::string>& product, const char* name, const auto& value) {
+    product.emplace_back(name);
+    whole.epilogue.inputs.emplace_back(name, value);
+  };
+  add(whole.accumulator.factors, ".alpha", problem.k > 0 ? options.alpha : 1);
+  if (problem.k > 0 && options.a_scale) add(whole.accumulator.factors, ".a_scale", *options.a_scale);
+  if (problem.k > 0 && options.b_scale) add(whole.accumulator.factors, ".b_scale", *options.b_scale);
+  if (options.beta != 0) {
+    add(whole.accumulator.addend, ".c", options.c.value_or(d));
+    add(whole.accumulator.addend, ".beta", options.beta);
+  }
+  return whole;
+}
+
 GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
                      const GemmOptions& options) {
   check_shapes(a, b, d, options);
   check_choices(options);
   GemmProblem problem{
       .m = d.rows,
-      .n = d.cols,
+      .n = b.cols,
       .k = options.alpha == 0 ? 0 : a.cols,
       .batch = d.batch,
       .a = {a.type},
@@ -111,6 +129,12 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
       .reduce = options.reduce,
       .order = options.order,
       .family = options.kernel};
+  if (!options.epilogue.empty()) {
+    if (options.beta != 0 && !options.c && d.cols != b.cols)
+      refuse("beta needs a C as wide as A times B, which D is not");
+    problem.formula = &formula_for(scaled_epilogue(problem, d, options),
+                                   {.cols = b.cols, .sum = GemmForm{.a = a.type}.sum(), .result = d});
+  }
   if (problem.empty()) return problem;
 
   check_memory("D", d);
@@ -121,7 +145,9 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
   for_each_input(a, b, options, [&](const char* name, const ConstMatrixView& input) {
     check_memory(name, input);
     if (overlap(d, input) && !(*name == 'C' && same_elements(input, d))) refuse("D overlaps ", name);
+    check_clear_of_outputs(options.epilogue, name, input);
   });
+  check_memory(options.epilogue, d);
 
   problem.d_order = order_of(d);
   problem.plain_stores = tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
@@ -134,6 +160,10 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
   if (problem.k > 0) {
     problem.a = form_of(a);
     problem.b = form_of(b.transposed());
+    if (problem.gated()) {
+      const int up = alignment(up_half(b).transposed(), problem.b.order);
+      problem.b.alignment = detail::lesser(problem.b.alignment, up);
+    }
     problem.linear.a_scale = scaling_of(options.a_scale);
     problem.linear.b_scale = scaling_of(options.b_scale);
   }
@@ -145,6 +175,10 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
 GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                           const GemmOptions& options) {
   return as_gemm([&] { return describe(a, b, d, options); });
+}
+
+FormulaArguments formula_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
+  return arguments_for(*problem.formula, scaled_epilogue(problem, d, options).epilogue);
 }
 
 void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
@@ -162,6 +196,7 @@ void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMat
       if (overlap(view, used)) refuse("the workspace overlaps ", name);
     };
     keep_clear("D", d);
+    for_each_view(options.epilogue, keep_clear);
     for_each_input(a, b, options, keep_clear);
   });
 }

@@ -5,6 +5,7 @@
 
 #include "heddle/gemm.hpp"
 #include "heddle/kernel/linear_epilogue.hpp"
+#include "ops/epilogue.hpp"
 
 namespace heddle::ops {
 
@@ -29,6 +30,7 @@ struct GemmProblem {
   Order d_order = Order::row;
   bool plain_stores = false;  ///< Whether any of D is beyond TMA's reach.
   LinearForm linear = {};
+  const expression::Formula* formula = nullptr;  ///< With an epilogue, this takes the place of `linear`.
   bool fast_fp8 = false;
   ShareK reduce = ShareK::automatic;
   SumOrder order = SumOrder::repeatable;
@@ -37,11 +39,15 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
+  [[nodiscard]] bool gated() const { return formula != nullptr && formula->gated; }
 };
 
 /// Throws an Error that names the argument, if one is wrong.
 GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                           const GemmOptions& options);
+
+/// For a problem that has a formula.
+FormulaArguments formula_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options);
 
 /// Throws if the caller's workspace cannot serve a plan that needs this many bytes of it.
 void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,

@@ -19,9 +19,9 @@ std::string spell(Type type) { return std::string("Type::") + name(type); }
 std::string spell(const GemmForm& form) {
   return fmt::format(
       "{{.a = {}, .b = {}, .output = {}, .a_order = {}, .b_order = {}, .d_order = {}, .swapped = {}, .tile_m = {}, "
-      ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}}}",
+      ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}, .gated = {}}}",
       spell(form.a), spell(form.b), spell(form.output), spell(form.a_order), spell(form.b_order), spell(form.d_order),
-      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic);
+      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic, form.gated);
 }
 
 std::string spell(const Repack& repack) {
@@ -30,6 +30,7 @@ std::string spell(const Repack& repack) {
 
 /// Declares the type `Epilogue`.
 std::string declare_epilogue(const GemmProblem& problem) {
+  if (problem.formula != nullptr) return problem.formula->definition("Epilogue") + "using namespace heddle;\n";
   const LinearForm& form = problem.linear;
   return fmt::format(
       "#include \"heddle/kernel/linear_epilogue.cuh\"\n"
@@ -57,7 +58,8 @@ runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& pr
               "extern \"C\" __global__ void __launch_bounds__({4}, {6})\n"
               "heddle_{0}(const __grid_constant__ {5} arguments, const __grid_constant__ Epilogue epilogue) {{\n"
               "  {2}Kernel<config>::run(arguments, epilogue);\n}}\n",
-              kernel.file, declare_epilogue(problem), kernel.name, kernel.fields, kernel.threads, kernel.arguments, kernel.blocks_per_sm),
+              kernel.file, declare_epilogue(problem), kernel.name, kernel.fields, kernel.threads, kernel.arguments,
+              kernel.blocks_per_sm),
           .entry = std::string("heddle_") + kernel.file,
           .shared_bytes = kernel.shared_bytes};
 }
@@ -88,7 +90,8 @@ KernelClass class_of(const AmpereGemm& kernel) {
                       spell(atom.a), spell(atom.b), kernel.a_alignment, kernel.b_alignment, kernel.tile_k,
                       kernel.warps_m, kernel.warps_n, kernel.slices, kernel.stages, kernel.staged),
           kernel.threads(),
-          kernel.shared_bytes(), kernel.blocks_per_sm};
+          kernel.shared_bytes(),
+          kernel.blocks_per_sm};
 }
 
 KernelClass class_of(const SumOfRuns& kernel) {

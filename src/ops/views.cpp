@@ -125,6 +125,17 @@ bool same_elements(const ConstMatrixView& one, const ConstMatrixView& other) {
          a.col_stride == b.col_stride && a.batch_stride == b.batch_stride;
 }
 
+ConstMatrixView gate_half(ConstMatrixView view) {
+  view.cols /= 2;
+  return view;
+}
+
+ConstMatrixView up_half(ConstMatrixView view) {
+  view.cols /= 2;
+  view.data = static_cast<const std::byte*>(view.data) + view.cols * view.col_stride * element_bytes(view);
+  return view;
+}
+
 MatrixArgument argument(const ConstMatrixView& view) {
   return {.data = const_cast<void*>(view.data),
           .rows = view.rows,

@@ -44,6 +44,10 @@ bool overlaps_itself(const ConstMatrixView& view);
 bool overlap(const ConstMatrixView& one, const ConstMatrixView& other);
 bool same_elements(const ConstMatrixView& one, const ConstMatrixView& other);
 
+/// The two halves of the columns.
+ConstMatrixView gate_half(ConstMatrixView view);
+ConstMatrixView up_half(ConstMatrixView view);
+
 /// For a kernel. The stride of an extent of 1 becomes 0, whatever the caller had for it.
 MatrixArgument argument(const ConstMatrixView& view);
 

@@ -1,8 +1,8 @@
 // D = epilogue(A * B^T) on sm_80 and later, for operands of any type, order and alignment.
 //
-// All threads keep a ring of stages filled by cp.async. Each warp multiplies its own part of the tile, a chunk of K at a
-// time, and loads the next chunk into a second set of registers meanwhile. The block meets once in each step, just before
-// the last chunk is multiplied, so that the tensor cores have work while the next stage's first chunk is loaded.
+// All threads keep a ring of stages filled by cp.async. Each warp multiplies its own part of the tile, a chunk of K at
+// a time, and loads the next chunk into a second set of registers meanwhile. The block meets once in each step, just
+// before the last chunk is multiplied, so that the tensor cores have work while the next stage's first chunk is loaded.
 #pragma once
 
 #include "heddle/kernel/ampere_gemm_config.hpp"
@@ -75,11 +75,14 @@ class AmpereGemmKernel {
   };
 
   /// The rows of an operand that a tile needs, step by step as far as the work goes. Past that, a fetch reads nothing.
-  template <class T, Order Along, int Alignment, int Rows>
+  /// A gated tile has `Rows` from each of two parts.
+  template <class T, Order Along, int Alignment, int Rows, int Parts = 1>
   class Source {
    public:
     HEDDLE_DEVICE Source(const MatrixArgument& matrices, int first_row, int batch, const Work& work) {
-      const auto matrix = matrix_of<const T, Along>(matrices, batch);
+      auto matrix = matrix_of<const T, Along>(matrices, batch);
+      matrix.extents[0] /= Parts;
+      part_stride_ = matrix.rows() * matrices.row_stride;
       const auto start = matrix.template tile<Rows, tile_k>(first_row / Rows, work.first_step);
       next_ = {start.data, start.row_stride, start.col_stride, start.valid_rows,
                static_cast<int>(min(matrix.cols() - i64{work.first_step} * tile_k, i64{work.steps} * tile_k))};
@@ -91,16 +94,22 @@ class AmpereGemmKernel {
     template <bool Whole, class Tile>
     HEDDLE_DEVICE void fetch(const Tile& to) {
       constexpr Coalesced<Config.threads(), Along, Alignment / sizeof(T)> who;
-      if constexpr (Whole) {
-        copy_async(next_.whole(), to, who);
-      } else {
-        copy_async(next_, to, who);
+#pragma unroll
+      for (int part = 0; part < Parts; ++part) {
+        auto from = next_;
+        from.data += part * part_stride_;
+        if constexpr (Whole) {
+          copy_async(from.whole(), to.template tile<Rows, tile_k>(part, 0), who);
+        } else {
+          copy_async(from, to.template tile<Rows, tile_k>(part, 0), who);
+        }
       }
       next_ = next_.shifted(0, tile_k);
     }
 
    private:
     GlobalTile<const T, Rows, tile_k, Along, Promise{Along == Order::any ? 0 : Alignment}> next_;
+    i64 part_stride_;
   };
 
   class Mainloop {
@@ -121,7 +130,8 @@ class AmpereGemmKernel {
       meet();
       load_chunk(0);
       // Tests for edges would take a third of the instructions, so the steps that need none have a loop of their own.
-      const int whole = Config.a_alignment < 16 || Config.b_alignment < 16 ? 0 : min(a_.whole_steps(), b_.whole_steps());
+      const int whole =
+          Config.a_alignment < 16 || Config.b_alignment < 16 ? 0 : min(a_.whole_steps(), b_.whole_steps());
       int done = 0;
 #pragma unroll 1
       for (; done < whole; ++done) step<true>();
@@ -167,7 +177,7 @@ class AmpereGemmKernel {
     Shared& shared_;
     Role mine_;
     Source<A, Config.form.a_order, Config.a_alignment, Config.form.tile_m> a_;
-    Source<B, Config.form.b_order, Config.b_alignment, Config.form.tile_n> b_;
+    Source<B, Config.form.b_order, Config.b_alignment, Config.form.d_cols(), Config.form.parts()> b_;
     int stage_ = Config.stages - 1;
     int spent_ = 0;
     decltype(fragment<A, rows, chunk_k>(Mma::a)) next_a_;
@@ -183,7 +193,8 @@ class AmpereGemmKernel {
 #pragma unroll
     for (int strip = 0; strip < rows / strip_rows; ++strip) {
       const Place at{corner.row + strip * strip_rows, corner.col, corner.batch};
-      const auto result = Outputs::finish(epilogue, sum.template tile<strip_rows, cols>(strip, 0), at);
+      const auto piece = sum.template tile<strip_rows, cols>(strip, 0);
+      const auto result = Outputs::finish(epilogue, {piece}, at);
       const auto to = Outputs::template d_tile<strip_rows, cols>(arguments.output, at);
       if constexpr (Config.staged) {
         copy(result, to, staging);
@@ -207,7 +218,7 @@ class AmpereGemmKernel {
       const Place corner = Outputs::corner_of(arguments.output, work.tile);
       const auto sum = cast<typename Outputs::Term>(Mainloop(arguments, shared, work, corner, mine).run(work.steps));
       let_later_kernels_start();
-      if constexpr (Config.slices > 1) {
+      if constexpr (Config.gathers()) {
         auto& tiles = dynamic_shared<typename Outputs::SumTile[Config.slices]>();
         copy(sum, tiles[mine.slice].template tile<rows, cols>(mine.row, mine.col));
         __syncthreads();

@@ -22,7 +22,7 @@ struct AmpereGemm {
   int slices = 1;  ///< Groups of warps, each of which takes a slice of every step along K.
   int stages = 3;
   int blocks_per_sm = 1;  ///< What the compiler must leave registers for.
-  bool staged = true;  ///< Whether results pass through shared memory, so that lanes write neighbouring vectors.
+  bool staged = true;     ///< Whether results pass through shared memory, so that lanes write neighbouring vectors.
 
   constexpr bool operator==(const AmpereGemm&) const = default;
 
@@ -38,12 +38,15 @@ struct AmpereGemm {
     return atom.kind == MmaAtom::Kind::fma ? 2 : atom.k;
   }
 
+  /// Whether sums meet in shared memory: those of the slices, or the halves of a gated tile.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool gathers() const { return slices > 1 || form.gated; }
+
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int stage_bytes() const {
     return (form.tile_m + form.tile_n) * tile_k * bits(form.a) / 8;
   }
   /// The stages and what follows them take the same memory.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int shared_bytes() const {
-    return detail::greater(stages * stage_bytes(), slices > 1 ? slices * form.sum_bytes() : warps() * staging_bytes);
+    return detail::greater(stages * stage_bytes(), gathers() ? slices * form.sum_bytes() : warps() * staging_bytes);
   }
 };
 

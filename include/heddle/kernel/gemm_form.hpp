@@ -29,6 +29,9 @@ struct GemmForm {
   int tile_n = 256;
   Sharing sharing = Sharing::none;
   bool atomic = false;  ///< Whether the runs of a shared tile add to one slot.
+  /// Whether the epilogue pairs the two halves of the caller's columns. Half of a tile then comes from each, and D has
+  /// half as many columns.
+  bool gated = false;
 
   constexpr bool operator==(const GemmForm&) const = default;
 
@@ -41,15 +44,23 @@ struct GemmForm {
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int sum_bytes() const { return tile_m * tile_n * bits(sum()) / 8; }
 
+  /// How many parts of its operand a tile joins.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int a_parts() const { return gated && swapped ? 2 : 1; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int b_parts() const { return gated && !swapped ? 2 : 1; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int parts() const { return gated ? 2 : 1; }
+  /// What a tile gives of D.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int d_rows() const { return tile_m / a_parts(); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int d_cols() const { return tile_n / b_parts(); }
+
   /// Partial sums are added up in pieces, a warp to each. A piece has lines of up to 32 elements, and `size` in all.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate piece(int size) const {
     const bool down = tile_order() == Order::col;
-    const auto length = static_cast<int>(detail::gcd(down ? tile_m : tile_n, 32));
-    const auto lines = static_cast<int>(detail::gcd(down ? tile_n : tile_m, size / length));
+    const auto length = static_cast<int>(detail::gcd(down ? d_rows() : d_cols(), 32));
+    const auto lines = static_cast<int>(detail::gcd(down ? d_cols() : d_rows(), size / length));
     return down ? Coordinate{length, lines} : Coordinate{lines, length};
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int pieces(int size) const {
-    return tile_m * tile_n / (piece(size).row * piece(size).col);
+    return d_rows() * d_cols() / (piece(size).row * piece(size).col);
   }
 };
 

@@ -48,6 +48,8 @@ class HopperGemmKernel {
   using Sender = detail::Either<Config.sends_strips(), StripSender<Config, Sum>, NoStrips>;
   using ATile = HardwareTile<A, Config.form.tile_m, tile_k, Config.form.a_order>;
   using BTile = HardwareTile<B, cols, tile_k, Config.form.b_order>;
+  using APart = HardwareTile<A, Config.form.d_rows(), tile_k, Config.form.a_order>;
+  using BPart = HardwareTile<B, Config.form.d_cols(), tile_k, Config.form.b_order>;
 
   struct Stage {
     ATile a;
@@ -85,8 +87,8 @@ class HopperGemmKernel {
 
     HEDDLE_DEVICE Place corner(const Work& work) const {
       const Place tile = schedule_.place(work.tile);
-      return {(tile.row * Config.cluster_m + place_in_cluster().row) * Config.form.tile_m,
-              (tile.col * Config.cluster_n + place_in_cluster().col) * cols, tile.batch};
+      return {(tile.row * Config.cluster_m + place_in_cluster().row) * Config.form.d_rows(),
+              (tile.col * Config.cluster_n + place_in_cluster().col) * Config.form.d_cols(), tile.batch};
     }
 
    private:
@@ -100,28 +102,36 @@ class HopperGemmKernel {
     const Coordinate mine = Jobs::place_in_cluster();
     const auto across = multicast_among<Config.cluster_n>(mine.col, mine.row, Config.cluster_m);
     const auto down = multicast_among<Config.cluster_m>(mine.row, mine.col * Config.cluster_m, 1);
+    const int up_start = Config.form.swapped ? arguments.output.d.rows : arguments.output.d.cols;
     auto ring = shared.ring.producer();
     Jobs jobs(arguments.output.schedule);
     Work work;
     for (bool first = true; jobs.next(work); first = false) {
       const Place at = jobs.corner(work);
-      const auto a = TmaFor<ATile, Config.cluster_n, 3>::from(arguments.a)
+      const auto a = TmaFor<APart, Config.cluster_n, 3>::from(arguments.a)
                          .tile_at(at.row, work.first_step * tile_k, arguments.a_is_batched ? at.batch : 0)
                          .evicted(arguments.a_is_read_once ? Eviction::first : Eviction::normal);
-      const auto b = TmaFor<BTile, Config.cluster_m, 3>::from(arguments.b)
+      const auto b = TmaFor<BPart, Config.cluster_m, 3>::from(arguments.b)
                          .tile_at(at.col, work.first_step * tile_k, arguments.b_is_batched ? at.batch : 0)
                          .evicted(arguments.b_is_read_once ? Eviction::first : Eviction::normal);
       if (first) {
         for (int step = 0; step < min(arguments.prefetch_steps, work.steps); ++step) {
-          prefetch<ATile>(a.moved(0, step * tile_k), across);
-          prefetch<BTile>(b.moved(0, step * tile_k), down);
+          for (int part = 0; part < Config.form.a_parts(); ++part)
+            prefetch<APart>(a.moved(part * up_start, step * tile_k), across);
+          for (int part = 0; part < Config.form.b_parts(); ++part)
+            prefetch<BPart>(b.moved(part * up_start, step * tile_k), down);
         }
         wait_for_earlier_kernels();
       }
       for (int step = 0; step < work.steps; ++step) {
         Stage& stage = ring.acquire();
-        ring.copy(a.moved(0, step * tile_k), stage.a, across);
-        ring.copy(b.moved(0, step * tile_k), stage.b, down);
+        for (int part = 0; part < Config.form.a_parts(); ++part) {
+          ring.copy(a.moved(part * up_start, step * tile_k), stage.a.template tile<APart::rows, tile_k>(part, 0),
+                    across);
+        }
+        for (int part = 0; part < Config.form.b_parts(); ++part) {
+          ring.copy(b.moved(part * up_start, step * tile_k), stage.b.template tile<BPart::rows, tile_k>(part, 0), down);
+        }
         ring.commit();
       }
     }
@@ -203,7 +213,11 @@ class HopperGemmKernel {
         ring.skip(work.steps);
         continue;
       }
-      const Place corner = jobs.corner(work);
+      Place corner = jobs.corner(work);
+      corner.row += mine.row * rows;
+      if (Config.sends_strips() && !Outputs::is_shared(work)) {
+        Outputs::template prefetch<rows / Config.form.a_parts(), Config.form.d_cols(), 128>(epilogue, corner);
+      }
       if (ping_pong && work.steps > 0) turn.wait();
       multiply(sum, ring, work.steps, mine, [&](int step) {
         if (ping_pong && step + 1 == work.steps) turn.pass();
@@ -217,7 +231,7 @@ class HopperGemmKernel {
       } else if (Outputs::is_shared(work)) {
         Outputs::store_partial(arguments.output, work.slot, sum, mine.row, 0);
       } else if constexpr (Config.sends_strips()) {
-        sender.take(sum, {corner.row + mine.row * rows, corner.col, corner.batch}, epilogue);
+        sender.take(sum, corner, epilogue);
       }
     }
     sender.finish();
@@ -243,7 +257,8 @@ class HopperGemmKernel {
 
     // With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
     constexpr bool trades = Config.consumers > 1;
-    constexpr int few = Config.consumers == 2 && Config.sum_registers() <= 192 && !Config.promotes ? 40 : 24;
+    constexpr int needed = Config.sum_registers() + (PrefetchingEpilogue<Epilogue> ? 16 : 0);
+    constexpr int few = Config.consumers == 2 && needed <= 192 && !Config.promotes ? 40 : 24;
     constexpr int many = (65536 / Config.threads() / 8 * 8 * (Config.consumers + 1) - few) / Config.consumers / 8 * 8;
     if (role == Config.consumers) {
       if constexpr (trades) lower_registers_to<few>();

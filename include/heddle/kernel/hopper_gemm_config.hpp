@@ -54,18 +54,19 @@ struct HopperGemm {
     return !gathers() && form.sharing != Sharing::all;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_cols() const {
-    return static_cast<int>(detail::gcd(form.tile_n, detail::lesser(1024 / bits(form.output), 64)));
+    return static_cast<int>(detail::gcd(form.d_cols(), detail::lesser(1024 / bits(form.output), 64)));
   }
   /// For each consumer.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const {
-    return consumer_rows() / 64 * form.tile_n / strip_cols();
+    return consumer_rows() / form.a_parts() / 64 * form.d_cols() / strip_cols();
   }
 
+  /// Of what TMA moves at a time.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout a_layout() const {
-    return hardware_layout(form.tile_m, tile_k(), bits(form.a), form.a_order);
+    return hardware_layout(form.d_rows(), tile_k(), bits(form.a), form.a_order);
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout b_layout() const {
-    return hardware_layout(form.tile_n, tile_k(), bits(form.b), form.b_order);
+    return hardware_layout(form.d_cols(), tile_k(), bits(form.b), form.b_order);
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout strip_layout() const {
     return hardware_layout(64, strip_cols(), bits(form.output), form.tile_order());

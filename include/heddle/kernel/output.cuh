@@ -2,7 +2,10 @@
 //
 // An epilogue is an object that is passed to the kernel. `epilogue(sum, place)` gets any part of the product as a
 // fragment, with the place of its first element, and returns a fragment with the same owners. It sees each element
-// once, after all of K has been summed. Parts may overhang the matrix.
+// once, after all of K has been summed. Parts may overhang the matrix. If the form is gated the call is
+// `epilogue(gate, up, place)`, with the place in D.
+//
+// It may also have `prefetch<Rows, Cols, Threads>(place)`, which a group of threads calls well before that part is due.
 #pragma once
 
 #include "heddle/kernel/gemm_form.hpp"
@@ -27,6 +30,9 @@ struct NoEpilogue {
   }
 };
 
+template <class Epilogue>
+concept PrefetchingEpilogue = requires(const Epilogue& epilogue) { epilogue.template prefetch<64, 64, 128>(Place{}); };
+
 template <GemmForm Form>
 struct GemmOutputs {
   using Output = ElementOf<Form.output>;
@@ -39,20 +45,34 @@ struct GemmOutputs {
 
   HEDDLE_DEVICE static Place corner_of(const GemmOutput& output, u32 tile) {
     const Place place = output.schedule.place(tile);
-    return {place.row * Form.tile_m, place.col * Form.tile_n, place.batch};
+    return {place.row * Form.d_rows(), place.col * Form.d_cols(), place.batch};
   }
 
   HEDDLE_DEVICE static bool is_shared(const Work& work) {
     return Form.sharing == Sharing::all || (Form.sharing == Sharing::some && work.slot != Work::whole);
   }
 
-  /// A part of the sum after the epilogue, in D's type.
+  /// When a tile is cut into pieces of Rows x Cols, the one in the given part that goes into piece (i, j) of D.
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE static Coordinate piece_in(int part, int i, int j) {
+    return Form.swapped ? Coordinate{i + part * (Form.d_rows() / Rows), j}
+                        : Coordinate{i, j + part * (Form.d_cols() / Cols)};
+  }
+
+  template <int Rows, int Cols, int Threads, class Epilogue>
+  HEDDLE_DEVICE static void prefetch(const Epilogue& epilogue, Place at) {
+    if constexpr (PrefetchingEpilogue<Epilogue>) {
+      epilogue.template prefetch<Form.swapped ? Cols : Rows, Form.swapped ? Rows : Cols, Threads>(callers(at));
+    }
+  }
+
+  /// A piece of D, from the piece of each part that goes into it.
   template <class Epilogue, class Sum>
-  HEDDLE_DEVICE static auto finish(const Epilogue& epilogue, const Sum& sum, Place at) {
-    if constexpr (Form.swapped) {
-      return cast<Output>(epilogue(sum.transposed(), Place{at.col, at.row, at.batch})).transposed();
+  HEDDLE_DEVICE static auto finish(const Epilogue& epilogue, const Sum (&parts)[Form.parts()], Place at) {
+    if constexpr (Form.gated) {
+      return callers(cast<Output>(epilogue(callers(parts[0]), callers(parts[1]), callers(at))));
     } else {
-      return cast<Output>(epilogue(sum, at));
+      return callers(cast<Output>(epilogue(callers(parts[0]), callers(at))));
     }
   }
 
@@ -86,30 +106,43 @@ struct GemmOutputs {
     // Large pieces keep more loads in flight, as long as every warp gets one.
     constexpr int size = Form.pieces(512) >= Warps * Blocks && Slices * Blocks <= 4 ? 512 : 128;
     constexpr Coordinate piece = Form.piece(size);
-    constexpr int across = Form.tile_n / piece.col;
+    constexpr int across = Form.d_cols() / piece.col;
     const Place corner = corner_of(output, work.tile);
     const int first = group_index<32>() * Blocks + (Blocks == 1 ? 0 : cluster_rank());
+    const auto term = [&](int source, Coordinate which) {
+      const auto tile = tiles[source % Slices].template tile<piece.row, piece.col>(which.row, which.col);
+      if constexpr (Blocks == 1) {
+        return load(tile, Lanes{});
+      } else {
+        return load_from_block(source / Slices, tile, Lanes{});
+      }
+    };
 #pragma unroll 1
     for (int index = first; index < Form.pieces(size); index += Warps * Blocks) {
       const int i = index / across, j = index % across;
-      const auto term = [&](int source) {
-        const auto part = tiles[source % Slices].template tile<piece.row, piece.col>(i, j);
-        if constexpr (Blocks == 1) {
-          return load(part, Lanes{});
-        } else {
-          return load_from_block(source / Slices, part, Lanes{});
-        }
-      };
-      auto sum = term(0);
+      decltype(term(0, {})) sums[Form.parts()];
 #pragma unroll
-      for (int source = 1; source < Slices * Blocks; ++source) sum += term(source);
-
-      const Place at{corner.row + i * piece.row, corner.col + j * piece.col, corner.batch};
-      if (is_shared(work)) {
-        store_partial(output, work.slot, sum, i, j);
-      } else {
-        copy(finish(epilogue, sum, at), d_tile<piece.row, piece.col>(output, at));
+      for (int part = 0; part < Form.parts(); ++part) {
+        const Coordinate which = piece_in<piece.row, piece.col>(part, i, j);
+        sums[part] = term(0, which);
+#pragma unroll
+        for (int source = 1; source < Slices * Blocks; ++source) sums[part] += term(source, which);
+        if (is_shared(work)) store_partial(output, work.slot, sums[part], which.row, which.col);
       }
+      const Place at{corner.row + i * piece.row, corner.col + j * piece.col, corner.batch};
+      if (!is_shared(work)) copy(finish(epilogue, sums, at), d_tile<piece.row, piece.col>(output, at));
+    }
+  }
+
+ private:
+  /// From the kernel's orientation to the caller's, or back.
+  HEDDLE_DEVICE static Place callers(Place at) { return Form.swapped ? Place{at.col, at.row, at.batch} : at; }
+  template <class F>
+  HEDDLE_DEVICE static auto callers(const F& fragment) {
+    if constexpr (Form.swapped) {
+      return fragment.transposed();
+    } else {
+      return fragment;
     }
   }
 };

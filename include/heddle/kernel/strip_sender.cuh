@@ -17,12 +17,13 @@ class StripSender {
   using Output = typename Outputs::Output;
 
   static constexpr int cols = Config.strip_cols();
-  static constexpr int across = Sum::cols / cols;
+  static constexpr int across = Config.form.d_cols() / cols;
   static constexpr int strips = Config.strips();
   static constexpr int first_deferred = strips - Config.deferred_strips;
 
   using Tile = HardwareTile<Output, 64, cols, Config.form.tile_order()>;
-  using Strip = decltype(cast<Output>(Sum{}.template tile<64, cols>(0, 0)));
+  using Piece = decltype(Sum{}.template tile<64, cols>(0, 0));
+  using Strip = decltype(cast<Output>(Piece{}));
 
  public:
   using Queue = StoreQueue<Tile, Config.store_depth>;
@@ -36,8 +37,14 @@ class StripSender {
     corner_ = corner;
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      const auto part = sum.template tile<64, cols>(strip / across, strip % across);
-      const auto result = Outputs::finish(epilogue, part, place_of(strip)).template relabelled<Output>(part.owners);
+      Piece parts[Config.form.parts()];
+#pragma unroll
+      for (int part = 0; part < Config.form.parts(); ++part) {
+        const Coordinate which = Outputs::template piece_in<64, cols>(part, strip / across, strip % across);
+        parts[part] = sum.template tile<64, cols>(which.row, which.col);
+      }
+      const auto result =
+          Outputs::finish(epilogue, parts, place_of(strip)).template relabelled<Output>(typename Piece::Holders{});
       if (strip < first_deferred) {
         send(strip, result);
       } else {

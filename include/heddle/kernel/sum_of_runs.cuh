@@ -13,7 +13,8 @@ class SumOfRunsKernel {
 
   static constexpr int rows = Config.form.piece(SumOfRuns::piece_size).row;
   static constexpr int cols = Config.form.piece(SumOfRuns::piece_size).col;
-  static constexpr int across = Config.form.tile_n / cols;
+  static constexpr int across = Config.form.d_cols() / cols;
+  static constexpr int parts = Config.form.parts();
   static constexpr int ways = Config.ways;
   static constexpr typename Outputs::Lanes lanes = {};
 
@@ -38,7 +39,7 @@ class SumOfRunsKernel {
   /// Launch `Config.blocks_per_tile()` blocks of `SumOfRuns::warps` warps for each shared tile.
   template <class Epilogue>
   HEDDLE_DEVICE static void run(const GemmOutput& output, const Epilogue& epilogue) {
-    __shared__ HardwareTile<Term, rows, cols, Config.form.tile_order()> handed_over[SumOfRuns::warps];
+    __shared__ HardwareTile<Term, rows, cols, Config.form.tile_order()> handed_over[parts][SumOfRuns::warps];
     const int warp = group_index<32>();
     const u32 tile = blockIdx.x / Config.blocks_per_tile();
     const int piece = blockIdx.x % Config.blocks_per_tile() * (SumOfRuns::warps / ways) + warp / ways;
@@ -52,15 +53,21 @@ class SumOfRunsKernel {
     let_later_kernels_start();
     wait_for_earlier_kernels();
 
-    auto sum = sum_slots(output, first, end, i, j);
+    decltype(fragment<Term, rows, cols>(lanes)) sums[parts];
+#pragma unroll
+    for (int part = 0; part < parts; ++part) {
+      const Coordinate which = Outputs::template piece_in<rows, cols>(part, i, j);
+      sums[part] = sum_slots(output, first, end, which.row, which.col);
+      if constexpr (ways > 1) copy(sums[part], handed_over[part][warp]);
+    }
     if constexpr (ways > 1) {
-      copy(sum, handed_over[warp]);
       __syncthreads();
       if (warp % ways != 0) return;
 #pragma unroll
-      for (int way = 1; way < ways; ++way) sum += load(handed_over[warp + way], lanes);
+      for (int term = parts; term < parts * ways; ++term)
+        sums[term % parts] += load(handed_over[term % parts][warp + term / parts], lanes);
     }
-    if (wanted) copy(Outputs::finish(epilogue, sum, at), Outputs::template d_tile<rows, cols>(output, at));
+    if (wanted) copy(Outputs::finish(epilogue, sums, at), Outputs::template d_tile<rows, cols>(output, at));
   }
 };
 
