@@ -9,6 +9,12 @@ target_link_libraries(call_overhead PRIVATE heddle heddle_harness)
 heddle_link_standalone(call_overhead)
 heddle_ship(call_overhead call_overhead)
 
+add_executable(epilogue_speed epilogue_speed.cpp)
+target_link_libraries(epilogue_speed PRIVATE heddle heddle_harness)
+target_compile_options(epilogue_speed PRIVATE -O0)
+heddle_link_standalone(epilogue_speed)
+heddle_ship(epilogue_speed epilogue_speed)
+
 add_executable(emulator_speed emulator_speed.cpp)
 target_link_libraries(emulator_speed PRIVATE heddle heddle_harness heddle_emulated_device)
 

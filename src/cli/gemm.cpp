@@ -5,11 +5,13 @@
 #include <deque>
 
 #include "cli/device_choice.hpp"
+#include "cli/epilogue_options.hpp"
 #include "cli/gemm_inputs.hpp"
 #include "cli/gemm_report.hpp"
 #include "cli/gemm_words.hpp"
 #include "harness/npy.hpp"
 #include "harness/timer.hpp"
+#include "harness/verify_epilogue.hpp"
 #include "runtime/file.hpp"
 
 namespace heddle::cli {
@@ -34,6 +36,7 @@ struct Call {
 
 struct Gemm {
   GemmInputOptions what;
+  EpilogueOptions afterwards;
   DeviceOptions where;
   std::string output, plan_text;
   std::string reduce = "auto", sum_order = "repeatable", kernel = "auto";
@@ -45,6 +48,7 @@ struct Gemm {
     arguments.add("-o,--output", output, "Save the result").value("D.npy");
     what.declare(arguments);
     arguments.add("--alpha", alpha, "Scales A*B (default 1)").value("X");
+    afterwards.declare(arguments);
     arguments.add("--seed", seed, "Of the random inputs").value("N");
     arguments.add("--fast-fp8", fast_fp8, "Leave fp8 sums to the tensor cores, which keep 14 bits");
     arguments.add("--reduce", reduce, "How K is shared").choices(share_k_words.all);
@@ -56,9 +60,11 @@ struct Gemm {
     arguments.add_json(json);
   }
 
-  // `place` gives each input its address, and is told a number that no other input has.
-  [[nodiscard]] Call call_with(const GemmInputs& inputs,
-                               const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place) const {
+  // The two functions give each input and each further output its address, and are told a number that no other has.
+  [[nodiscard]] Call call_with(
+      const GemmInputs& inputs, const EpilogueFiles& epilogue,
+      const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place,
+      const std::function<MatrixView(const harness::MatrixShape&, unsigned)>& place_output) const {
     Call call = {place(inputs.a, 0),
                  place(inputs.b, 1),
                  {.alpha = alpha,
@@ -70,23 +76,29 @@ struct Gemm {
     if (inputs.c) call.options.c = place(*inputs.c, 2);
     if (inputs.a_scale) call.options.a_scale = place(*inputs.a_scale, 3);
     if (inputs.b_scale) call.options.b_scale = place(*inputs.b_scale, 4);
+    call.options.epilogue = epilogue.placed(6, place, place_output);
     return call;
   }
 
-  [[nodiscard]] ops::GemmProblem describe(const GemmInputs& inputs) const {
-    const Call call =
-        call_with(inputs, [](const GemmInput& input, unsigned slot) { return input.shape.placeholder(slot); });
-    return ops::describe_gemm(call.a, call.b, shape_of_d(inputs.problem).placeholder(5), call.options);
+  [[nodiscard]] ops::GemmProblem describe(const GemmInputs& inputs, const EpilogueFiles& epilogue) const {
+    const auto place = [](const GemmInput& input, unsigned slot) { return input.shape.placeholder(slot); };
+    const Call call = call_with(inputs, epilogue, place, &harness::MatrixShape::placeholder);
+    return ops::describe_gemm(call.a, call.b, epilogue.result.placeholder(5), call.options);
   }
 
-  [[nodiscard]] GemmResult multiply(const GemmInputs& inputs, const ops::GemmPlan& plan, DeviceChoice& choice) const {
+  [[nodiscard]] GemmResult multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
+                                    DeviceChoice& choice) const {
     runtime::Device& device = choice.open(flops_in_whole_tiles(inputs.problem));
-    const DeviceMatrix d(device, shape_of_d(inputs.problem));
+    const DeviceMatrix d(device, epilogue.result);
+    std::vector<const DeviceMatrix*> results = {&d};
     std::deque<DeviceMatrix> placed;
-    Call call = call_with(inputs, [&](const GemmInput& input, unsigned slot) {
+    const auto place = [&](const GemmInput& input, unsigned slot) {
       if (input.given) return placed.emplace_back(DeviceMatrix::upload(device, *input.given)).view();
-      placed.emplace_back(device, input.shape).randomize(5 * static_cast<std::uint64_t>(seed) + slot);
+      placed.emplace_back(device, input.shape).randomize(64 * static_cast<std::uint64_t>(seed) + slot);
       return placed.back().view();
+    };
+    Call call = call_with(inputs, epilogue, place, [&](const harness::MatrixShape& shape, unsigned /*slot*/) {
+      return results.emplace_back(&placed.emplace_back(device, shape))->view();
     });
     // With its own workspace, the graph that is timed holds no allocation.
     const runtime::Buffer workspace(device, plan.workspace_bytes);
@@ -99,14 +111,20 @@ struct Gemm {
 
     GemmResult result = {.verdict = {}, .output = output};
     device.prepare(ops::kernel_sources(plan));
-    result.verdict = harness::verify_gemm(device, call.a, call.b, d, call.options, [&] {
+    const auto run_once = [&] {
       const auto start = std::chrono::steady_clock::now();
       work(0, nullptr);
       result.host_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    });
+    };
+    result.verdict = epilogue.expression.empty()
+                         ? harness::verify_gemm(device, call.a, call.b, d, call.options, run_once)
+                         : harness::verify_epilogue(device, call.a, call.b, results, call.options, run_once);
     if (device.info().emulated) result.report = choice.report();
     if (!result.faultless()) return result;
     if (!output.empty()) harness::write_npy(output, d.download(), what.batch.has_value());
+    for (std::size_t i = 0; i < epilogue.outputs.size(); ++i) {
+      harness::write_npy(epilogue.outputs[i].path, results[i + 1]->download(), what.batch.has_value());
+    }
     if (!device.info().emulated && inputs.problem.flops() > 0) result.microseconds = harness::Timer().time(work);
     return result;
   }
@@ -127,7 +145,8 @@ struct Gemm {
     if (explain && !output.empty()) throw Error("--explain runs nothing, so there is nothing for -o to save");
     if (!output.empty()) runtime::require_writable(output);
     const GemmInputs inputs = what.read();
-    const ops::GemmProblem problem = describe(inputs);
+    const EpilogueFiles epilogue = afterwards.read(shape_of_d(inputs.problem), output);
+    const ops::GemmProblem problem = describe(inputs, epilogue);
     if (explain) {
       const runtime::DeviceInfo info = device_to_plan_for(where);
       GemmReport{inputs.problem, info, json}.print_choice(plan_for(problem, info), ops::plan_gemm(problem, info));
@@ -135,7 +154,7 @@ struct Gemm {
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(problem, choice.info());
-    const GemmResult result = multiply(inputs, plan, choice);
+    const GemmResult result = multiply(inputs, epilogue, plan, choice);
     GemmReport{inputs.problem, choice.info(), json}.print_result(plan, result);
     return result.faultless() ? Status::success : Status::fault;
   }
@@ -149,6 +168,7 @@ const Register<Gemm> registered({
                 "heddle gemm A.npy B.npy --type bf16 --c C.npy --alpha 2 --beta -1 -o D.npy\n"
                 "heddle gemm 256x256x512 --type e4m3 --a-scale rows --b-scale 0.5 --out-type f16\n"
                 "heddle gemm 128x128x1024 --type s8 --b-order row --reduce split --device emulator --arch sm_80\n"
+                "heddle gemm X.npy W.npy --epilogue 'gelu(acc + bias) * s' --input bias=b.npy --input s=0.5 -o Y.npy\n"
                 "heddle gemm 16x4096x14336 --explain",
     .details = "Files may be in C or Fortran order. NumPy has no bf16 or fp8, so such a result is saved as float32.\n"
                "A wrong result or a fault gives status 1, and nothing is saved.",

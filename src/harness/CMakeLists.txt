@@ -1,7 +1,7 @@
 # What the command line needs to run an operation for a person: inputs, a reference, a clock and a peer.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(heddle_harness STATIC ${sources})
-target_link_libraries(heddle_harness PUBLIC heddle_runtime)
+target_link_libraries(heddle_harness PUBLIC heddle)
 target_compile_options(heddle_harness PRIVATE -O2 -ffp-contract=off)
 
 set(folder ${CMAKE_CURRENT_SOURCE_DIR})

@@ -23,7 +23,12 @@ inline constexpr int compute_tf32 = 77;
 
 inline constexpr int attribute_transpose_a = 3;
 inline constexpr int attribute_transpose_b = 4;
+inline constexpr int attribute_epilogue = 7;
+inline constexpr int attribute_bias = 8;
 inline constexpr int preference_workspace_bytes = 1;
+
+inline constexpr int epilogue_relu_bias = 6;
+inline constexpr int epilogue_gelu_bias = 36;
 
 /// The cudaDataType.
 constexpr int data_type(Type type) {

@@ -66,7 +66,7 @@ std::string Peer::name() const {
 }
 
 // cuBLASLt is asked for the transpose of D, which is that of B times that of A, so B is its first operand.
-std::vector<Peer::Gemm> Peer::choices(const Problem& problem) const {
+std::vector<Peer::Gemm> Peer::choices(const Problem& problem, PeerEpilogue epilogue) const {
   const auto operation = create(api().cublasLtMatmulDescCreate, api().cublasLtMatmulDescDestroy,
                                 compute_type(problem.type), cublaslt::data_type(scale_type(problem.type)));
   const auto transpose = [&](int attribute, Order order) {
@@ -75,6 +75,11 @@ std::vector<Peer::Gemm> Peer::choices(const Problem& problem) const {
   };
   transpose(cublaslt::attribute_transpose_a, problem.b);
   transpose(cublaslt::attribute_transpose_b, problem.a);
+  if (epilogue.bias != nullptr) {
+    const auto set = api().cublasLtMatmulDescSetAttribute;
+    check(set(operation.get(), cublaslt::attribute_epilogue, &epilogue.kind, sizeof epilogue.kind));
+    check(set(operation.get(), cublaslt::attribute_bias, &epilogue.bias, sizeof epilogue.bias));
+  }
   const auto first = describe(problem.type, problem.k, problem.n, problem.b);
   const auto second = describe(problem.type, problem.m, problem.k, problem.a);
   const auto result = describe(result_type(problem.type), problem.m, problem.n, Order::row);

@@ -12,6 +12,12 @@
 
 namespace heddle::harness {
 
+/// One of cuBLASLt's own epilogues, with a bias of D's type for each column.
+struct PeerEpilogue {
+  int kind = 0;
+  const void* bias = nullptr;
+};
+
 class Peer {
  public:
   /// Queues D = A * B for dense operands that are aligned to 256 bytes. It must not outlive its peer.
@@ -23,7 +29,7 @@ class Peer {
   /// Such as "cuBLASLt 13.1.0".
   [[nodiscard]] std::string name() const;
   /// Its top 8 heuristic choices with 128 MiB of workspace; none if it does not support the problem.
-  [[nodiscard]] std::vector<Gemm> choices(const Problem& problem) const;
+  [[nodiscard]] std::vector<Gemm> choices(const Problem& problem, PeerEpilogue epilogue = {}) const;
 
  private:
   std::shared_ptr<cublaslt::OpaqueHandle> handle_;

@@ -114,6 +114,14 @@ HEDDLE_HOST_DEVICE inline double saturated(Type type, double value) {
   return fmin(fmax(value, -most), most);
 }
 
+/// The bound on an error, once the value has been stored in this type.
+HEDDLE_HOST_DEVICE inline double with_rounding(Type type, double exact, double bound) {
+  if (is_integer(type)) return bound + 0.5;
+  const FloatFormat format = format_of(type);
+  return bound + power_of_two(-format.fraction_bits - 1) * (fabs(exact) + bound) +
+         decode(type, u64{1} << format.unused_bits);
+}
+
 HEDDLE_HOST_DEVICE inline Sample work_out(const Product& p, i64 row_of_all, i64 col) {
   const i64 matrix = row_of_all / p.m;
   const i64 row = row_of_all % p.m;
@@ -128,13 +136,7 @@ HEDDLE_HOST_DEVICE inline Sample work_out(const Product& p, i64 row_of_all, i64 
   const FloatFormat epilogue = format_of(p.d.type == Type::f64 || p.d.type == Type::s32 ? Type::f64 : Type::f32);
   double bound = fabs(factor) * summing_bound(p, dot) +
                  4 * power_of_two(-epilogue.fraction_bits) * (fabs(factor * dot.sum) + fabs(addend));
-  if (is_integer(p.d.type)) {
-    bound += 0.5;
-  } else {
-    const FloatFormat output = format_of(p.d.type);
-    bound += power_of_two(-output.fraction_bits - 1) * (fabs(exact) + bound) +
-             decode(p.d.type, u64{1} << output.unused_bits);
-  }
+  bound = with_rounding(p.d.type, exact, bound);
   if (!is_finite(bound)) bound = 0;  // An infinity or a NaN took part, which leaves nothing to round.
   if (p.a.type != Type::f64 && is_finite(dot.magnitude) && dot.magnitude >= 0x1p127) bound = power_of_two(1024);
   return {row_of_all, col, 0, exact, bound};

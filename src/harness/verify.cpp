@@ -9,17 +9,6 @@
 namespace heddle::harness {
 namespace {
 
-// Along an extent of 1 an input is the same for every index.
-Operand operand(const std::optional<ConstMatrixView>& view) {
-  if (!view) return {};
-  return {view->data,
-          view->type,
-          bits(view->type),
-          view->rows == 1 ? 0 : view->row_stride,
-          view->cols == 1 ? 0 : view->col_stride,
-          view->batch == 1 ? 0 : view->batch_stride};
-}
-
 // Patches grow until the check takes milliseconds on a GPU, or a fraction of the emulator's time.
 void choose_patches(Product& product, bool on_host) {
   const i64 multiplications = i64{1} << (on_host ? 25 : 30);
@@ -31,19 +20,47 @@ void choose_patches(Product& product, bool on_host) {
   }
 }
 
-std::string describe(const Sample& sample, const Product& product) {
+}  // namespace
+
+// Along an extent of 1 an input is the same for every index.
+Operand operand_of(const std::optional<ConstMatrixView>& view) {
+  if (!view) return {};
+  return {view->data,
+          view->type,
+          bits(view->type),
+          view->rows == 1 ? 0 : view->row_stride,
+          view->cols == 1 ? 0 : view->col_stride,
+          view->batch == 1 ? 0 : view->batch_stride};
+}
+
+Product product_of(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options,
+                   const std::function<Operand(const std::optional<ConstMatrixView>&)>& operand) {
+  return {.a = operand(a),
+          .b = operand(b),
+          .c = operand(options.c),
+          .d = {d.data, d.type, bits(d.type), d.row_stride, 1},
+          .a_scale = operand(options.a_scale),
+          .b_scale = operand(options.b_scale),
+          .batch = d.batch,
+          .m = a.rows,
+          .n = b.cols,
+          .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
+          .alpha = options.alpha,
+          .beta = options.beta,
+          .fast_fp8 = options.fast_fp8};
+}
+
+std::string describe(const Sample& sample, const Product& product, const std::string& matrix) {
   std::ostringstream words;
   words.precision(9);
   if (sample.col >= product.n) {
     words << "the padding after row " << sample.row << " of D was written";
   } else {
-    words << "D[" << (product.batch > 1 ? std::to_string(sample.row / product.m) + ", " : "") << sample.row % product.m
-          << ", " << sample.col << "] is " << sample.got << " but should be " << sample.exact;
+    words << matrix << '[' << (product.batch > 1 ? std::to_string(sample.row / product.m) + ", " : "")
+          << sample.row % product.m << ", " << sample.col << "] is " << sample.got << " but should be " << sample.exact;
   }
   return words.str();
 }
-
-}  // namespace
 
 std::string to_string(const Verdict& verdict) {
   std::ostringstream words;
@@ -62,19 +79,7 @@ Verifier::Verifier(runtime::Device& device, const ConstMatrixView& a, const Cons
                    const GemmOptions& options)
     : device_(&device), d_(&d) {
   const MatrixView out = d.view();
-  product_ = {.a = operand(a),
-              .b = operand(b),
-              .c = operand(options.c),
-              .d = {out.data, out.type, bits(out.type), out.row_stride, 1},
-              .a_scale = operand(options.a_scale),
-              .b_scale = operand(options.b_scale),
-              .batch = out.batch,
-              .m = a.rows,
-              .n = b.cols,
-              .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
-              .alpha = options.alpha,
-              .beta = options.beta,
-              .fast_fp8 = options.fast_fp8};
+  product_ = product_of(a, b, out, options, operand_of);
   choose_patches(product_, device.info().emulated);
   const auto patches = static_cast<std::size_t>(product_.patches());
   if (patches == 0) return;

@@ -23,6 +23,13 @@ struct Verdict {
 /// One line for people.
 std::string to_string(const Verdict& verdict);
 
+Operand operand_of(const std::optional<ConstMatrixView>& view);
+/// `operand` says where the reference finds each input.
+Product product_of(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options,
+                   const std::function<Operand(const std::optional<ConstMatrixView>&)>& operand);
+/// What is wrong with an element, in words.
+std::string describe(const Sample& sample, const Product& product, const std::string& matrix = "D");
+
 /// Checks the first copy of D, with its padding and its guard zones, against the product that the options describe. D
 /// is in row order. Unless beta is 0, the options name a C apart from D. The right answers are worked out once, so the
 /// inputs must not change between one check and the next.

@@ -119,6 +119,9 @@ static_assert(compute_f32 == CUBLAS_COMPUTE_32F && compute_tf32 == CUBLAS_COMPUT
 static_assert(compute_f64 == CUBLAS_COMPUTE_64F && compute_s32 == CUBLAS_COMPUTE_32I);
 static_assert(attribute_transpose_a == CUBLASLT_MATMUL_DESC_TRANSA);
 static_assert(attribute_transpose_b == CUBLASLT_MATMUL_DESC_TRANSB);
+static_assert(attribute_epilogue == CUBLASLT_MATMUL_DESC_EPILOGUE &&
+              attribute_bias == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+static_assert(epilogue_relu_bias == CUBLASLT_EPILOGUE_RELU_BIAS && epilogue_gelu_bias == CUBLASLT_EPILOGUE_GELU_BIAS);
 static_assert(preference_workspace_bytes == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
 static_assert(CUBLAS_OP_N == 0 && CUBLAS_OP_T == 1);
 

@@ -1,0 +1,163 @@
+#include "cli/epilogue_options.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "harness/npy.hpp"
+#include "ops/expression/program.hpp"
+#include "runtime/file.hpp"
+
+namespace heddle::cli {
+namespace {
+
+using harness::MatrixShape;
+
+/// NAME=VALUE, and then perhaps :TYPE and :column.
+struct Binding {
+  std::string name;
+  std::string value;
+  std::optional<Type> type = {};
+  bool is_column = false;
+};
+
+Binding parse_binding(const std::string& words) {
+  const std::size_t equals = words.find('=');
+  if (equals == std::string::npos || equals == 0 || equals + 1 == words.size()) throw Error("write it as NAME=VALUE");
+  Binding binding{words.substr(0, equals), words.substr(equals + 1)};
+  // What follows a colon is part of a file's name if it has a dot or a slash.
+  for (std::size_t colon = 0;
+       (colon = binding.value.find_last_of(":./")) != std::string::npos && binding.value[colon] == ':';) {
+    const std::string word = harness::lower_case(binding.value.substr(colon + 1));
+    if (word == "column") binding.is_column = true;
+    if (word != "column") binding.type = harness::parse_output_type(word);
+    binding.value.resize(colon);
+  }
+  return binding;
+}
+
+/// Reads a number from the start of the text, and drops it from there.
+template <class Number>
+bool take(std::string_view& text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  text.remove_prefix(end - text.data());
+  return error == std::errc{};
+}
+
+harness::NpyMatrix read_file(const std::string& path, bool batched) try {
+  return harness::read_npy(path, harness::AlsoTake::vector);
+} catch (const Error&) {
+  if (!batched) throw;
+  return harness::read_npy(path, harness::AlsoTake::batch);
+}
+
+GemmInput read_matrix(const Binding& binding, const MatrixShape& product) {
+  harness::NpyMatrix file = read_file(binding.value, product.batch > 1);
+  if (binding.is_column && file.rows != 1 && file.cols != 1) throw Error("only a vector can be taken as a column");
+  if (binding.is_column && file.rows == 1) std::swap(file.rows, file.cols);
+  // A double holds what NumPy has and heddle lacks, such as int16.
+  const Type own = file.kind == 'b' ? Type::u8 : file.type().value_or(Type::f64);
+  harness::HostMatrix matrix =
+      harness::convert(std::move(file), binding.type.value_or(own == Type::u32 ? Type::f64 : own));
+  const MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order, harness::Pitch::tight, matrix.batch};
+  return {shape, std::move(matrix)};
+}
+
+std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixShape& product) {
+  std::string_view rest = binding.value;
+  if (rest.starts_with('+')) rest.remove_prefix(1);
+  if (double number = 0; take(rest, number) && rest.empty()) {
+    if (binding.type || binding.is_column) throw Error("a number takes nothing after it");
+    return number;
+  }
+  MatrixShape random = {binding.type.value_or(product.type), 0, 0, Order::row, harness::Pitch::tight};
+  rest = binding.value;
+  if (take(rest, random.rows) && rest.starts_with('x') && take(rest = rest.substr(1), random.cols) && rest.empty()) {
+    if (std::min(random.rows, random.cols) < 0 || binding.is_column) throw Error("write a shape as ROWSxCOLS");
+    return GemmInput{random};
+  }
+  if (!harness::lower_case(binding.value).ends_with(".npy") && !std::filesystem::exists(binding.value)) {
+    throw Error("the value must be a number, a .npy file, or ROWSxCOLS for random numbers");
+  }
+  return read_matrix(binding, product);
+}
+
+/// An output is as wide as the product, unless its value comes from the halves.
+bool is_halved(const expression::Program& program, const std::string& name) {
+  std::vector<bool> halved;
+  for (const expression::Node& node : program.nodes) {
+    const bool takes_half = node.kind == expression::Node::Kind::gate || node.kind == expression::Node::Kind::up;
+    halved.push_back(takes_half || std::ranges::any_of(node.arguments, [&](int i) -> bool { return halved[i]; }));
+  }
+  const auto found = std::ranges::find(program.assignments, name, &expression::Assignment::name);
+  return found != program.assignments.end() && halved[found->node];
+}
+
+template <class Read>
+void for_each_binding(const char* option, const std::vector<std::string>& all, Read read) {
+  for (const std::string& words : all) {
+    try {
+      read(parse_binding(words));
+    } catch (const Error& error) {
+      throw Error(std::string(option) + " " + expression::quoted(words) + ": " + error.what());
+    }
+  }
+}
+
+}  // namespace
+
+Epilogue EpilogueFiles::placed(unsigned first_slot,
+                               const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place_input,
+                               const std::function<MatrixView(const MatrixShape&, unsigned)>& place_output) const {
+  Epilogue epilogue{expression};
+  unsigned slot = first_slot;
+  for (const auto& [name, value] : inputs) {
+    if (const double* const number = std::get_if<double>(&value)) {
+      epilogue.inputs.emplace_back(name, *number);
+    } else {
+      epilogue.inputs.emplace_back(name, place_input(std::get<GemmInput>(value), slot++));
+    }
+  }
+  for (const Output& output : outputs) epilogue.outputs.push_back({output.name, place_output(output.shape, slot++)});
+  return epilogue;
+}
+
+void EpilogueOptions::declare(Arguments& arguments) {
+  arguments.add("--epilogue", expression, "What to store, in terms of acc: 'gelu(acc + bias)'").value("EXPR");
+  arguments
+      .add("--input", inputs,
+           "Its inputs: a number, a .npy file, or ROWSxCOLS for random ones. :TYPE after it converts; a vector is a "
+           "row, unless :column follows")
+      .value("NAME=VALUE");
+  arguments.add("--also", outputs, "Save a value that it assigns, too; :TYPE may follow").value("NAME=FILE.npy");
+}
+
+EpilogueFiles EpilogueOptions::read(const MatrixShape& product, const std::string& result_path) const {
+  EpilogueFiles files{expression.value_or(""), product};
+  if (!expression && inputs.empty() && outputs.empty()) return files;
+  if (!expression) throw Error("--input and --also go with --epilogue");
+  const expression::Program program = expression::parse(*expression);
+  if (program.gated()) files.result.cols /= 2;
+  for_each_binding("--input", inputs, [&](const Binding& binding) {
+    files.inputs.push_back({binding.name, read_value(binding, product)});
+  });
+  for_each_binding("--also", outputs, [&](const Binding& binding) {
+    if (binding.is_column) throw Error("an output is a whole matrix");
+    runtime::require_writable(binding.value);
+    const auto is_same_file = [&](const std::string& path) {
+      const auto whole = [](const std::string& name) {
+        return std::filesystem::weakly_canonical(std::filesystem::absolute(name));
+      };
+      return !path.empty() && whole(path) == whole(binding.value);
+    };
+    if (is_same_file(result_path) || std::ranges::any_of(files.outputs, is_same_file, &EpilogueFiles::Output::path)) {
+      throw Error("another output goes to that file");
+    }
+    MatrixShape shape = is_halved(program, binding.name) ? files.result : product;
+    shape.type = binding.type.value_or(product.type);
+    files.outputs.push_back({binding.name, binding.value, shape});
+  });
+  return files;
+}
+
+}  // namespace heddle::cli

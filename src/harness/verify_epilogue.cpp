@@ -1,0 +1,214 @@
+// Each value is worked out in double, together with how far rounding may have taken the kernel's from it.
+#include "harness/verify_epilogue.hpp"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <numbers>
+
+#include "ops/expression/program.hpp"
+
+namespace heddle::harness {
+namespace {
+
+using expression::Node;
+using Arguments = std::array<double, 3>;
+using Definition = double (*)(const Arguments&);
+
+double rounded(Type type, double x) { return decode(type, encode(type, saturated(type, x))); }
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double most(double a, double b) { return a < b || is_nan(b) ? b : a; }
+double least(double a, double b) { return -most(-a, -b); }
+
+Definition definition_of(std::string_view name) {
+  // clang-format off
+#define HEDDLE_DEFINE(name, value) {name, [](const Arguments& all) -> double { [[maybe_unused]] const auto [x, y, z] = all; return value; }}
+  static const std::map<std::string_view, Definition> definitions = {
+      HEDDLE_DEFINE("+", x + y), HEDDLE_DEFINE("-", x - y), HEDDLE_DEFINE("*", x * y), HEDDLE_DEFINE("/", x / y),
+      HEDDLE_DEFINE("-x", -x), HEDDLE_DEFINE("<", x < y), HEDDLE_DEFINE("<=", x <= y), HEDDLE_DEFINE(">", x > y),
+      HEDDLE_DEFINE(">=", x >= y), HEDDLE_DEFINE("==", x == y), HEDDLE_DEFINE("!=", x != y),
+      HEDDLE_DEFINE("where", x != 0 ? y : z), HEDDLE_DEFINE("abs", std::fabs(x)), HEDDLE_DEFINE("min", least(x, y)),
+      HEDDLE_DEFINE("max", most(x, y)), HEDDLE_DEFINE("clamp", least(most(x, y), z)),
+      HEDDLE_DEFINE("round", std::rint(x)), HEDDLE_DEFINE("floor", std::floor(x)), HEDDLE_DEFINE("ceil", std::ceil(x)),
+      HEDDLE_DEFINE("sqrt", std::sqrt(x)), HEDDLE_DEFINE("rsqrt", 1 / std::sqrt(x)), HEDDLE_DEFINE("exp", std::exp(x)),
+      HEDDLE_DEFINE("log", std::log(x)), HEDDLE_DEFINE("pow", std::pow(x, y)), HEDDLE_DEFINE("tanh", std::tanh(x)),
+      HEDDLE_DEFINE("erf", std::erf(x)), HEDDLE_DEFINE("relu", most(x, 0)), HEDDLE_DEFINE("sigmoid", logistic(x)),
+      HEDDLE_DEFINE("leaky_relu", x < 0 ? x * y : x), HEDDLE_DEFINE("silu", x * logistic(x)),
+      HEDDLE_DEFINE("gelu", x * std::erfc(-x / std::numbers::sqrt2) / 2),
+      HEDDLE_DEFINE("gelu_tanh", x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x))),
+      HEDDLE_DEFINE("hardswish", x * std::clamp(x + 3, 0.0, 6.0) / 6),
+      HEDDLE_DEFINE("softplus", x > 40 ? x : std::log1p(std::exp(x))), HEDDLE_DEFINE("f32", rounded(Type::f32, x)),
+      HEDDLE_DEFINE("f16", rounded(Type::f16, x)), HEDDLE_DEFINE("bf16", rounded(Type::bf16, x)),
+      HEDDLE_DEFINE("e4m3", rounded(Type::e4m3, x)), HEDDLE_DEFINE("e5m2", rounded(Type::e5m2, x)),
+      HEDDLE_DEFINE("s8", rounded(Type::s8, x)), HEDDLE_DEFINE("u8", rounded(Type::u8, x))};
+#undef HEDDLE_DEFINE
+  // clang-format on
+  return definitions.at(name);
+}
+
+struct Estimate {
+  double value = 0;
+  double error = 0;
+};
+
+/// Copies of device matrices, for as long as this lasts.
+class Downloads {
+ public:
+  explicit Downloads(runtime::Device& device) : device_(device) {}
+
+  Operand operator()(const std::optional<ConstMatrixView>& view) {
+    Operand operand = operand_of(view);
+    if (!view || view->rows * view->cols * view->batch == 0) return operand;
+    const i64 reach = (view->rows - 1) * operand.row_stride + (view->cols - 1) * operand.col_stride +
+                      (view->batch - 1) * operand.batch_stride + 1;
+    auto& bytes = copies_.emplace_back(bytes_of(view->type, 1, reach));
+    device_.download(bytes.data(), view->data, bytes.size());
+    operand.data = bytes.data();
+    return operand;
+  }
+
+ private:
+  runtime::Device& device_;
+  std::deque<std::vector<std::byte>> copies_;
+};
+
+class Evaluator {
+ public:
+  Evaluator(const Product& product, const Epilogue& epilogue, Downloads& download, bool narrow_results)
+      : program_(expression::parse(epilogue.expression)),
+        product_(product),
+        unit_(product.d.type == Type::f64 ? 0x1p-52 : 0x1p-23),
+        narrow_results_(narrow_results) {
+    for (const auto& [name, value] : epilogue.inputs) {
+      const double* const number = std::get_if<double>(&value);
+      inputs_[name] = number != nullptr ? Operand{number, Type::f64, 64} : download(std::get<ConstMatrixView>(value));
+    }
+  }
+
+  /// The node that an output stores. D has no name.
+  [[nodiscard]] int node_of(const std::string& name) const {
+    return name.empty() ? program_.result
+                        : std::ranges::find(program_.assignments, name, &expression::Assignment::name)->node;
+  }
+
+  /// `row` counts through the whole batch.
+  Estimate at(int node, i64 row, i64 col) {
+    known_.clear();
+    row_ = row;
+    return value(node, col);
+  }
+
+ private:
+  Estimate value(int index, i64 col) {
+    const auto found = known_.find({index, col});
+    return found != known_.end() ? found->second : known_[{index, col}] = compute(program_.nodes[index], col);
+  }
+
+  Estimate compute(const Node& node, i64 col) {
+    const auto given = [&](double x) {
+      return Estimate{x, is_finite(x) ? std::fabs(x - rounded(product_.d.type, x)) : 0};
+    };
+    switch (node.kind) {
+      case Node::Kind::number: return given(node.number);
+      case Node::Kind::input: return given(inputs_.at(node.name)(row_ / product_.m, row_ % product_.m, col));
+      case Node::Kind::gate: return value(node.arguments[0], col);
+      case Node::Kind::up: return value(node.arguments[0], col + product_.n / 2);
+      case Node::Kind::call: return call(node, col);
+      case Node::Kind::sum: break;
+    }
+    const Sample sum = work_out(product_, row_, col);
+    return {sum.exact, sum.bound};
+  }
+
+  /// The function is tried at every corner of the box in which its arguments may lie.
+  Estimate call(const Node& node, i64 col) {
+    const std::string_view name = node.function->name;
+    const Definition function = definition_of(name);
+    // Beyond plain arithmetic, a function's own error is a few units, both in its result and in its argument.
+    const bool is_function = node.function->cost > 2 && !node.function->jumps;
+    Arguments middle = {}, errors = {};
+    for (int i = 0; i < node.function->arity; ++i) {
+      const Estimate argument = value(node.arguments[i], col);
+      middle[i] = argument.value;
+      errors[i] =
+          argument.error + (is_function && is_finite(argument.value) ? 4 * unit_ * std::fabs(argument.value) : 0);
+    }
+    Estimate result{function(middle)};
+    for (int corner = 0; corner < 1 << node.function->arity; ++corner) {
+      Arguments moved = middle;
+      for (int i = 0; i < 3; ++i) moved[i] += (corner >> i & 1) != 0 ? errors[i] : -errors[i];
+      // A condition is most in doubt at 0, and an exponent may have to stay whole.
+      if (name == "where" && std::fabs(middle[0]) <= errors[0] && (corner & 1) == 0) moved[0] = 0;
+      if (name == "pow" && middle[0] < 0) moved[1] = middle[1];
+      const double other = function(moved);
+      if (other != result.value && !(is_nan(other) && is_nan(result.value))) {
+        result.error = most(result.error, std::fabs(other - result.value));
+      }
+    }
+    if ((name == "==" || name == "!=") && std::fabs(middle[0] - middle[1]) < errors[0] + errors[1]) result.error = 1;
+    if (node.function->jumps || !is_finite(result.value)) return result;
+    const double size = std::fabs(result.value);
+    result.error += is_function ? 8 * unit_ * size + 0x1p-119 : unit_ * size;
+    if (name == "gelu" && narrow_results_) result.error += 0x1p-12 * (size + 1e-6);
+    if (unit_ == 0x1p-23 && size + result.error >= 0x1p128) result.error = power_of_two(1024);
+    return result;
+  }
+
+  expression::Program program_;
+  const Product& product_;
+  double unit_;
+  bool narrow_results_;
+  std::map<std::string, Operand> inputs_;
+  std::map<std::pair<int, i64>, Estimate> known_;
+  i64 row_ = 0;
+};
+
+}  // namespace
+
+Verdict verify_epilogue(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
+                        const std::vector<const DeviceMatrix*>& results, const GemmOptions& options,
+                        const std::function<void()>& run) {
+  device.synchronize();
+  for (const DeviceMatrix* result : results) result->poison();
+  run();
+  device.synchronize();
+
+  const auto any_result = [&](auto test) {
+    return std::ranges::any_of(results, [&](const DeviceMatrix* result) { return test(result->view().type); });
+  };
+  const bool in_double =
+      a.type == Type::f64 || any_result([](Type type) { return type == Type::f64 || type == Type::s32; });
+  Downloads download(device);
+  Product product = product_of(a, b, results[0]->view(), options, std::ref(download));
+  product.d.type = in_double ? Type::f64 : Type::f32;
+  Evaluator evaluator(product, options.epilogue, download,
+                      !any_result([](Type type) { return is_integer(type) || bits(type) > 16; }));
+
+  Verdict verdict;
+  const i64 most_samples = std::clamp((i64{1} << 24) / std::max(product.k, i64{1}), i64{1} << 10, i64{1} << 16);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const MatrixView view = results[i]->view();
+    const Operand stored = download(view);
+    const std::string name = i == 0 ? "" : options.epilogue.outputs[i - 1].name;
+    const i64 elements = product.all_rows() * view.cols,
+              run_length = std::max(ceil_div(elements, most_samples), i64{1});
+    verdict.elements += elements;
+    for (i64 first = 0; first < elements; first += run_length, ++verdict.checked) {
+      const i64 index = first + static_cast<i64>(scramble(first) % std::min(run_length, elements - first));
+      const i64 row = index / view.cols, col = index % view.cols;
+      const Estimate wanted = evaluator.at(evaluator.node_of(name), row, col);
+      const double exact = saturated(view.type, wanted.value);
+      const double bound = is_finite(exact) ? with_rounding(view.type, exact, wanted.error) : wanted.error;
+      const Sample sample{row, col, stored(row / product.m, row % product.m, col), exact, bound};
+      const double error = error_of(sample, view.type);
+      verdict.wrong += error > 1 ? 1 : 0;
+      if (error > std::max(verdict.worst, 1.0)) verdict.fault = describe(sample, product, i == 0 ? "D" : name);
+      verdict.worst = std::max(verdict.worst, error);
+    }
+    if (!results[i]->guards_intact()) verdict.fault = "memory just outside an output was written";
+  }
+  return verdict;
+}
+
+}  // namespace heddle::harness

@@ -1,0 +1,369 @@
+// Epilogues, against references that are written out in C++. A product and an operand's storage are named as in
+// gemm_case.hpp. Inputs are small integers and fractions, so arithmetic is exact and only activations have a bound.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <deque>
+#include <random>
+
+#include "harness/verify_epilogue.hpp"
+#include "ops/gemm.hpp"
+#include "ops/gemm_trial.hpp"
+#include "ops/test_device.hpp"
+#include "runtime/emulated.hpp"
+#include "support.hpp"
+
+namespace heddle::test {
+namespace {
+
+/// What a reference sees. `up` moves to the other half of the columns.
+struct Element {
+  std::function<double(bool up)> acc;
+  std::function<double(int input, bool up)> input;
+
+  [[nodiscard]] double operator[](int index) const { return input(index, false); }
+};
+using Reference = std::function<double(const Element&)>;
+
+struct Named {
+  std::string name;
+  std::string shape;  ///< Such as "1x96", or a number.
+  std::string storage = "bf16";
+  Reference reference = {};  ///< An output's.
+};
+
+struct Fused {
+  std::string expression;
+  Reference reference;
+  std::vector<Named> inputs = {};
+  std::vector<Named> outputs = {};
+  double tolerance = 0;  ///< Relative, before the result is rounded.
+};
+
+void expect_clean(runtime::Device& on) {
+  on.synchronize();
+  if (on_gpu()) return;
+  emulator::Machine& machine = dynamic_cast<runtime::EmulatedDevice&>(on).machine();
+  const emulator::Report report = machine.report();
+  machine.clear_report();
+  EXPECT_TRUE(report.faults.empty() && report.warnings.empty()) << to_text(report);
+}
+
+class FusedTrial {
+ public:
+  FusedTrial(const std::string& line, const Fused& fused) : test_(line), fused_(fused), options_(test_.options) {
+    if (is_gated(fused.expression)) test_.d.view.cols /= 2;
+    const Matrix* const a = &add(test_.a, true);
+    const Matrix* const b = &add(test_.b, true);
+    add(test_.d, false);
+    const auto optional = [&](const std::optional<Placement>& placed, std::optional<ConstMatrixView>& view) {
+      const Matrix* const matrix = placed ? &add(*placed, true) : nullptr;
+      if (placed) view = matrix->view();
+      return [=](i64 l, i64 i, i64 j) { return matrix != nullptr ? matrix->get(l, i, j) : 1; };
+    };
+    acc_ = [=, this, c = optional(test_.c, options_.c), a_scale = optional(test_.a_scale, options_.a_scale),
+            b_scale = optional(test_.b_scale, options_.b_scale)](i64 l, i64 i, i64 j) {
+      double sum = 0;
+      for (i64 k = 0; k < test_.k; ++k) sum += a->get(l, i, k) * b->get(l, k, j);
+      return options_.alpha * a_scale(l, i, 0) * b_scale(l, 0, j) * sum + options_.beta * c(l, i, j);
+    };
+    options_.epilogue.expression = fused.expression;
+    for (const Named& input : fused.inputs) add_input(input);
+    for (const Named& output : fused.outputs) {
+      options_.epilogue.outputs.push_back({output.name, add(placement(output), false).view()});
+    }
+  }
+
+  void check() {
+    const MatrixView a = matrices_[0].view(), b = matrices_[1].view(), d = matrices_[2].view();
+    const ops::GemmProblem problem = ops::describe_gemm(a, b, d, options_);
+    const ops::GemmPlan plan = test_.plan_text.empty()
+                                   ? ops::best_plan(problem, test_.planned_device())
+                                   : ops::parse_plan(test_.plan_text, problem, test_.planned_device());
+    ops::gemm(test_.device(), plan, a, b, d, options_);
+    expect_clean(test_.device());
+    check_output(2, fused_.reference);
+    for (std::size_t i = 0; i < fused_.outputs.size(); ++i) {
+      check_output(matrices_.size() - fused_.outputs.size() + i, fused_.outputs[i].reference);
+    }
+  }
+
+ private:
+  [[nodiscard]] Placement placement(const Named& operand) const {
+    return Case(operand.shape + "x0 batch=" + std::to_string(test_.batch) + " D=" + operand.storage).d;
+  }
+
+  Matrix& add(const Placement& placed, bool is_input) {
+    placements_.push_back(placed);
+    Matrix& matrix = matrices_.emplace_back(placed, margin);
+    if (is_input) matrix.fill([&](i64, i64) { return static_cast<int>(random_() % 7) - 3; });
+    matrix.upload(test_.device());
+    return matrix;
+  }
+
+  void add_input(const Named& input) {
+    if (input.shape.find('x') == std::string::npos) {
+      options_.epilogue.inputs.emplace_back(input.name, std::stod(input.shape));
+      inputs_.emplace_back([number = std::stod(input.shape)](i64, i64, i64) { return number; });
+      return;
+    }
+    const Matrix* const matrix = &add(placement(input), true);
+    options_.epilogue.inputs.emplace_back(input.name, matrix->view());
+    inputs_.emplace_back([=](i64 l, i64 i, i64 j) { return matrix->get(l, i, j); });
+  }
+
+  void check_output(std::size_t index, const Reference& reference) {
+    Matrix& output = matrices_[index];
+    Matrix alone(placements_[index], margin);
+    const MatrixView view = output.view();
+    output.download();
+    for (i64 at = 0; at < view.batch * view.rows * view.cols; ++at) {
+      const i64 l = at / view.cols / view.rows, i = at / view.cols % view.rows, j = at % view.cols;
+      const auto column = [&](bool up) { return up ? j + test_.n / 2 : j; };
+      const Element element{[&](bool up) { return acc_(l, i, column(up)); },
+                            [&](int input, bool up) { return inputs_[input](l, i, column(up)); }};
+      const double exact = harness::saturated(view.type, reference(element)), found = output.found(l, i, j);
+      const double bound = harness::with_rounding(view.type, exact, fused_.tolerance * (std::fabs(exact) + 1e-6));
+      if (fused_.tolerance == 0 ? found != harness::decode(view.type, harness::encode(view.type, exact))
+                                : !(std::fabs(found - exact) <= bound)) {
+        FAIL() << "output " << index << " has " << found << " at (" << l << ", " << i << ", " << j << "), not "
+               << exact;
+      }
+      alone.set(l, i, j, found);
+    }
+    alone.upload(test_.device());
+    alone.download();
+    EXPECT_TRUE(alone.found_bytes() == output.found_bytes()) << "memory around output " << index << " was written";
+  }
+
+  using Values = std::function<double(i64 matrix, i64 row, i64 col)>;
+  static constexpr i64 margin = 512;
+
+  Case test_;
+  const Fused& fused_;
+  GemmOptions options_;
+  std::mt19937 random_{1};
+  std::deque<Matrix> matrices_;
+  std::vector<Placement> placements_;
+  Values acc_;
+  std::vector<Values> inputs_;
+};
+
+void check(const std::string& line, const Fused& fused) {
+  SCOPED_TRACE(line + ": " + fused.expression);
+  FusedTrial(line, fused).check();
+}
+
+double silu(double x) { return x / (1 + std::exp(-x)); }
+double gelu(double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }
+
+/// Every kind of input, and a second output.
+Fused all_kinds(const std::string& m, const std::string& n, const std::string& storage) {
+  const Reference pre = [](const Element& e) { return e.acc(false) * e[0] + e[1]; };
+  return {"pre = acc * row_scale + bias; relu(pre) * s - residual * t",
+          [=](const Element& e) { return std::max(pre(e), 0.0) * e[3] - e[2] * e[4]; },
+          {{"row_scale", m + "x1", "f32,col"},
+           {"bias", "1x" + n, storage + ",one"},
+           {"residual", m + "x" + n, storage},
+           {"s", "0.25"},
+           {"t", "1x1", "s8"}},
+          {{"pre", m + "x" + n, storage, pre}}};
+}
+
+Fused swiglu(const std::string& m, int n) {
+  const std::string wide = std::to_string(n), half = std::to_string(n / 2);
+  const auto pre = [](const Element& e, bool up) { return e.acc(up) / 16 + e.input(0, up); };
+  return {"pre = acc / 16 + bias; swiglu(pre) * after",
+          [=](const Element& e) { return silu(pre(e, false)) * pre(e, true) * e[1]; },
+          {{"bias", "1x" + wide}, {"after", "1x" + half, "f32"}},
+          {{"pre", m + "x" + wide, "f16", [=](const Element& e) { return pre(e, false); }}},
+          0x1p-18};
+}
+
+TEST(Epilogue, EveryKindOfInputInEveryKernel) {
+  check("150x200x72 plan=64x64,pingpong,blocks=2", all_kinds("150", "200", "bf16"));
+  check("21x131x200 e4m3 batch=2 D=f16,col plan=64x16,swap,cluster_k=2", all_kinds("21", "131", "f16,offset:1,pad:0"));
+  check("40x70x300 s8 arch=80 D=s8 plan=32x32,ampere,stream=5,blocks=4", all_kinds("40", "70", "s32,col,step:2"));
+}
+
+TEST(Epilogue, GatedPairsInEveryKernel) {
+  check("130x400x72 plan=128x128,cluster=2x1", swiglu("130", 400));
+  check("13x272x136 B=row plan=128x16,swap", swiglu("13", 272));
+  check("13x74x600 B=row,pad:6 batch=2 plan=64x16,swap,splits=10", swiglu("13", 74));
+  check("35x74x40 f64 arch=80 B=row plan=32x32,ampere", swiglu("35", 74));
+}
+
+TEST(Epilogue, AccIsWhatGemmWouldHaveStored) {
+  check("33x48x40 alpha=0.5 beta=-2 C=f16,col a_scale= b_scale= plan=32x32,ampere",
+        {"gate(acc) * up(acc)", [](const Element& e) { return e.acc(false) * e.acc(true); }});
+}
+
+TEST(Epilogue, IntegersStayExactAndSaturate) {
+  const Reference large = [](const Element& e) { return e.acc(false) + 100000001 * e[0]; };
+  check("17x37x64 s8 plan=16x16,ampere",
+        {"small = acc * 9; huge = acc * 1e8; acc + 100000001 * x",
+         large,
+         {{"x", "17x37", "s32"}},
+         {{"small", "17x37", "s8", [](const Element& e) { return e.acc(false) * 9; }},
+          {"huge", "17x37", "s32", [](const Element& e) { return e.acc(false) * 1e8; }}}});
+}
+
+TEST(Epilogue, PrecedenceIsPythons) {
+  const auto reference = [](const Element& e) {
+    const double acc = e.acc(false), x = e[0];
+    return acc - x - 1 > 8.0 / 4 / 2 ? -(x * x) * 512 : x < 0 ? acc - x * 3 : x * x * x * 0.5 - acc;
+  };
+  check("16x16x8 D=f32 plan=16x16,ampere",
+        {"\xef\xbb\xbf acc - x - 1 > 8 / 4 / 2\r\n? -x ** 2 * 2 ** 3 ** 2\t: x < 0 ? +acc - x*3.0f : x**3 * .5 - acc;",
+         reference,
+         {{"x", "16x16"}},
+         {},
+         0x1p-20});
+}
+
+TEST(Epilogue, FastGeluKeepsItsBoundInTheTail) {
+  check("64x64x16 f16 plan=32x32,ampere", {"gelu(acc * s + x / 64)",
+                                           [](const Element& e) { return gelu(e.acc(false) * e[0] + e[1] / 64); },
+                                           {{"s", "0.125"}, {"x", "64x64"}},
+                                           {},
+                                           0x1p-12});
+}
+
+/// Column i goes through function i. The command line's checker is the reference, and must also catch a wrong result.
+TEST(Epilogue, EveryFunctionInBothPrecisions) {
+  std::string all;
+  int count = 0;
+  for (const expression::Function& function : expression::functions()) {
+    const std::string name(function.name);
+    const char* const arguments[] = {"(x)", "(x, y)", "(x, y, 1)"};
+    all += "which == " + std::to_string(count++) + " ? ";
+    all += name == "-x"                 ? name
+           : std::isalpha(name[0]) != 0 ? name + arguments[function.arity - 1]
+                                        : "(x " + name + " y)";
+    all += " : ";
+  }
+  const std::vector<double> special = {0, 1, -1, 0.5, 2.5, -2.5, 200, -200, 1e-20, 7e4, HUGE_VAL, -HUGE_VAL, NAN};
+  for (const Type type : {Type::f32, Type::f64}) {
+    const auto upload = [&](i64 rows, i64 cols, const std::function<double(i64)>& value) {
+      harness::HostMatrix matrix{type, rows, cols, Order::row,
+                                 std::vector<std::byte>(harness::bytes_of(type, rows, cols))};
+      for (i64 i = 0; i < rows * cols; ++i)
+        harness::store_bits(bits(type), matrix.bytes.data(), i, harness::encode(type, value(i)));
+      return harness::DeviceMatrix::upload(device(), matrix);
+    };
+    const auto x = upload(200, 1, [&](i64 i) { return i < std::ssize(special) ? special[i] : (i - 100) * 0.117; });
+    const auto y = upload(200, 1, [](i64 i) { return (i % 9 - 4) * 0.5; });
+    const auto which = upload(1, count, [](i64 i) { return i; });
+    const harness::DeviceMatrix d(device(), {type, 200, count});
+    const MatrixView a{nullptr, Type::f16, 200, 0}, b{nullptr, Type::f16, 0, count};
+    GemmOptions options = {.epilogue = {all + "acc", {{"x", x.view()}, {"y", y.view()}, {"which", which.view()}}}};
+    const auto run = [&, options] {
+      const ops::GemmProblem problem = ops::describe_gemm(a, b, d.view(), options);
+      ops::gemm(device(), ops::parse_plan("16x16,ampere", problem, device().info()), a, b, d.view(), options);
+      finish();
+    };
+    const harness::Verdict verdict = harness::verify_epilogue(device(), a, b, {&d}, options, run);
+    EXPECT_TRUE(verdict.correct() && verdict.checked == 200 * count) << to_string(verdict);
+    options.epilogue.expression = "1.0001 * (" + all + "acc)";
+    EXPECT_GT(harness::verify_epilogue(device(), a, b, {&d}, options, run).wrong, 100 * count);
+  }
+}
+
+MatrixView somewhere(unsigned slot, i64 rows, i64 cols) {
+  return harness::MatrixShape{Type::bf16, rows, cols}.placeholder(slot);
+}
+
+ops::GemmProblem describe(const Epilogue& epilogue, i64 d_cols = 128, i64 n = 128, i64 m = 40) {
+  return ops::describe_gemm(somewhere(0, m, 64), somewhere(1, 64, n), somewhere(2, m, d_cols), {.epilogue = epilogue});
+}
+
+TEST(Epilogue, SourceHasNoNameValueOrExtent) {
+  const expression::Formula* const one =
+      describe({"secret = acc * s; relu(secret + mine)", {{"s", 2}, {"mine", somewhere(3, 1, 128)}}}).formula;
+  const Epilogue other = {" y=acc*t ; relu(y+b)", {{"t", -0.125}, {"b", somewhere(4, 1, 96)}}};
+  EXPECT_EQ(one, describe(other, 96, 96, 7).formula);
+  EXPECT_FALSE(contains(one->body, "secret") || contains(one->body, "mine"));
+}
+
+TEST(Epilogue, MistakesPointAtTheColumn) {
+  const std::vector<EpilogueInput> inputs = {{"bias", somewhere(3, 1, 128)}};
+  std::string many = "acc";
+  for (int i = 0; i < 256; ++i) many += "+1";
+  for (const auto& [expression, words] : std::vector<std::pair<std::string, std::string>>{
+           {"gelu(acc + bais)", "epilogue, column 12: there is no input 'bais'; did you mean 'bias'?"},
+           {"GeLu(acc)", "column 1: there is no function 'GeLu'; did you mean 'gelu'?"},
+           {"acc +", "column 6: expected a value, but found the end"},
+           {"(acc + bias", "column 12: expected ')'"},
+           {"acc bias", "column 5: expected an operator or the end, but found 'bias'"},
+           {"acc ^ 2", "column 5: there is no '^'"},
+           {"acc \xc3\x97 2", "column 5: expected an operator or the end, but found a character that is not"},
+           {"acc; }\n#include <x>", "column 6: the result comes last"},
+           {"y = acc;\r\n  max(y)", "line 2, column 3: max takes 2 arguments, not 1"},
+           {"0 < acc < 1", "column 9: comparisons do not chain"},
+           {"acc + bias * 1e39", "column 14: this number is too large for f32"},
+           {"acc * 1e999", "column 7: this number is out of range"},
+           {"y = acc + bias", "column 15: the result is missing"},
+           {"y = acc; acc + bias", "column 1: 'y' is neither used nor an output"},
+           {"acc = acc + 1; acc", "column 1: 'acc' already has a meaning"},
+           {"relu(bias)", "does not use the product"},
+           {"relu(acc)", "does not use the input 'bias'"},
+           {"", "column 1: expected a value"},
+           {"swiglu(acc) + bias", "column 13: '+' joins 64 columns with 128"},
+           {"gate(up(acc + bias))", "column 1: the argument has been halved already"},
+           {"silu(gate) * acc", "column 6: there is no input 'gate'; the function is called as gate(...)"},
+           {"swiglu(acc + bias)", "gives 64 columns, half of the product's, but its result has 128"},
+           {std::string(4000, '('), "column 66: the nesting is deeper than 64"},
+           {std::string(4000, '-'), "the nesting is deeper than 64"},
+           {many, "more than 256 operations"},
+           {std::string(4097, ' '), "at most 4096"}}) {
+    const Epilogue epilogue = {expression, inputs};
+    EXPECT_TRUE(throws([&] { describe(epilogue); }, words));
+  }
+  EXPECT_TRUE(throws([] { describe({"swiglu(acc)"}, 63, 127); }, "127 columns have no halves"));
+}
+
+TEST(Epilogue, OperandsAreChecked) {
+  const MatrixView d = somewhere(2, 40, 128), other = somewhere(3, 40, 128);
+  MatrixView null = other, folded = other;
+  null.data = nullptr;
+  folded.row_stride = 64;
+  const auto input = [](const ConstMatrixView& view) { return Epilogue{"acc + x", {{"x", view}}}; };
+  const auto output = [&](const MatrixView& view) { return Epilogue{"y = acc; y + x", {{"x", other}}, {{"y", view}}}; };
+  EXPECT_NE(describe(input(d)).formula, nullptr);
+  for (const auto& [given, words] : std::vector<std::pair<Epilogue, std::string>>{
+           {input(somewhere(3, 1, 40)), "column 7: 'x' is 1x40, but must be 40x128, a row of 1x128, a column of 40x1"},
+           {input(other.batched(2, 8192)), "'x' has a batch of 2"},
+           {input(null), "'x' is 40x128 but its pointer is null"},
+           {input(somewhere(2, 1, 128)), "the result overlaps 'x'"},
+           {output(d), "'y' overlaps the result"},
+           {output(other), "'y' overlaps 'x'"},
+           {output(somewhere(0, 40, 128)), "'y' overlaps A"},
+           {output(somewhere(4, 40, 64)), "'y' is 40x128, but its output is 40x64"},
+           {{"y = acc; y", {}, {{"y", folded}}}, "overlap itself"},
+           {{"acc", {}, {{"y", other}}}, "the output 'y' is given no value"},
+           {{"acc + x", {{"x", 1}, {"x", 2}}}, "'x' is given twice"},
+           {{"acc", std::vector<EpilogueInput>(9, {"x", other})}, "at most 8"}}) {
+    const Epilogue& epilogue = given;
+    EXPECT_TRUE(throws([&] { describe(epilogue); }, words));
+  }
+}
+
+TEST(Epilogue, DamagedExpressionsAreTakenOrRefused) {
+  const std::string whole = "y = clamp(acc * 1.5e1 - s, -1, inf) ** 2; gate(y) > 0 ? swiglu(y) : up(y) / (s + 2)";
+  const std::string pieces = "()+-*/?:;,=<>.e1ys \n";
+  std::mt19937 random(1);
+  int taken = 0;
+  for (int round = 0; round < 3000; ++round) {
+    std::string text = whole;
+    text.replace(random() % text.size(), random() % 3, random() % 3, pieces[random() % pieces.size()]);
+    try {
+      taken += describe({text, {{"s", 1}}}, 64).formula->gated ? 1 : 0;
+    } catch (const Error& error) {
+      ASSERT_TRUE(contains(error.what(), "epilogue")) << text;
+    }
+  }
+  EXPECT_TRUE(taken > 300 && taken < 2000) << taken;
+}
+
+}  // namespace
+}  // namespace heddle::test
