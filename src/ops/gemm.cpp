@@ -2,9 +2,9 @@
 #include "ops/gemm.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
+#include "ops/launch.hpp"
 #include "ops/views.hpp"
 
 namespace heddle::ops {
@@ -34,55 +34,6 @@ Prepared prepare(runtime::Device& device, const GemmPlan& plan) {
     prepared.d_box = tma_box(kernel->strip_layout(), bits(kernel->form.output)).box;
   }
   return prepared;
-}
-
-/// The caller's workspace, or one that lasts until the stream has passed this object's end.
-class WorkspaceInUse {
- public:
-  WorkspaceInUse(runtime::Device& device, std::size_t bytes, const GemmOptions& options)
-      : device_(device),
-        stream_(options.stream),
-        owned_(bytes > 0 && !options.workspace ? device.allocate_on(stream_, bytes) : nullptr),
-        data_(static_cast<std::byte*>(options.workspace ? options.workspace->data : owned_)) {}
-  WorkspaceInUse(const WorkspaceInUse&) = delete;
-  WorkspaceInUse& operator=(const WorkspaceInUse&) = delete;
-  ~WorkspaceInUse() {
-    if (owned_ != nullptr) device_.free_on(stream_, owned_);
-  }
-
-  [[nodiscard]] void* at(std::size_t offset) const {
-    const auto address = reinterpret_cast<std::uintptr_t>(data_);
-    return data_ + (round_up(address, GemmPlan::workspace_alignment) - address) + offset;
-  }
-
- private:
-  runtime::Device& device_;
-  Stream stream_;
-  void* owned_;
-  std::byte* data_;
-};
-
-/// The job that copies an operand, whose view then becomes that of the copy.
-RepackJob repack_job(const Repacking& repacking, ConstMatrixView& operand, bool batched,
-                     const WorkspaceInUse& workspace) {
-  if (repacking.bytes == 0) return {};
-  const Order order = repacking.config.to;
-  const ConstMatrixView from = operand;
-  operand = matrix_view(workspace.at(repacking.offset), from.type, from.rows, from.cols, order, repacking.pitch)
-                .batched(batched ? from.batch : 1, repacking.pitch * line_length(from, opposite(order)));
-  RepackJob job{.from = argument(from),
-                .to = argument(operand),
-                .tiles_down = static_cast<u32>(ceil_div(from.rows, repacking.config.tile().row)),
-                .tiles_across = static_cast<u32>(ceil_div(from.cols, repacking.config.tile().col))};
-  (order == Order::col ? job.to.rows : job.to.cols) = repacking.pitch;
-  job.blocks = job.tiles_down * job.tiles_across * static_cast<u32>(operand.batch);
-  return job;
-}
-
-TensorMap encode(runtime::Device& device, const TmaBox& box, const ConstMatrixView& view) {
-  const TensorMapSpec matrix =
-      tensor_map_spec(box, view.data, bits(view.type), view.rows, view.cols, pitch(view, box.order));
-  return device.encode(with_batch(matrix, view.batch_stride == 0 ? 1 : view.batch, view.batch_stride));
 }
 
 LinearArguments linear_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
@@ -120,7 +71,7 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
             const GemmOptions& options, const EpilogueArguments& epilogue) {
   const GemmPlan& plan = prepared.plan;
   check_workspace(plan.workspace_bytes, a, b, d, options);
-  const WorkspaceInUse workspace(device, plan.workspace_bytes, options);
+  const WorkspaceInUse workspace(device, plan.workspace_bytes, options.workspace, options.stream);
   const auto start = [&](const runtime::Kernel* kernel, u32 blocks, int threads, int cluster,
                          const auto&... arguments) {
     const runtime::Launch config{.grid = {blocks * static_cast<u32>(cluster)},
@@ -169,32 +120,9 @@ void launch(runtime::Device& device, const Prepared& prepared, const ConstMatrix
   }
 }
 
-struct Key {
-  std::uint64_t device = 0;
-  GemmProblem problem;
-
-  bool operator==(const Key&) const = default;
-};
-
-struct HashKey {
-  std::size_t operator()(const Key& key) const noexcept {
-    std::uint64_t hash = key.device + reinterpret_cast<std::uintptr_t>(key.problem.formula);
-    for (const std::int64_t extent : {key.problem.m, key.problem.n, key.problem.k, key.problem.batch}) {
-      hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(extent);
-    }
-    return hash;
-  }
-};
-
-/// Each thread remembers its own plans, so a call takes no lock. Kernels are kept by the device, and outlive this.
-/// They are null until the first launch.
+/// Its kernels are null until the first launch.
 Prepared& remembered(const runtime::Device& device, const GemmProblem& problem) {
-  constexpr std::size_t capacity = 16384;
-  thread_local std::unordered_map<Key, Prepared, HashKey> plans;
-  const Key key{device.id(), problem};
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  if (plans.size() == capacity) plans.clear();
-  return plans.emplace(key, Prepared{best_plan(problem, device.info())}).first->second;
+  return remember(device, problem, hash_of(problem), [&] { return Prepared{best_plan(problem, device.info())}; });
 }
 
 }  // namespace

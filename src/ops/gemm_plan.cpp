@@ -19,24 +19,6 @@ bool hopper_reads(const OperandForm& operand, bool as_a) {
   return operand.alignment == 16 && (operand.order == Order::row || bits(operand.type) == 16 || as_a);
 }
 
-/// Adds an operand's copy to the workspace, and gives the form that the product then sees.
-Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows, const GemmProblem& problem) {
-  const int bytes = bits(operand.type) / 8;
-  // Lines along N could not have both halves of a gated B aligned.
-  const Order to = operand.order == Order::col && bytes == 2 && !problem.gated() ? Order::col : Order::row;
-  const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
-  copy.config = {bytes, operand.order, to};
-  copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
-  const std::int64_t matrices = operand.batched ? problem.batch : 1;
-  const Coordinate tile = copy.config.tile();
-  const double blocks = static_cast<double>(ceil_div(rows, tile.row) * ceil_div(problem.k, tile.col));
-  if (blocks * static_cast<double>(matrices) >= 0x1p30) return {"an operand is too large to repack"};
-  copy.bytes = round_up(static_cast<std::size_t>(matrices * lines * copy.pitch * bytes), GemmPlan::workspace_alignment);
-  operand.order = to;
-  operand.alignment = 16;
-  return {};
-}
-
 GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandForm a, OperandForm b) {
   const bool swapped = choice.swapped != 0;
   if (swapped) std::swap(a, b);
@@ -157,6 +139,23 @@ Refusal plan_workspace(GemmPlan& plan) {
 }
 
 }  // namespace
+
+Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows, const GemmProblem& problem) {
+  const int bytes = bits(operand.type) / 8;
+  // Lines along N could not have both halves of a gated B aligned.
+  const Order to = operand.order == Order::col && bytes == 2 && !problem.gated() ? Order::col : Order::row;
+  const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
+  copy.config = {bytes, operand.order, to};
+  copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
+  const std::int64_t matrices = operand.batched ? problem.batch : 1;
+  const Coordinate tile = copy.config.tile();
+  const double blocks = static_cast<double>(ceil_div(rows, tile.row) * ceil_div(problem.k, tile.col));
+  if (blocks * static_cast<double>(matrices) >= 0x1p30) return {"an operand is too large to repack"};
+  copy.bytes = round_up(static_cast<std::size_t>(matrices * lines * copy.pitch * bytes), GemmPlan::workspace_alignment);
+  operand.order = to;
+  operand.alignment = 16;
+  return {};
+}
 
 ShareK GemmPlan::share_k() const {
   if (choice.stream > 0) return ShareK::stream;

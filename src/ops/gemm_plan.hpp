@@ -61,6 +61,9 @@ struct Repacking {
   std::size_t bytes = 0;  ///< 0 if the operand is read where it lies.
 };
 
+/// Plans the copy of an operand of `rows` x K, all but its offset, and gives the form that the product then sees.
+Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows, const GemmProblem& problem);
+
 struct GemmPlan {
   /// Parts of the workspace start on multiples of this, wherever it starts itself.
   static constexpr std::size_t workspace_alignment = 256;

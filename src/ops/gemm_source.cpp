@@ -1,28 +1,14 @@
 // A plan as the few lines of source that NVRTC compiles.
 #include <fmt/format.h>
 
-#include "ops/gemm_plan.hpp"
+#include "ops/source.hpp"
 
 namespace heddle::ops {
 namespace {
 
-/// The name of an enumerator.
-template <class Enum>
-const char* pick(Enum value, std::initializer_list<const char*> names) {
-  return names.begin()[static_cast<int>(value)];
-}
+using ops::spell;
 
-const char* spell(Order order) { return pick(order, {"Order::row", "Order::col", "Order::any"}); }
 const char* spell(Scaling scaling) { return pick(scaling, {"Scaling::none", "Scaling::uniform", "Scaling::each"}); }
-std::string spell(Type type) { return std::string("Type::") + name(type); }
-
-std::string spell(const GemmForm& form) {
-  return fmt::format(
-      "{{.a = {}, .b = {}, .output = {}, .a_order = {}, .b_order = {}, .d_order = {}, .swapped = {}, .tile_m = {}, "
-      ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}, .gated = {}}}",
-      spell(form.a), spell(form.b), spell(form.output), spell(form.a_order), spell(form.b_order), spell(form.d_order),
-      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic, form.gated);
-}
 
 std::string spell(const Repack& repack) {
   return fmt::format("Repack{{{}, {}, {}}}", repack.element_bytes, spell(repack.from), spell(repack.to));
@@ -99,10 +85,20 @@ KernelClass class_of(const SumOfRuns& kernel) {
           fmt::format(".form = {}, .ways = {}", spell(kernel.form), kernel.ways), 32 * SumOfRuns::warps};
 }
 
-runtime::KernelSource repack_source(const GemmPlan& plan) {
+}  // namespace
+
+std::string spell(const GemmForm& form) {
+  return fmt::format(
+      "{{.a = {}, .b = {}, .output = {}, .a_order = {}, .b_order = {}, .d_order = {}, .swapped = {}, .tile_m = {}, "
+      ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}, .gated = {}}}",
+      spell(form.a), spell(form.b), spell(form.output), spell(form.a_order), spell(form.b_order), spell(form.d_order),
+      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic, form.gated);
+}
+
+runtime::KernelSource repack_source(const Repacking& first, const Repacking& second) {
   // An operand that stays where it is gets no blocks, so any configuration will do for it.
-  const Repack a = (plan.a.bytes > 0 ? plan.a : plan.b).config;
-  const Repack b = (plan.b.bytes > 0 ? plan.b : plan.a).config;
+  const Repack a = (first.bytes > 0 ? first : second).config;
+  const Repack b = (second.bytes > 0 ? second : first).config;
   return {
       .text = fmt::format("#include \"heddle/kernel/repack.cuh\"\n"
                           "using namespace heddle;\n"
@@ -113,12 +109,10 @@ runtime::KernelSource repack_source(const GemmPlan& plan) {
       .entry = "heddle_repack"};
 }
 
-}  // namespace
-
 std::vector<runtime::KernelSource> kernel_sources(const GemmPlan& plan) {
   std::vector<runtime::KernelSource> sources;
   if (plan.problem.empty()) return sources;
-  if (plan.repacks()) sources.push_back(repack_source(plan));
+  if (plan.repacks()) sources.push_back(repack_source(plan.a, plan.b));
   sources.push_back(
       source_of(std::visit([](const auto& kernel) { return class_of(kernel); }, plan.kernel), plan.problem));
   if (plan.schedule.shared_tiles > 0) sources.push_back(source_of(class_of(plan.sum_of_runs()), plan.problem));
