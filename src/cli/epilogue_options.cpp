@@ -44,6 +44,12 @@ bool take(std::string_view& text, Number& number) {
   return error == std::errc{};
 }
 
+bool take_sign(std::string_view& text, char sign) {
+  const bool found = text.starts_with(sign);
+  if (found) text.remove_prefix(1);
+  return found;
+}
+
 harness::NpyMatrix read_file(const std::string& path, bool batched) try {
   return harness::read_npy(path, harness::AlsoTake::vector);
 } catch (const Error&) {
@@ -65,14 +71,14 @@ GemmInput read_matrix(const Binding& binding, const MatrixShape& product) {
 
 std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixShape& product) {
   std::string_view rest = binding.value;
-  if (rest.starts_with('+')) rest.remove_prefix(1);
+  take_sign(rest, '+');
   if (double number = 0; take(rest, number) && rest.empty()) {
     if (binding.type || binding.is_column) throw Error("a number takes nothing after it");
     return number;
   }
   MatrixShape random = {binding.type.value_or(product.type), 0, 0, Order::row, harness::Pitch::tight};
   rest = binding.value;
-  if (take(rest, random.rows) && rest.starts_with('x') && take(rest = rest.substr(1), random.cols) && rest.empty()) {
+  if (take(rest, random.rows) && take_sign(rest, 'x') && take(rest, random.cols) && rest.empty()) {
     if (std::min(random.rows, random.cols) < 0 || binding.is_column) throw Error("write a shape as ROWSxCOLS");
     return GemmInput{random};
   }

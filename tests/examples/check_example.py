@@ -35,7 +35,7 @@ def problems(heddle: str, nvcc: str, source: Path) -> list[str]:
     ]
     if "elements are right" not in process.stdout:
         found.append("the program checked no result")
-    if bool(report["shared"]) != ("__shared__" in text or "dynamic_shared" in text):
+    if bool(report["shared"]) != any(word in text for word in ("__shared__", "dynamic_shared", "launch_gemm")):
         found.append("the report's shared accesses do not agree with the source")
     if len(text.splitlines()) >= (most := LONGER.get(source.name, MOST_LINES)):
         found.append(f"this example must have under {most} lines")

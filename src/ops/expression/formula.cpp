@@ -71,7 +71,7 @@ class Generator {
         stores += "    " + matrix(index_in(formula_.matrices, {true, i, side})) + ".write(" + values + ", at);\n";
         formula_.matrix_bits += bits(signature_.outputs[i].type);
         formula_.cost += 3;
-        formula_.registers += 8 + bits(signature_.outputs[i].type);
+        formula_.registers += 24 + bits(signature_.outputs[i].type);
       }
     }
     const std::string result = fragment(checked_.program.result, Side::whole);
