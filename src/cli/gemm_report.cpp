@@ -11,15 +11,6 @@ namespace {
 
 constexpr std::size_t most_runners_up = 9;
 
-// A line of the report, with any further lines set under the first.
-void print_item(const char* label, std::string words) {
-  while (words.ends_with('\n')) words.pop_back();
-  for (std::size_t at = words.find('\n'); at != std::string::npos; at = words.find('\n', at + 1)) {
-    words.insert(at + 1, 9, ' ');
-  }
-  fmt::print("{:<9}{}\n", label, words);
-}
-
 Json to_json(const std::vector<emulator::Fault>& faults) {
   Json list = Json::array();
   for (const emulator::Fault& fault : faults) {
@@ -77,27 +68,34 @@ std::string size_in_words(std::size_t bytes) {
 
 }  // namespace
 
-void GemmReport::print_result(const ops::GemmPlan& plan, const GemmResult& result) const {
-  const std::optional<double> us = result.microseconds;
-  if (json) {
-    Json out = to_json(*this, plan);
-    out.update(Json{{"emulated", device.emulated},
-                    {"correct", result.verdict.correct()},
-                    {"checked", result.verdict.checked},
-                    {"worst_error", result.verdict.worst},
-                    {"us", or_null(us)},
-                    {"tflops", us ? Json(problem.flops() / *us / 1e6) : Json()}});
-    if (!result.verdict.correct()) out["wrong"] = result.verdict.fault;
-    if (result.report) {
-      out["emulation_seconds"] = result.host_seconds;
-      out["faults"] = to_json(result.report->faults);
-      out["warnings"] = to_json(result.report->warnings);
-    }
-    if (!result.output.empty() && result.faultless()) out["output"] = result.output;
-    print_json(out);
-    return;
+void print_item(const char* label, std::string words) {
+  while (words.ends_with('\n')) words.pop_back();
+  for (std::size_t at = words.find('\n'); at != std::string::npos; at = words.find('\n', at + 1)) {
+    words.insert(at + 1, 9, ' ');
   }
-  print_setting(*this, plan);
+  fmt::print("{:<9}{}\n", label, words);
+}
+
+Json to_json(const GemmResult& result, double flops) {
+  const std::optional<double> us = result.microseconds;
+  Json out = {{"emulated", result.report.has_value()},
+              {"correct", result.verdict.correct()},
+              {"checked", result.verdict.checked},
+              {"worst_error", result.verdict.worst},
+              {"us", or_null(us)},
+              {"tflops", us ? Json(flops / *us / 1e6) : Json()}};
+  if (!result.verdict.correct()) out["wrong"] = result.verdict.fault;
+  if (result.report) {
+    out["emulation_seconds"] = result.host_seconds;
+    out["faults"] = to_json(result.report->faults);
+    out["warnings"] = to_json(result.report->warnings);
+  }
+  if (!result.output.empty() && result.faultless()) out["output"] = result.output;
+  return out;
+}
+
+void print_outcome(const GemmResult& result, double flops) {
+  const std::optional<double> us = result.microseconds;
   print_item("result", to_string(result.verdict));
   if (result.report) {
     print_item("checks", to_text(*result.report));
@@ -106,9 +104,20 @@ void GemmReport::print_result(const ops::GemmPlan& plan, const GemmResult& resul
   }
   if (us) {
     print_item("time", fmt::format("{:.1f} µs, {:.1f} TFLOP/s (the same buffers every run, so a warm L2)", *us,
-                                   problem.flops() / *us / 1e6));
+                                   flops / *us / 1e6));
   }
   if (!result.output.empty()) print_item("output", result.faultless() ? result.output : "not written");
+}
+
+void GemmReport::print_result(const ops::GemmPlan& plan, const GemmResult& result) const {
+  if (json) {
+    Json out = to_json(*this, plan);
+    out.update(to_json(result, problem.flops()));
+    print_json(out);
+    return;
+  }
+  print_setting(*this, plan);
+  print_outcome(result, problem.flops());
 }
 
 void GemmReport::print_choice(const ops::GemmPlan& plan, std::span<const ops::GemmPlan> candidates) const {

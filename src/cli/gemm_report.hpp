@@ -1,6 +1,7 @@
 // What `heddle gemm` prints.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,6 +21,13 @@ struct GemmResult {
 
   [[nodiscard]] bool faultless() const { return verdict.correct() && (!report || report->faults.empty()); }
 };
+
+/// A line of a report, with any further lines set under the first.
+void print_item(const char* label, std::string words);
+
+/// What any operation's report says of its result.
+void print_outcome(const GemmResult& result, double flops);
+nlohmann::ordered_json to_json(const GemmResult& result, double flops);
 
 struct GemmReport {
   harness::Problem problem;

@@ -1,0 +1,218 @@
+// The candidates for a chain, and a model of their time. The model only has to rank them, and to compare with two
+// GEMMs. Its constants were fitted to timings on an H100.
+#include "ops/chain_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+
+namespace heddle::ops {
+namespace {
+
+// Times are in nanoseconds.
+constexpr double launch_time = 3500;
+constexpr double repack_time = 2000;
+constexpr double cycle_time = 0.6;
+constexpr double memory_efficiency = 0.86;
+constexpr double memory_latency = 900;
+constexpr double l2_latency = 500;
+constexpr double l2_bytes_per_ns = 42;  ///< For each SM.
+
+/// A smooth maximum, so that the lesser bounds still break ties.
+double longest(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time * time * time * time;
+  return std::cbrt(std::sqrt(sum));
+}
+
+/// What one tile asks of a block, whichever the kernel.
+struct Demands {
+  double first_products;  ///< Multiply-adds, counted as of 16 bits.
+  double second_products;
+  double instructions;  ///< Of both epilogues, for each row.
+  double x_bytes;
+  double w0_bytes;  ///< None if they are kept.
+  double w1_bytes;
+};
+
+Demands demands_of(const ChainForm& form, const ChainProblem& problem) {
+  const auto work = [](const GemmProblem& product) {
+    return (product.formula != nullptr ? product.formula->cost : 0) + (bits(product.output) == 8 ? 8.0 : 1.0);
+  };
+  const double rows = form.first.tile_m;
+  const double w0 = 1.0 * form.w0_steps() * form.w0_stage_bytes(), w1 = 1.0 * form.w1_steps() * form.w1_stage_bytes();
+  return {.first_products = rows * w0 / 2,
+          .second_products = rows * w1 / 2,
+          .instructions = form.chunks() * form.chunk() * (work(problem.first) + (form.through_shared ? 0.25 : 0)) +
+                          form.pieces * form.second.tile_n * work(problem.second),
+          .x_bytes = 1.0 * form.x_stage_bytes() * (form.keeps_x ? form.steps : form.w0_steps()),
+          .w0_bytes = form.keeps_w0 ? 0 : w0,
+          .w1_bytes = form.keeps_w1 ? 0 : w1};
+}
+
+/// The longest of the tensor cores' time, the schedulers', one consumer's from end to end, and the loads'.
+double tile_time(const HopperChain& kernel, const ChainProblem& problem) {
+  const ChainForm& form = kernel.form;
+  const Demands demands = demands_of(form, problem);
+  // A narrow wgmma waits for shared memory, the more so if its A is there too.
+  const auto slowdown = [](int cols, bool shared_a) {
+    return std::max(1.0, shared_a ? 0.65 + 32.0 / cols : 32.0 / cols);
+  };
+  const double multiplying = (demands.first_products * slowdown(form.first.tile_n, true) +
+                              demands.second_products * slowdown(form.second.tile_n, form.through_shared)) /
+                             2048;
+  const double strips = form.pieces * kernel.last_product().strips();
+  const double issuing = demands.instructions / 2 + 40.0 * form.chunks() * form.chunk_steps() +
+                         strips * (kernel.plain_stores ? 400 : 80) + 20.0 * (form.w0_steps() + form.w1_steps());
+  const double waiting = form.chunks() * ((kernel.overlaps ? 150.0 : 250.0) + (form.through_shared ? 100 : 0)) +
+                         100.0 * form.pieces + strips * (kernel.store_depth > 1 ? 100 : 300);
+  const double alone = multiplying / kernel.consumers() + 1.5 * issuing + waiting;
+
+  // A ring's spare stages are what hides the latency of its loads.
+  const auto stalls = [](double bytes, int stage_bytes, int stages) {
+    return bytes / stage_bytes * l2_latency / (stages - 0.5);
+  };
+  const double stalling = std::max(stalls(demands.w0_bytes, form.w0_stage_bytes(), form.w0_stages),
+                                   stalls(demands.w1_bytes, form.w1_stage_bytes(), form.w1_stages));
+  const double loading = (demands.x_bytes + (demands.w0_bytes + demands.w1_bytes) / kernel.cluster) / l2_bytes_per_ns;
+  return longest({cycle_time * multiplying, cycle_time * issuing * kernel.consumers(), cycle_time * alone, loading,
+                  stalling}) *
+         (kernel.cluster > 1 ? 1.01 : 1);
+}
+
+/// For one of `together` blocks on an SM.
+double tile_time(const AmpereChain& kernel, const ChainProblem& problem, int arch, double together) {
+  const ChainForm& form = kernel.form;
+  const Demands demands = demands_of(form, problem);
+  const double rate = arch == 80 ? 1024 : arch == 90 ? 1300 : 512;
+  const double multiplying = (demands.first_products + demands.second_products) / rate;
+  // Each warp loads its own operands: two bytes for every so many multiply-adds.
+  const double rows = kernel.warp_rows(), across = kernel.warps_n;
+  const double reading =
+      (demands.first_products * (1 / rows + across / form.first.tile_n) +
+       demands.second_products * (1 / rows + (form.through_shared ? across / form.second.tile_n : 0))) /
+      64;
+  const double bytes = demands.x_bytes + demands.w0_bytes + demands.w1_bytes;
+  const double issuing = demands.instructions * form.first.tile_m / 128 + bytes / 200;
+  const double steps = form.w0_steps() + form.w1_steps();
+  const double busy = longest({multiplying, reading + bytes / 128}) + issuing * (together > 1 ? 0.5 : 1);
+  const double alone = busy * std::max(4.0 / kernel.warps(), 1.0) + steps * (kernel.warps() > 4 ? 120 : 200);
+  return longest({cycle_time * together * busy, cycle_time * alone, together * bytes / l2_bytes_per_ns,
+                  steps * l2_latency / kernel.lead});
+}
+
+/// The least that cuts an extent into as few parts as `most` would, in multiples of `unit`.
+int even_share(std::int64_t extent, int most, int unit) {
+  return static_cast<int>(round_up(ceil_div(extent, ceil_div(extent, most)), unit));
+}
+
+std::vector<int> widths_for(std::int64_t extent, int unit, bool powers_of_two) {
+  std::vector<int> widths;
+  for (const int most : {256, 128, 64, 32}) {
+    const int even = even_share(std::max<std::int64_t>(extent, 1), most, unit);
+    // Whole lines of 64 columns take fewer steps and strips.
+    const int whole =
+        powers_of_two ? static_cast<int>(std::bit_ceil(unsigned(even))) : std::min(round_up(even, 64), most);
+    for (const int width : {powers_of_two ? whole : even, whole}) {
+      if (std::ranges::find(widths, width) == widths.end()) widths.push_back(width);
+    }
+  }
+  return widths;
+}
+
+/// Calls `visit` with each choice of everything but what is kept.
+void for_each_shape(const ChainProblem& problem, bool ampere, const std::function<void(ChainChoice)>& visit) {
+  for (const int chunk : widths_for(problem.second.k, 256 / bits(problem.second.a.type), ampere)) {
+    for (const int cols : widths_for(problem.second.n, 16, ampere)) {
+      for (const int shared : {0, 1}) {
+        if (problem.route == (shared != 0 ? ChainRoute::registers : ChainRoute::shared_memory)) continue;
+        ChainChoice choice{.tile_n = cols, .chunk = chunk, .ampere = ampere ? 1 : 0, .shared = shared};
+        for (choice.tile_m = 64; choice.tile_m <= 256; choice.tile_m += ampere ? choice.tile_m : 64) {
+          if (!ampere) {
+            for (choice.cluster = 1; choice.cluster <= 2; ++choice.cluster) visit(choice);
+            continue;
+          }
+          for (const Coordinate warps : {Coordinate{4, 1}, {8, 1}, {2, 2}, {4, 2}, {2, 4}}) {
+            choice.warps_m = warps.row;
+            choice.warps_n = warps.col;
+            for (choice.lead = 1; choice.lead <= 4 && (shared != 0 || warps.col == 1); choice.lead *= 2) visit(choice);
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
+  const GemmProblem &first = plan.problem.first, &second = plan.problem.second;
+  const auto* const hopper = std::get_if<HopperChain>(&plan.kernel);
+  const ChainForm& form = hopper != nullptr ? hopper->form : std::get<AmpereChain>(plan.kernel).form;
+  const double tile = hopper != nullptr ? tile_time(*hopper, plan.problem)
+                                        : tile_time(std::get<AmpereChain>(plan.kernel), plan.problem, device.arch,
+                                                    ceil_div(plan.blocks, device.sm_count));
+  const auto kept_bytes = static_cast<double>((form.keeps_w0 ? form.w0_stages * form.w0_stage_bytes() : 0) +
+                                              (form.keeps_w1 ? form.w1_stages * form.w1_stage_bytes() : 0));
+  const double computing = ceil_div(plan.tiles, plan.blocks) * tile + kept_bytes / l2_bytes_per_ns / 4;
+
+  const auto other_bits = [](const GemmProblem& product) {
+    return product.formula != nullptr ? product.formula->matrix_bits : 0;
+  };
+  const auto read = static_cast<double>((first.m + first.n) * first.k + second.k * second.n) * bits(first.a.type) / 8;
+  const auto written = static_cast<double>(first.m * (second.k * other_bits(first) +
+                                                      second.n * (bits(second.output) + other_bits(second)))) /
+                       8;
+  const double in_flight =
+      1.0 * plan.blocks * form.x_stage_bytes() * (hopper != nullptr ? form.x_stages : std::max(form.x_stages - 1, 1));
+  const double rate = memory_efficiency * device.memory_bytes_per_ns;
+  double time = launch_time + longest({computing, (read + written) / rate, read / in_flight * memory_latency});
+  for (const std::size_t copied : {plan.x.bytes, plan.w0.bytes + plan.w1.bytes}) {
+    if (copied > 0) time += repack_time + 2 * static_cast<double>(copied) / rate;
+  }
+  return time / 1000;
+}
+
+ChainPlan plan_two_gemms(const ChainProblem& problem, const runtime::DeviceInfo& device) {
+  const GemmProblem& second = problem.second;
+  const std::int64_t row_bytes = round_up(second.k * bits(second.a.type) / 8, 16);
+  const std::int64_t inner_bytes = problem.first.batch * problem.first.m * row_bytes;
+  const TwoGemms both{best_plan(problem.first, device), best_plan(second, device),
+                      round_up(static_cast<std::size_t>(inner_bytes), GemmPlan::workspace_alignment)};
+  const std::size_t bytes = both.intermediate_bytes + std::max(both.first.workspace_bytes, both.second.workspace_bytes);
+  return {.problem = problem,
+          .kernel = both,
+          .workspace_bytes = bytes == 0 ? 0 : bytes + GemmPlan::workspace_alignment,
+          .predicted_us = both.first.predicted_us + both.second.predicted_us};
+}
+
+std::vector<ChainPlan> plan_chain(const ChainProblem& problem, const runtime::DeviceInfo& device, std::size_t most) {
+  std::vector<ChainPlan> plans;
+  const bool is_empty = problem.first.empty() && problem.second.empty();
+  if (problem.route == ChainRoute::automatic || problem.route == ChainRoute::two_gemms || is_empty)
+    plans.push_back(plan_two_gemms(problem, device));
+  if (problem.route == ChainRoute::two_gemms || is_empty) return plans;
+
+  Refusal last_reason;
+  const KernelFamily family = problem.first.family;
+  const bool ampere = family == KernelFamily::ampere || (family == KernelFamily::automatic && device.arch != 90);
+  ChainPlan plan{problem};
+  for_each_shape(problem, ampere, [&](ChainChoice choice) {
+    // Whatever is illegal with nothing kept is illegal with more.
+    for (choice.keep = 0; choice.keep < (choice.chunk < problem.second.k ? 8 : 4); ++choice.keep) {
+      plan.choice = choice;
+      if (const Refusal why = complete(plan, device)) {
+        last_reason = why;
+        if (choice.keep == 0) return;
+      } else if (plans.size() < most || plan.predicted_us < plans.back().predicted_us) {
+        plans.insert(std::ranges::upper_bound(plans, plan.predicted_us, {}, &ChainPlan::predicted_us), plan);
+        if (plans.size() > most) plans.pop_back();
+      }
+    }
+  });
+  if (plans.empty()) throw Error(text("chain: the route that was asked for is not possible: ", last_reason));
+  return plans;
+}
+
+}  // namespace heddle::ops

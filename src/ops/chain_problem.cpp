@@ -1,0 +1,158 @@
+#include "ops/chain_problem.hpp"
+
+#include "ops/views.hpp"
+
+namespace heddle::ops {
+namespace {
+
+/// An address that no operand can have, for an intermediate that has none yet.
+constexpr std::uintptr_t nowhere = std::uintptr_t{1} << 62;
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw Error(text(parts...));
+}
+
+/// Says where an error arose. A product's own name for itself means nothing to the caller of a chain.
+template <class Check>
+auto within(const char* where, Check check) try {
+  return check();
+} catch (const Error& error) {
+  const std::string_view words = error.what();
+  throw Error(std::string(where).append(words.substr(words.starts_with("gemm: ") ? 6 : 0)));
+}
+
+template <class Visit>
+void for_each_input(const ChainOperands& operands, Visit visit) {
+  visit("X", operands.x);
+  visit("W0", operands.w0);
+  visit("W1", operands.w1);
+}
+
+void check_factors(const char* left_name, Type left, const char* right_name, Type right) {
+  if (left == Type::s32) refuse(left_name, " is s32, but integer operands must be s8 or u8");
+  if (left != right && (bits(left) != 8 || bits(right) != 8 || is_integer(left) != is_integer(right))) {
+    refuse(left_name, " is ", left, " and ", right_name, " is ", right,
+           ", but they must have one type, apart from s8 with u8 and e4m3 with e5m2");
+  }
+}
+
+void check_shapes(const ChainOperands& operands, const ChainOptions& options) {
+  const auto& [x, w0, w1, y] = operands;
+  check_extents_and_type("Y", y);
+  for_each_input(operands, [&](const char* name, const ConstMatrixView& input) {
+    check_extents_and_type(name, input);
+    if (input.batch != 1 && input.batch != operands.y.batch) {
+      refuse(name, " has a batch of ", i64{input.batch}, " and Y of ", i64{operands.y.batch},
+             ", but it must be Y's or 1");
+    }
+  });
+  if (x.cols != w0.rows)
+    refuse("X is ", size_of(x), " and W0 is ", size_of(w0), ", but X's columns must match W0's rows");
+  // Whether an epilogue halves the columns is for its own check to say.
+  const auto may_give = [](const Epilogue& epilogue, std::int64_t cols, std::int64_t result) {
+    return result == cols || (!epilogue.empty() && result == cols / 2);
+  };
+  if (!may_give(options.first, w0.cols, w1.rows))
+    refuse("W0 is ", size_of(w0), " and W1 is ", size_of(w1), ", but W0's columns must match W1's rows");
+  if (y.rows != x.rows || !may_give(options.second, w1.cols, y.cols))
+    refuse("Y is ", size_of(y), ", but the chain gives ", i64{x.rows}, 'x', i64{w1.cols});
+
+  const Type inner = options.intermediate.value_or(x.type);
+  check_extents_and_type("the intermediate", ConstMatrixView{.type = inner});
+  check_factors("X", x.type, "W0", w0.type);
+  check_factors("the intermediate", inner, "W1", w1.type);
+  if (static_cast<double>(x.rows) * static_cast<double>(w1.rows) * static_cast<double>(y.batch) > 0x1p36)
+    refuse("the intermediate would have more than 2^36 elements");
+  if (options.route > ChainRoute::two_gemms) refuse("route has no valid value");
+  if (options.kernel > KernelFamily::hopper) refuse("kernel has no valid value");
+}
+
+void check_addresses(const ChainOperands& operands) {
+  if (!is_empty(operands.y)) {
+    check_memory("Y", operands.y);
+    if (overlaps_itself(operands.y)) refuse("Y's strides make it overlap itself");
+  }
+  for_each_input(operands, [&](const char* name, const ConstMatrixView& input) {
+    if (is_empty(input)) return;
+    check_memory(name, input);
+    if (!is_empty(operands.y) && overlap(operands.y, input)) refuse("Y overlaps ", name);
+  });
+}
+
+/// In one kernel the products run together, so neither may write what the other uses.
+void check_epilogues_apart(const ChainOperands& operands, const ChainOptions& options) {
+  for_each_input(operands, [&](const char* name, const ConstMatrixView& input) {
+    if (is_empty(input)) return;
+    check_clear_of_outputs(options.first, name, input);
+    check_clear_of_outputs(options.second, name, input);
+  });
+  for_each_view(options.first, [&](const char* name, const ConstMatrixView& view) {
+    if (is_empty(view)) return;
+    if (overlap(operands.y, view)) refuse("Y overlaps the first epilogue's ", name);
+    check_clear_of_outputs(options.second, name, view);
+  });
+  for_each_view(options.second, [&](const char* name, const ConstMatrixView& view) {
+    check_clear_of_outputs(options.first, name, view);
+  });
+}
+
+bool reads_rows(const Epilogue& epilogue) {
+  for (const EpilogueInput& input : epilogue.inputs) {
+    const auto* const view = std::get_if<ConstMatrixView>(&input.value);
+    if (view != nullptr && view->rows > 1) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+MatrixView intermediate_at(void* data, const ChainOperands& operands, const ChainOptions& options) {
+  const Type type = options.intermediate.value_or(operands.x.type);
+  const std::int64_t rows = operands.x.rows, pitch = round_up(operands.w1.rows, 128 / bits(type));
+  return matrix_view(data, type, rows, operands.w1.rows, Order::row, pitch).batched(operands.y.batch, rows * pitch);
+}
+
+GemmOptions product_options(const Epilogue& epilogue, const ChainOptions& options) {
+  return {.kernel = options.kernel, .epilogue = epilogue, .stream = options.stream};
+}
+
+ChainProblem describe_chain(const ChainOperands& operands, const ChainOptions& options) {
+  within("chain: ", [&] {
+    check_shapes(operands, options);
+    check_addresses(operands);
+  });
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const MatrixView inner = intermediate_at(reinterpret_cast<void*>(nowhere), operands, options);
+  const auto first = [&] {
+    return describe_gemm(operands.x, operands.w0, inner, product_options(options.first, options));
+  };
+  const auto second = [&] {
+    return describe_gemm(inner, operands.w1, operands.y, product_options(options.second, options));
+  };
+  ChainProblem problem{within("chain, first product: ", first), within("chain, second product: ", second),
+                       options.route, reads_rows(options.first) || reads_rows(options.second)};
+  if (!problem.first.empty() && !problem.second.empty())
+    within("chain: ", [&] { check_epilogues_apart(operands, options); });
+  return problem;
+}
+
+void check_workspace(std::size_t bytes, const ChainOperands& operands, const ChainOptions& options) {
+  if (bytes == 0 || !options.workspace) return;
+  const Workspace given = *options.workspace;
+  if (given.bytes < bytes) {
+    refuse("chain: the workspace has ", static_cast<i64>(given.bytes), " bytes, but this chain needs ",
+           static_cast<i64>(bytes));
+  }
+  if (given.data == nullptr) refuse("chain: the workspace's pointer is null");
+  const ConstMatrixView used = matrix_view(given.data, Type::u8, 1, static_cast<std::int64_t>(bytes));
+  const auto keep_clear = [&](const char* name, const ConstMatrixView& view) {
+    if (!is_empty(view) && overlap(view, used)) refuse("chain: the workspace overlaps ", name);
+  };
+  keep_clear("Y", operands.y);
+  for_each_input(operands, keep_clear);
+  for_each_view(options.first, keep_clear);
+  for_each_view(options.second, keep_clear);
+}
+
+}  // namespace heddle::ops
