@@ -1,0 +1,118 @@
+"""Tensor-core kernels that derive their own data movement.
+
+`matmul` and `linear` take PyTorch, CuPy, JAX and NumPy arrays, `heddle.torch` has a drop-in layer, and the rest is the
+layout algebra with its atoms, solver and pictures. No array library is imported until one of its arrays is passed.
+"""
+
+import os
+
+from heddle import _core
+from heddle._algebra import (
+    Layout,
+    Swizzle,
+    append,
+    blocked_product,
+    coalesce,
+    coalesce_modes,
+    col_major,
+    complement,
+    composition,
+    crd2idx,
+    downcast,
+    evaluate,
+    filter,
+    flat_divide,
+    flat_product,
+    flatten,
+    group,
+    idx2crd,
+    is_injective,
+    left_inverse,
+    logical_divide,
+    logical_product,
+    make_layout,
+    max_common_vector,
+    prepend,
+    raked_product,
+    right_inverse,
+    row_major,
+    same_function,
+    tile_to_shape,
+    tiled_divide,
+    tiled_product,
+    to_cute_source,
+    upcast,
+    zipped_divide,
+    zipped_product,
+)
+from heddle._atoms import CopyAtom, MmaAtom, Partition, atom, atoms, partition
+from heddle._operations import configure_emulator, linear, matmul
+from heddle._pictures import Picture, draw
+from heddle._solver import Access, BankCount, Explanation, Phase, Solution, WayOut, banks, explain, solve
+
+__version__: str = _core.version
+
+__all__ = [
+    "Access",
+    "BankCount",
+    "CopyAtom",
+    "Explanation",
+    "Layout",
+    "MmaAtom",
+    "Partition",
+    "Phase",
+    "Picture",
+    "Solution",
+    "Swizzle",
+    "WayOut",
+    "append",
+    "atom",
+    "atoms",
+    "banks",
+    "blocked_product",
+    "coalesce",
+    "coalesce_modes",
+    "col_major",
+    "complement",
+    "composition",
+    "configure_emulator",
+    "crd2idx",
+    "downcast",
+    "draw",
+    "evaluate",
+    "explain",
+    "filter",
+    "flat_divide",
+    "flat_product",
+    "flatten",
+    "get_include",
+    "group",
+    "idx2crd",
+    "is_injective",
+    "left_inverse",
+    "linear",
+    "logical_divide",
+    "logical_product",
+    "make_layout",
+    "matmul",
+    "max_common_vector",
+    "partition",
+    "prepend",
+    "raked_product",
+    "right_inverse",
+    "row_major",
+    "same_function",
+    "solve",
+    "tile_to_shape",
+    "tiled_divide",
+    "tiled_product",
+    "to_cute_source",
+    "upcast",
+    "zipped_divide",
+    "zipped_product",
+]
+
+
+def get_include() -> str:
+    """The folder to give a compiler with -I, so that it finds heddle/tile.cuh and the other headers."""
+    return os.path.join(os.path.dirname(_core.__file__), "include")

@@ -1,0 +1,105 @@
+"""Adapters for NumPy, CuPy, and the libraries that follow the array API standard, such as JAX."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from heddle import _core
+
+# NumPy gets these from the ml_dtypes package, and cannot export them.
+_DISGUISES = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """Of a dtype, a scalar type or a name."""
+    return getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> Any:
+    import numpy
+
+    if name not in _DISGUISES:
+        return numpy.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"NumPy has no {name} without the ml_dtypes package") from None
+    return numpy.dtype(getattr(ml_dtypes, name))
+
+
+@functools.cache
+def _disguise(dtype: Any) -> tuple[str | None, str | None]:
+    """Cached, since NumPy takes microseconds to name a dtype."""
+    return (_DISGUISES[dtype.name], dtype.name) if dtype.name in _DISGUISES else (None, None)
+
+
+def _numpy_library(numpy: Any) -> _core.Library:
+    def export(array: Any, written: bool) -> tuple[Any, str | None]:
+        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            raise TypeError("heddle would ignore the mask of a masked array; fill it first")
+        if written and not array.flags.writeable:
+            raise ValueError("an output is read-only")
+        # These come from files and from fields of records. No view of them can be read in whole elements.
+        if not (array.dtype.isnative and array.flags.aligned):
+            if written:
+                raise ValueError("an output must be aligned to its elements, and in this machine's byte order")
+            array = array.astype(array.dtype.newbyteorder("="))
+        plain, name = _disguise(array.dtype)
+        return array.view(plain or array.dtype, numpy.ndarray), name
+
+    return _core.Library(numpy.ndarray, export, lambda _, shape, name: numpy.empty(shape, _numpy_dtype(name)))
+
+
+def _cupy_library(cupy: Any) -> _core.Library:
+    def export(array: Any, written: bool) -> tuple[Any, str | None]:
+        plain, name = _disguise(array.dtype)
+        return (array.view(plain) if plain else array).__dlpack__(stream=-1), name  # -1 asks for no wait.
+
+    def empty(like: Any, shape: tuple[int, ...], name: str) -> Any:
+        with like.device:
+            return cupy.empty(shape, _numpy_dtype(name))
+
+    return _core.Library(cupy.ndarray, export, empty, lambda like: cupy.cuda.get_current_stream(like.device.id).ptr)
+
+
+def _standard_library(array_type: type) -> _core.Library:
+    """Such a library does not tell its stream, so heddle takes the default one and waits for it."""
+
+    def export(array: Any, written: bool) -> tuple[Any, None]:
+        if hasattr(array, "block_until_ready"):
+            array.block_until_ready()
+        return array.__dlpack__(), None
+
+    def empty(like: Any, shape: tuple[int, ...], name: str) -> Any:
+        namespace = like.__array_namespace__()
+        return namespace.empty(shape, dtype=getattr(namespace, name), device=like.device)
+
+    return _core.Library(array_type, export, empty)
+
+
+@functools.cache
+def _library(array_type: Any) -> _core.Library:
+    for module, adapter in ("numpy", _numpy_library), ("cupy", _cupy_library):
+        if module in sys.modules and issubclass(array_type, sys.modules[module].ndarray):
+            return adapter(sys.modules[module])
+    if hasattr(array_type, "__dlpack__") and hasattr(array_type, "__array_namespace__"):
+        return _standard_library(array_type)
+    raise TypeError(f"heddle takes PyTorch, CuPy, JAX and NumPy arrays, not a {array_type.__name__}")
+
+
+def _check_jax(jax: Any, a: Any, b: Any, out: Any, options: dict[str, Any]) -> None:
+    if any(isinstance(x, jax.core.Tracer) for x in (a, b, *options.values(), *options.get("inputs", {}).values())):
+        raise TypeError("heddle takes JAX's concrete arrays, so it cannot run under jit, grad or vmap")
+    if isinstance(a, jax.Array) and (out is not None or options.get("outputs")):
+        raise TypeError("JAX's arrays cannot be changed, so they cannot be out or outputs")
+
+
+def multiply(a: Any, b: Any, transposed: bool, out: Any, options: dict[str, Any]) -> Any:
+    if "jax" in sys.modules:
+        _check_jax(sys.modules["jax"], a, b, out, options)
+    if "out_dtype" in options:
+        options["out_dtype"] = dtype_name(options["out_dtype"])
+    return _core.matmul(_library(a.__class__), a, b, transposed, out, options)

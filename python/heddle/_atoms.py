@@ -1,0 +1,102 @@
+"""Instructions as layouts, and who holds what under a tiled MMA."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from heddle._algebra import Layout, LayoutLike, Tiler
+from heddle._query import notebook_svg, query
+
+
+@dataclass(frozen=True)
+class MmaAtom:
+    """One multiply. Each layout maps (thread, value) to row + rows*col, where A is MxK, B is NxK and C is MxN."""
+
+    name: str
+    shape_mnk: tuple[int, int, int]
+    threads: int
+    a: Layout
+    b: Layout | None
+    """None for wgmma, which reads B from shared memory."""
+    c: Layout
+    spelling: str
+    """The name that was asked for, which may say more: CuTe's _SS puts a wgmma's A in shared memory."""
+
+    def __str__(self) -> str:
+        return self.spelling
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(self.spelling)
+
+
+@dataclass(frozen=True)
+class CopyAtom:
+    """One load or store. Each layout maps (thread, bit) to 1024*matrix + 128*row + bit."""
+
+    name: str
+    threads: int
+    src_bits: Layout
+    dst_bits: Layout
+
+    def __str__(self) -> str:
+        return self.name
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(self.name)
+
+
+def atoms() -> list[str]:
+    """The name of every instruction."""
+    return list(query("atom", {})["atoms"])
+
+
+def atom(name: str) -> MmaAtom | CopyAtom:
+    """An instruction, by heddle's name, its PTX spelling or CuTe's name."""
+    found = query("atom", {}, name)
+    if "src_bits" in found:
+        return CopyAtom(found["name"], found["threads"], Layout(found["src_bits"]), Layout(found["dst_bits"]))
+    a, b, c = Layout(found["a"]), Layout(found["b"]) if "b" in found else None, Layout(found["c"])
+    return MmaAtom(found["name"], tuple(found["shape_mnk"]), found["threads"], a, b, c, name)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Which thread holds each element of a tile."""
+
+    tile: tuple[int, int]
+    threads: int
+    tv: Layout
+    """(thread, value) -> row + rows*col."""
+    terms: int
+    """How many threads hold a term of each sum. Above 1, they have to be reduced."""
+
+    def coords(self, thread: int) -> list[tuple[int, int]]:
+        """The thread's (row, col) pairs, in the order of its values."""
+        if not 0 <= thread < self.threads:
+            raise IndexError(f"the threads are 0 to {self.threads - 1}, not {thread}")
+        rows = self.tile[0]
+        return [(index % rows, index // rows) for index in self.tv.slice(thread, None).offsets()]
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(tv=self.tv, tile=self.tile)
+
+
+def partition(
+    mma: MmaAtom | str,
+    operand: Literal["A", "B", "C"],
+    *,
+    atoms: LayoutLike | None = None,
+    permutation: Tiler = None,
+    tile: Sequence[int] | str | None = None,
+) -> Partition:
+    """One operand under a tiled MMA.
+
+    `atoms` is the grid of atoms, such as (2, 2, 1), and `permutation` has a layout or None for each of M, N and K.
+    Without `tile`, it is the least that the tiled MMA covers.
+    """
+    found = query(
+        "partition", {"mma": mma, "operand": operand, "atoms": atoms, "permutation": permutation, "tile": tile}
+    )
+    return Partition(tuple(found["tile"]), found["threads"], Layout(found["tv"]), found["terms"])

@@ -1,0 +1,45 @@
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+version: str
+
+def run_program(words: list[bytes], /) -> int: ...
+def query(command: str, words: Sequence[str], /) -> str:
+    """What the command would print with --json."""
+
+class Value:
+    """Anything that `heddle eval` can give."""
+
+    @property
+    def kind(self) -> str: ...
+    def contents(self) -> Any: ...
+    def offsets(self) -> list[int]: ...
+
+def integer(number: int, /) -> Value: ...
+def join(entries: Sequence[Value], /) -> Value: ...
+def evaluate(source: str, integers: Sequence[int], /) -> Value: ...
+def call(function: str, arguments: Sequence[Value], /) -> Value: ...
+
+class Library:
+    """How to reach one library's arrays.
+
+    export(array, written) gives something that DLPack can read, and the dtype's name if that had to be disguised.
+    empty(like, shape, dtype's name) gives a dense array on the same device.
+    stream(like) gives the current stream of its device. Without it, each call waits for the GPU.
+    new_empty(like, *extents) is a quicker way to the same, for the dtype of like.
+    exchange says to use DLPack's table of C functions instead of export and stream, if the type has one.
+    """
+
+    def __init__(
+        self,
+        array_type: type,
+        export: Callable[[Any, bool], tuple[Any, str | None]],
+        empty: Callable[[Any, tuple[int, ...], str], Any],
+        stream: Callable[[Any], int] | None = None,
+        new_empty: Callable[..., Any] | None = None,
+        exchange: bool = False,
+    ) -> None: ...
+
+def matmul(library: Library, a: Any, b: Any, transposed: bool, out: Any, options: Mapping[str, Any], /) -> Any: ...
+def is_gated(expression: str, /) -> bool: ...
+def configure_emulator(arch: int, checks: bool, /) -> None: ...

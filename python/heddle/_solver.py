@@ -1,0 +1,165 @@
+"""Bank conflicts, and the layout of a shared tile that avoids them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from heddle._algebra import Layout, LayoutLike, Tiler
+from heddle._atoms import CopyAtom, MmaAtom
+from heddle._query import notebook_svg, query, require_known
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Uses(TypedDict, total=False):
+    """A shared tile and what is done with it, as for `heddle solve`."""
+
+    tile: Sequence[int] | str
+    dtype: Any
+    mma: MmaAtom | str
+    operand: Literal["A", "B", "C"]
+    atoms: LayoutLike
+    permutation: Tiler
+    instruction: CopyAtom | str
+    global_order: Literal["row", "col", "m", "n", "k"]
+    tma: bool
+    threads: int
+    accesses: Sequence[tuple[CopyAtom | str, Layout | str]]
+    loads: Sequence[Layout | str]
+    stores: Sequence[Layout | str]
+    arch: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The lanes that shared memory serves together."""
+
+    first_lane: int
+    lanes: int
+    wavefronts: int
+    bank: int | None = None
+    colliding_lanes: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BankCount:
+    wavefronts: int
+    ideal: int
+    phases: list[Phase] = field(repr=False)
+    _options: Mapping[str, Any] = field(repr=False, compare=False)
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(**self._options)
+
+
+def banks(op: CopyAtom | str, addresses: Iterable[int] | None = None, *, stride: int | None = None) -> BankCount:
+    """The wavefronts of one instruction, given each lane's byte address (-1 if it is inactive) or their spacing."""
+    options = {"op": op, "addresses": None if addresses is None else list(addresses), "stride": stride}
+    found = query("banks", options)
+    return BankCount(found["wavefronts"], found["ideal"], [Phase(**phase) for phase in found["phases"]], options)
+
+
+@dataclass(frozen=True)
+class Access:
+    """One use of a tile. The counts are sums over all warps and instructions, and 0 if it is not legal."""
+
+    use: str
+    op: str
+    legal: bool
+    instructions: int
+    wavefronts: int
+    ideal: int
+    message: str
+    """Which lanes collide, why the use is not legal, or the box or descriptor that the hardware gets."""
+
+
+@dataclass(frozen=True)
+class WayOut:
+    """A change to the uses, and what the tile would then cost."""
+
+    change: str
+    layout: str
+    instructions: int
+    wavefronts: int
+    ideal: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Solution:
+    layout: Layout
+    """The best that has at most one swizzle, which is what a kernel or CuTe can use."""
+    best: str
+    """The best of all. It is `layout` unless several swizzles do better; the fields below describe this one."""
+    conflict_free: bool
+    bytes: int
+    accesses: list[Access]
+    ways_out: list[WayOut]
+    offsets: list[int] = field(repr=False)
+    """The element offset of every index row + rows*col."""
+    _uses: Uses = field(repr=False, compare=False)
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(**self._uses)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    layout: Layout
+    legal: bool
+    conflict_free: bool
+    bytes: int
+    accesses: list[Access]
+    fix: str | None
+    """A better layout, if there is one."""
+    ways_out: list[WayOut]
+    _uses: Uses = field(repr=False, compare=False)
+
+    def _repr_svg_(self) -> str | None:
+        return notebook_svg(str(self.layout), **self._uses)
+
+
+def _accesses(found: Mapping[str, Any]) -> list[Access]:
+    absent = {"instructions": 0, "wavefronts": 0, "ideal": 0, "message": ""}
+    return [Access(*({**absent, **each}[part.name] for part in fields(Access))) for each in found["accesses"]]
+
+
+def solve(**uses: Unpack[Uses]) -> Solution:
+    """The layout of a shared tile that is legal for all its uses and has the fewest bank conflicts.
+
+    Give `mma` and `operand`, with `atoms`, `permutation` and `instruction` as needed; or `tile` and `dtype`. Add
+    `global_order` (with `tma` or `threads`) for a copy from or to global memory, `accesses` for exact instructions as
+    (op, tv) pairs, and `loads` and `stores` for ownerships that may use any instruction. If no layout is legal, the
+    ValueError says which uses collide, and the ways out.
+    """
+    require_known("solve", uses, Uses.__optional_keys__)
+    found = query("solve", uses)
+    return Solution(
+        layout=Layout(found.get("one_swizzle", found)["layout"]),
+        best=found["layout"],
+        conflict_free=found["conflict_free"],
+        bytes=found["bytes"],
+        accesses=_accesses(found),
+        ways_out=[WayOut(**way) for way in found["ways_out"]],
+        offsets=found["offsets"],
+        _uses=uses,
+    )
+
+
+def explain(layout: LayoutLike, **uses: Unpack[Uses]) -> Explanation:
+    """Whether your own layout serves the uses, which are given as for `solve`; which lanes collide; and the fix."""
+    require_known("explain", uses, Uses.__optional_keys__)
+    found = query("explain", {"layout": Layout(layout), **uses})
+    return Explanation(
+        layout=Layout(found["layout"]),
+        legal=found["legal"],
+        conflict_free=found["conflict_free"],
+        bytes=found["bytes"],
+        accesses=_accesses(found),
+        fix=found["fix"] and found["fix"]["layout"],
+        ways_out=[WayOut(**way) for way in found["ways_out"]],
+        _uses=uses,
+    )

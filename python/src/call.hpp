@@ -1,0 +1,51 @@
+// One operation's arrays, and running it where they are: on their GPU and its current stream, or on the emulator.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "array.hpp"
+#include "runtime/device.hpp"
+
+namespace heddle::python {
+
+class Call {
+ public:
+  /// The arrays all come from this library. New ones are made like `first`.
+  Call(const Library& library, nb::handle first) : library_(library), first_(first) { uses_.reserve(8); }
+
+  /// Each throws unless the array is on the device of those before it. `name` must outlive the call.
+  Array input(const char* name, nb::handle array) { return add(name, array, false); }
+  Array output(const char* name, nb::handle array) { return add(name, array, true); }
+  [[nodiscard]] nb::object new_array(std::span<const std::int64_t> shape, Type type) const;
+
+  /// For work in several launches, each of which knows only of its own part of the arrays.
+  void require_no_overlap() const;
+
+  /// Calls `work` without the GIL. `flops` says whether the emulator will be slow enough to warn of.
+  void run(double flops, const std::function<void(runtime::Device&, Stream)>& work);
+  /// From within `work`. It is empty where heddle is to allocate for itself.
+  std::optional<Workspace> workspace(std::size_t bytes);
+  [[nodiscard]] bool lends_workspace() const { return device_ != on_host && !library_.stream.is_none(); }
+
+ private:
+  struct Use {
+    const char* name;
+    std::span<const std::byte> memory;
+    bool written;
+    nb::object owner;
+  };
+
+  Array add(const char* name, nb::handle array, bool written);
+  void emulate(const std::function<void(runtime::Device&, Stream)>& work) const;
+
+  const Library& library_;
+  nb::handle first_;
+  Type first_type_ = Type::f32;
+  int device_ = on_host;
+  std::vector<Use> uses_;
+  Workspace workspace_;
+  nb::object workspace_array_;
+};
+
+}  // namespace heddle::python

@@ -1,0 +1,42 @@
+// heddle._core: its parts, its exceptions, and the command line.
+#include <string_view>
+
+#include "bindings.hpp"
+#include "cli/program.hpp"
+#include "runtime/device.hpp"
+
+namespace heddle::python {
+namespace {
+
+/// An operation puts its own name before what it says of its arguments.
+bool blames_an_argument(std::string_view message) {
+  return message.starts_with("gemm: ") || message.starts_with("epilogue");
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
+  std::rethrow_exception(thrown);
+} catch (const runtime::OutOfMemory& error) {
+  PyErr_SetString(PyExc_MemoryError, error.what());
+} catch (const Error& error) {
+  PyErr_Format(blames_an_argument(error.what()) ? PyExc_ValueError : PyExc_RuntimeError, "%s", error.what());
+}
+
+}  // namespace
+}  // namespace heddle::python
+
+NB_MODULE(_core, module) {
+  using namespace heddle::python;
+  nb::set_leak_warnings(false);  // Array libraries' types, which the module refers to, outlive the interpreter.
+  nb::register_exception_translator(translate);
+  module.attr("version") = HEDDLE_VERSION;
+  module.def("run_program", [](const nb::list& words) {
+    std::vector<std::string> copied;
+    for (const nb::handle word : words) copied.emplace_back(nb::cast<nb::bytes>(word).c_str());
+    const nb::gil_scoped_release unlocked;
+    return static_cast<int>(heddle::cli::run_program(std::move(copied)));
+  });
+  bind_arrays(module);
+  bind_emulator(module);
+  bind_layouts(module);
+  bind_matmul(module);
+}

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+import heddle
+
+
+@pytest.fixture(autouse=True)
+def checked_emulator():
+    heddle.configure_emulator(checks=True)
+
+
+@pytest.fixture
+def device():
+    """PyTorch's tests run on a GPU if there is one, and otherwise on the emulator."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    return os.environ.get("HEDDLE_TEST_DEVICE", "cuda" if torch.cuda.is_available() else "cpu")

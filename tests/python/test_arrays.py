@@ -1,0 +1,228 @@
+"""matmul and linear on NumPy, CuPy and JAX. Small integers make every product exact, so results must be equal."""
+
+import numpy as np
+import pytest
+
+import heddle
+
+random = np.random.default_rng(0)
+
+
+def integers(*shape, dtype=np.float16):
+    return random.integers(0 if dtype == np.uint8 else -2, 3, shape).astype(dtype)
+
+
+def exact(a, b):
+    return a.astype(np.float64) @ b.astype(np.float64)
+
+
+@pytest.fixture(params=["numpy", "cupy"])
+def xp(request):
+    module = pytest.importorskip(request.param)
+    if request.param == "cupy" and not module.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return module
+
+
+def assert_equal(result, expected):
+    assert result.shape == np.shape(expected)
+    np.testing.assert_array_equal((result.get() if hasattr(result, "get") else result).astype(np.float64), expected)
+
+
+VIEWS = {
+    "dense": lambda xp, x: x[:32, :32].copy(),
+    "transposed": lambda xp, x: x[:32, :32].T,
+    "offset": lambda xp, x: x[1:33, 3:35],
+    "stepped": lambda xp, x: x[::2, ::2],
+    "reversed": lambda xp, x: x[31::-1, 31::-1],
+    "broadcast": lambda xp, x: xp.broadcast_to(x[0, :32], (32, 32)),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_any_view_is_read(xp, name):
+    a, b, view = integers(64, 64), integers(64, 64), VIEWS[name]
+    result = heddle.matmul(view(xp, xp.asarray(a)), view(xp, xp.asarray(b)))
+    assert type(result) is xp.ndarray and result.dtype == np.float16
+    assert_equal(result, exact(view(np, a), view(np, b)))
+
+
+@pytest.mark.parametrize("name", ["transposed", "offset", "reversed"])
+def test_out_is_written_in_place_and_nothing_around_it(xp, name):
+    a, b, expected = integers(32, 32), integers(32, 32), np.full((64, 64), np.nan, np.float16)
+    memory = xp.array(expected)
+    out = VIEWS[name](xp, memory)
+    assert heddle.matmul(xp.asarray(a), xp.asarray(b), out=out) is out
+    VIEWS[name](np, expected)[...] = exact(a, b)
+    assert_equal(memory, expected)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((32,), (32,)),
+        ((32,), (3, 32, 32)),
+        ((3, 32, 32), (32,)),
+        ((2, 3, 8, 32), (32, 32)),
+        ((32, 32), (2, 3, 32, 32)),
+        ((2, 1, 32, 32), (3, 32, 32)),
+        ((0, 32, 32), (32, 32)),
+        ((32, 0), (0, 32)),
+    ],
+)
+def test_shapes_broadcast_as_in_numpy(xp, left, right):
+    a, b = integers(*left), integers(*right)
+    assert_equal(heddle.matmul(xp.asarray(a), xp.asarray(b)), exact(a, b))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        ("int8", "int32"),
+        ("float32", "float32"),
+        ("float64", "float64"),
+        ("bfloat16", "bfloat16"),
+        ("float8_e4m3fn", None),
+    ],
+)
+def test_dtypes(dtype, result):
+    if not hasattr(np, dtype):
+        dtype = getattr(pytest.importorskip("ml_dtypes"), dtype)
+    a, b = integers(32, 32, dtype=dtype), integers(32, 32, dtype=dtype)
+    product = heddle.matmul(a, b.T, out_dtype=None if result else np.float32)
+    assert product.dtype.name == (result or "float32")
+    assert_equal(product, exact(a, b.T))
+
+
+def test_float32_is_rounded_to_tf32_only_on_request():
+    a, one = np.full((32, 32), 1 + 2**-20, np.float32), np.eye(32, dtype=np.float32)
+    assert_equal(heddle.matmul(a, one.T), a)
+    assert_equal(heddle.matmul(a, one.T, tf32=True), np.ones((32, 32)))
+
+
+def test_alpha_c_beta_and_bias(xp):
+    a, b, c = integers(2, 16, 32), integers(32, 32), integers(2, 16, 32)
+    x, w = xp.asarray(a), xp.asarray(b)
+    assert_equal(heddle.linear(x, w, xp.asarray(c[0, 0])), exact(a, b.T) + c[0, 0])
+    assert_equal(heddle.matmul(x, w.T, alpha=2, c=xp.asarray(c[:, :1]), beta=-3), 2 * exact(a, b.T) - 3 * c[:, :1])
+    assert_equal(heddle.linear(x, w, a_scale=np.float32(2), b_scale=0.25), exact(a, b.T) / 2)
+    assert_equal(heddle.matmul(x, w.T, beta=2, out=xp.array(c)), exact(a, b.T) + 2 * c)
+
+
+def test_scales(xp):
+    a, b = integers(2, 16, 32, dtype=np.int8), integers(32, 32, dtype=np.int8)
+    rows, cols = integers(2, 16, 1, dtype=np.float32), integers(32, dtype=np.float32)
+    x, w, b_scale = xp.asarray(a), xp.asarray(b), xp.asarray(cols)
+    assert_equal(heddle.linear(x, w, a_scale=xp.asarray(rows), b_scale=b_scale), exact(a, b.T) * rows * cols)
+    vector = xp.asarray(rows[0, :, 0])
+    assert_equal(heddle.linear(x, w, a_scale=vector, b_scale=b_scale), exact(a, b.T) * rows[0] * cols)
+
+
+def test_k_is_shared_through_a_workspace(xp):
+    a, b = integers(32, 1024), integers(1024, 32)
+    assert_equal(heddle.matmul(xp.asarray(a), xp.asarray(b), reduce="stream"), exact(a, b))
+
+
+def test_epilogues(xp):
+    a, b, bias, gain = integers(2, 16, 32), integers(32, 32), integers(32), integers(2, 16, 1, dtype=np.float32)
+    x, w, before = xp.asarray(a), xp.asarray(b), xp.full((2, 16, 32), np.nan, np.float32)
+    inputs = {"bias": xp.asarray(bias), "gain": xp.asarray(gain), "shift": 3}
+    expression = "pre = acc + bias; relu(pre) * gain + shift"
+    result = heddle.linear(x, w, epilogue=expression, inputs=inputs, outputs={"pre": before})
+    product = exact(a, b.T)
+    assert_equal(before, product + bias)
+    assert_equal(result, np.maximum(product + bias, 0) * gain + 3)
+    assert_equal(heddle.linear(x, w, epilogue="reglu(acc)"), np.maximum(product[..., :16], 0) * product[..., 16:])
+
+
+def test_the_emulator_stands_for_other_gpus():
+    heddle.configure_emulator("sm_80", checks=True)
+    a, b = integers(32, 32), integers(32, 32)
+    assert_equal(heddle.matmul(a, b), exact(a, b))
+    with pytest.raises(ValueError, match=r"(?i)hopper"):
+        heddle.matmul(a, b, kernel="hopper")
+
+
+def test_arrays_from_files_and_records_are_read():
+    a, records = integers(32, 32), np.zeros((32, 32), [("flag", "u1"), ("value", "f2")])
+    records["value"] = a
+    assert_equal(heddle.matmul(a.astype(">f2"), records["value"]), exact(a, a))
+
+
+A = np.ones((32, 32), np.float16)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "options", "error", "words"),
+    [
+        (A, A[:8], {}, ValueError, r"cannot multiply \(32, 32\) by \(8, 32\): the inner extents 32 and 8"),
+        (np.stack([A] * 2), np.stack([A] * 3), {}, ValueError, "batch extents 2 and 3"),
+        (A[0, 0, ...], A, {}, ValueError, "at least one dimension"),
+        (A.reshape((1,) * 15 + A.shape), A, {}, ValueError, "17 dimensions"),
+        (A, A.astype("f4"), {}, TypeError, "float16 by float32"),
+        (A.astype("i8"), A, {}, TypeError, "a has the dtype int64"),
+        (A, A.astype(object), {}, TypeError, "b has the dtype object"),
+        (A.tolist(), A, {}, TypeError, "not a list"),
+        (A, None, {}, TypeError, "b is a NoneType"),
+        (np.ma.array(A), A, {}, TypeError, "mask"),
+        (A, A, {"bias": A}, TypeError, "unexpected keyword argument 'bias'"),
+        (A, A, {"alpha": "2"}, TypeError, "alpha is a str"),
+        (A, A, {"reduce": "fast"}, ValueError, "one of 'auto'"),
+        (A, A, {"out_dtype": "f2"}, TypeError, "out_dtype"),
+        (A, A, {"out_dtype": np.float32}, TypeError, "out is float16, but must be float32"),
+        (A[:8], A, {}, ValueError, r"out has the shape \(32, 32\), but must have \(8, 32\)"),
+        (A, A, {"c": A[:3]}, ValueError, "c has the shape"),
+        (A, A, {"c": A[:, :3]}, ValueError, "c has 3 columns"),
+        (A, A, {"a_scale": A[:1].astype("f4")}, ValueError, "one for each of the 32 rows"),
+        (A, A, {"epilogue": "acc + bais", "inputs": {"bias": A}}, ValueError, "column 7"),
+    ],
+)
+def test_bad_input_is_refused_with_nothing_written(a, b, options, error, words):
+    out = np.full((32, 32), 7, np.float16)
+    with pytest.raises(error, match=words):
+        heddle.matmul(a, b, out=out, **options)
+    assert (out == 7).all()
+
+
+def test_bad_outputs_are_refused():
+    with pytest.raises(ValueError, match="read-only"):
+        heddle.matmul(A, A, out=np.broadcast_to(A[0], (32, 32)))
+    with pytest.raises(ValueError, match="overlaps A"):
+        heddle.matmul(A, A.copy(), out=A)
+    with pytest.raises(ValueError, match="beta needs c"):
+        heddle.matmul(A, A, beta=1)
+    batch = np.ones((2, 2, 32, 32), np.float16)
+    with pytest.raises(ValueError, match="out may overlap a"):
+        heddle.matmul(batch[::-1, :1], np.stack([A, A]), out=batch)
+
+
+def test_cupy_calls_take_the_current_stream():
+    cupy = pytest.importorskip("cupy")
+    if not cupy.cuda.is_available():
+        pytest.skip("there is no GPU")
+    a = integers(32, 32)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.asarray(a), cupy.zeros((32, 32), np.float16)
+        stream.begin_capture()
+        heddle.matmul(x, x, out=out)
+        graph = stream.end_capture()
+        cupy.cuda.runtime.deviceSynchronize()
+        assert not out.get().any()
+        graph.launch()
+        assert_equal(out, exact(a, a))
+
+
+def test_jax():
+    jax = pytest.importorskip("jax")
+    a, b = integers(2, 32, 32), integers(32, 32)
+    x, w = jax.numpy.asarray(a, "bfloat16"), jax.numpy.asarray(b, "bfloat16")
+    first, second = heddle.matmul(x, w), heddle.matmul(-x, w)
+    assert isinstance(first, jax.Array) and (first.dtype, first.device) == (x.dtype, x.device)
+    assert_equal(np.asarray(first + 1), exact(a, b) + 1)
+    assert_equal(np.asarray(second), -exact(a, b))
+    ones = jax.numpy.ones(32, "bfloat16")
+    assert [heddle.matmul(ones, ones), heddle.matmul(ones, -ones), jax.numpy.zeros((), "bfloat16")] == [32, -32, 0]
+    with pytest.raises(TypeError, match="jit"):
+        jax.jit(heddle.matmul)(x, w)
+    with pytest.raises(TypeError, match="cannot be changed"):
+        heddle.matmul(x, w, out=first)

@@ -1,0 +1,266 @@
+"""PyTorch, on a GPU or else on the emulator. Small integers keep every value exact, so results must be equal."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+
+import heddle
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+import heddle.torch  # noqa: E402
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+F = torch.nn.functional
+
+
+@pytest.fixture
+def integers(device):
+    def make(*shape, dtype=torch.float16, grad=False):
+        return torch.randint(-1, 2, shape, device=device).to(dtype).requires_grad_(grad)
+
+    return make
+
+
+def wide(tensor):
+    return tensor.detach().cpu().double().requires_grad_(tensor.requires_grad)
+
+
+def assert_equal(result, expected):
+    torch.testing.assert_close(wide(result), wide(expected), rtol=0, atol=0)
+
+
+def assert_same_gradients(ours, reference, *tensors):
+    doubles = [wide(tensor) for tensor in tensors]
+    result, expected = ours(*tensors), reference(*doubles)
+    assert_equal(result, expected)
+    weights = torch.randint(-1, 2, expected.shape).double()
+    gradients = torch.autograd.grad(result, tensors, weights.to(result))
+    for gradient, wanted in zip(gradients, torch.autograd.grad(expected, doubles, weights), strict=True):
+        assert_equal(gradient, wanted)
+
+
+def compiled(function, device, inductor=False, **options):
+    """On a CPU, Inductor is kept for graphs of heddle's operators alone, since it takes long to compile C++."""
+    torch.compiler.reset()
+    backend = "inductor" if inductor or device == "cuda" else "aot_eager"
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def test_views_and_out(integers):
+    a, b = integers(64, 64), integers(64, 64)
+    for view in lambda x: x[:32, :32].T, lambda x: x[1:33, 3:35], lambda x: x[0, :32].expand(32, 32):
+        assert_equal(heddle.matmul(view(a), view(b)), view(wide(a)) @ view(wide(b)))
+    a, b = integers(32, 32), integers(32, 32)
+    assert_equal(heddle.matmul(torch._neg_view(a), b), -wide(a) @ wide(b))
+    out = torch.full_like(a, torch.nan)
+    version = out._version
+    assert heddle.matmul(a, b, out=out) is out and out._version > version
+    assert_equal(out, wide(a) @ wide(b))
+    with torch.inference_mode():
+        assert_equal(heddle.matmul(a, b, out=torch.empty_like(a)), out)
+    assert heddle.matmul(a.to("meta"), b[0].to("meta")).shape == (32,)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "result"),
+    [(torch.int8, {}, torch.int32), (torch.float8_e4m3fn, {"out_dtype": torch.float32}, torch.float32)],
+)
+def test_8_bit_types(integers, dtype, options, result):
+    a, b = integers(32, 32, dtype=dtype), integers(32, 32, dtype=dtype)
+    product = heddle.linear(a, b, **options)
+    assert product.dtype == result
+    assert_equal(product, wide(a) @ wide(b).T)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 16, 32), (32, 32)),
+        ((2, 1, 32, 32), (2, 32, 32)),
+        ((32,), (2, 32, 32)),
+        ((2, 16, 32), (32,)),
+        ((32,), (32,)),
+    ],
+)
+def test_gradients_of_matmul(integers, left, right):
+    assert_same_gradients(heddle.matmul, torch.matmul, integers(*left, grad=True), integers(*right, grad=True))
+
+
+def test_gradients_of_linear_and_of_c(integers):
+    x, weight, bias = integers(2, 16, 32, grad=True), integers(32, 32, grad=True), integers(32, grad=True)
+    assert_same_gradients(heddle.linear, F.linear, x, weight, bias)
+    for matmul in heddle.matmul, torch.ops.heddle.matmul:
+        assert_same_gradients(
+            lambda a, b, c, matmul=matmul: matmul(a, b.T, c=c, alpha=2, beta=-3),
+            lambda a, b, c: 2 * a @ b.T - 3 * c,
+            *(x, weight, bias),
+        )
+    assert torch.autograd.grad(heddle.linear(x, weight), weight, torch.ones_like(x))[0].is_contiguous()
+
+
+def test_second_gradients(integers):
+    def slope(matmul):
+        return lambda a, b, g: torch.autograd.grad(matmul(a, b), a, g, create_graph=True)[0] + a
+
+    assert_same_gradients(slope(heddle.matmul), slope(torch.matmul), *(integers(32, 32, grad=True) for _ in range(3)))
+
+
+def test_where_there_is_no_gradient_it_says_so(integers):
+    a, scale = integers(32, 32, grad=True), integers(32, dtype=torch.float32)
+    for options in {"out": torch.empty_like(a)}, {"epilogue": "relu(acc)"}, {"a_scale": scale}:
+        with pytest.raises(NotImplementedError, match=f"no gradient.*{next(iter(options))}"):
+            heddle.matmul(a, a, **options)
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        torch.ops.heddle.matmul(a, a, None, scale)
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        heddle.matmul(forward.make_dual(a.detach(), a.detach()), a)
+    with pytest.raises(TypeError, match="b is a ndarray"):
+        heddle.matmul(a, a.detach().cpu().numpy())
+
+
+def test_opcheck_of_matmul(integers):
+    a, b, c = integers(2, 16, 32, grad=True), integers(32, 32, grad=True), integers(32, grad=True)
+    torch.library.opcheck(torch.ops.heddle.matmul.default, (a, b))
+    torch.library.opcheck(torch.ops.heddle.matmul.default, (a, b.detach().T, c), {"alpha": 2.0, "beta": 0.5})
+    bytes_ = integers(32, 32, dtype=torch.int8)
+    torch.library.opcheck(torch.ops.heddle.matmul.default, (bytes_, bytes_.T))
+
+
+EXPRESSION = "pre = acc + bias; relu(pre) * gain + shift"
+
+
+def test_opcheck_of_epilogues(integers):
+    operands = integers(2, 16, 32), integers(32, 32).T, None, None, None
+    inputs, outputs = (
+        [integers(32), integers(2, 16, 1, dtype=torch.float32)],
+        [integers(2, 16, 32, dtype=torch.float32)],
+    )
+    saving = (*operands, EXPRESSION, "bias,gain,shift,pre", inputs, [3.0], outputs)
+    torch.library.opcheck(torch.ops.heddle.fused_matmul_saving.default, saving)
+    torch.library.opcheck(torch.ops.heddle.fused_matmul.default, (*operands, "reglu(acc)", "", [], []))
+
+
+def test_compile_with_gradients_and_changing_shapes(integers, device):
+    ours = compiled(lambda x, w, b: heddle.matmul(heddle.linear(x, w, b), w), device, dynamic=True)
+    for rows in 16, 12:
+        tensors = integers(2, rows, 32, grad=True), integers(32, 32, grad=True), integers(32, grad=True)
+        assert_same_gradients(ours, lambda x, w, b: F.linear(x, w, b) @ w, *tensors)
+
+
+def test_inductor_takes_every_operator(integers, device):
+    def layers(x, w, bias, gain, before):
+        inputs = {"bias": bias, "gain": gain, "shift": 3}
+        fused = heddle.linear(x, w, epilogue=EXPRESSION, inputs=inputs, outputs={"pre": before})
+        return fused, heddle.linear(x, w, epilogue="reglu(acc)"), heddle.linear(x, w, kernel="hopper")
+
+    tensors = integers(2, 16, 32), integers(32, 32), integers(32), integers(2, 16, 1, dtype=torch.float32)
+    ours, eager = (integers(2, 16, 32, dtype=torch.float32) for _ in range(2))
+    results = compiled(layers, device, inductor=True)(*tensors, ours)
+    for result, expected in zip((*results, ours), (*layers(*tensors, eager), eager), strict=True):
+        assert_equal(result, expected)
+
+
+def test_compile_with_epilogues_and_out(integers, device):
+    def layer(x, w, bias, gain, before, out):
+        inputs = {"bias": bias, "gain": gain, "shift": 3}
+        heddle.linear(x, w, epilogue=EXPRESSION, inputs=inputs, outputs={"pre": before}, out=out)
+        return heddle.linear(x, w, epilogue="reglu(acc)")
+
+    x, w, bias, gain = integers(2, 16, 32), integers(32, 32), integers(32), integers(2, 16, 1, dtype=torch.float32)
+    before, out = torch.full_like(x, torch.nan, dtype=torch.float32), torch.full_like(x, torch.nan)
+    gated, product = compiled(layer, device)(x, w, bias, gain, before, out), wide(x) @ wide(w).T
+    assert_equal(before, product + wide(bias))
+    assert_equal(out, wide(before).relu() * wide(gain) + 3)
+    assert_equal(gated, product[..., :16].relu() * product[..., 16:])
+
+
+def test_the_first_call_of_a_process_may_be_compiled(device):
+    code = f"""if True:
+        import heddle, torch
+        torch._dynamo.config.error_on_recompile = True
+        a = torch.ones(32, 32, dtype=torch.float16, device="{device}")
+        square = torch.compile(lambda x: heddle.matmul(x, x), fullgraph=True, backend="eager")
+        assert (square(a) == 32).all() and (heddle.matmul(a, a) == square(a)).all()"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("route", ["eager", "operator", "compiled"])
+def test_autocast(integers, device, route):
+    def operator(x, w, b):
+        return torch.ops.heddle.matmul(x, w.T, b)
+
+    linear = {"eager": heddle.linear, "operator": operator, "compiled": compiled(heddle.linear, device)}[route]
+
+    def cast(*tensors):
+        with torch.autocast(device, torch.float16):
+            result = linear(*tensors)
+        assert result.dtype == torch.float16
+        return result
+
+    shapes = (2, 16, 32), (32, 32), (32,)
+    assert_same_gradients(cast, F.linear, *(integers(*shape, dtype=torch.float32, grad=True) for shape in shapes))
+
+
+def test_linear_drops_in(integers, device):
+    stock = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, 32, bias=False))
+    stock.to(device, torch.float16).load_state_dict(
+        {name: integers(*x.shape) for name, x in stock.state_dict().items()}
+    )
+    ours = heddle.torch.replace_linears(copy.deepcopy(stock))
+    assert [type(layer) for layer in ours[::2]] == [heddle.torch.Linear] * 2
+    x = integers(32, 32)
+    results = ours(x), stock.cpu().double()(wide(x))
+    assert_equal(*results)
+    for result in results:
+        result.sum().backward()
+    for mine, theirs in zip(ours.parameters(), stock.parameters(), strict=True):
+        assert_equal(mine.grad, theirs.grad)
+    assert_equal(torch.export.export(ours, (x,)).module()(x), results[1])
+
+
+@needs_gpu
+def test_a_cuda_graph_replays_on_new_values(integers):
+    a, b = integers(32, 4096), integers(4096, 32)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # This is also the first call of its kind, and it has a workspace.
+        result = heddle.matmul(a, b, reduce="stream", out_dtype=torch.float32)
+    for _ in range(3):
+        a.copy_(integers(32, 4096))
+        graph.replay()
+        assert_equal(result, wide(a) @ wide(b))
+
+
+@needs_gpu
+def test_compile_with_cuda_graphs(integers, device):
+    ours = compiled(heddle.linear, device, mode="reduce-overhead")
+    for _ in range(4):
+        x, w = integers(32, 32), integers(32, 32)
+        assert_equal(ours(x, w), wide(x) @ wide(w).T)
+
+
+@needs_gpu
+def test_calls_take_the_current_stream(integers):
+    a, late = integers(32, 32), integers(32, 32)
+    heddle.matmul(a, a)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        a.copy_(late)
+        assert_equal(heddle.matmul(a, a), wide(late) @ wide(late))
+    with pytest.raises(ValueError, match="b is on the CPU, but a is on GPU 0"):
+        heddle.matmul(a, a.cpu())
+
+
+@needs_gpu
+def test_pytorchs_switch_for_tf32_is_followed():
+    a, one = torch.full((64, 64), 1 + 2**-20, device="cuda"), torch.eye(64, device="cuda")
+    assert_equal(heddle.matmul(a, one), a)
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert_equal(heddle.matmul(a, one), torch.ones_like(a))
+        assert_equal(heddle.matmul(a, one, tf32=False), a)
+    finally:
+        torch.set_float32_matmul_precision("highest")
