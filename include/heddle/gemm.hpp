@@ -40,6 +40,12 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
+/// Rows of a matrix, by number, in device memory. A number that is negative or too large stands for no row.
+struct Indices {
+  const std::int32_t* data = nullptr;
+  std::int64_t count = 0;
+};
+
 struct GemmOptions {
   double alpha = 1;
   double beta = 0;
@@ -52,6 +58,8 @@ struct GemmOptions {
   KernelFamily kernel = KernelFamily::automatic;
   std::optional<Workspace> workspace = {};  ///< Without it, any that is needed is allocated and freed on the stream.
   Epilogue epilogue = {};
+  std::optional<Indices> a_rows = {};  ///< Row i of the product is made of this row of A, or of zeros.
+  std::optional<Indices> d_rows = {};  ///< Row i of the product goes to this row of D, or nowhere.
   Stream stream = nullptr;
 };
 

@@ -5,6 +5,8 @@
 #include "heddle/tile/convert.cuh"
 #include "heddle/tile/copy.cuh"
 #include "heddle/tile/elementwise.cuh"
+#include "heddle/tile/gathered.cuh"
+#include "heddle/tile/im2col.cuh"
 #include "heddle/tile/make_tma.cuh"
 #include "heddle/tile/math.cuh"
 #include "heddle/tile/partition.cuh"

@@ -47,30 +47,47 @@ LinearArguments linear_arguments(const GemmProblem& problem, const ConstMatrixVi
           .b_scale = argument(options.b_scale.value_or(ConstMatrixView{}))};
 }
 
-HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& prepared, const ConstMatrixView& a,
+/// One picked row still needs the stride of the matrix that it is picked from.
+MatrixArgument mapped_argument(const ConstMatrixView& view, const Rows& rows) {
+  MatrixArgument matrices = argument(view);
+  if (rows.form.indexed) matrices.row_stride = argument(rows.storage).row_stride;
+  return matrices;
+}
+
+/// The views are in the kernel's orientation.
+HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& prepared, const GemmCall& call, const ConstMatrixView& a,
                                      const ConstMatrixView& b, const ConstMatrixView& d, const GemmOutput& output) {
   const GemmPlan& plan = prepared.plan;
   const auto& kernel = std::get<HopperGemm>(plan.kernel);
   const bool multiplies = plan.problem.k > 0;
-  const auto reach = static_cast<int>(kernel.sends_strips() ? tma_reach(d, kernel.form.d_order) : 0);
-  return {.a = multiplies ? encode(device, prepared.a_box, a) : TensorMap{},
+  const auto reach = static_cast<int>(kernel.sends_strips() && kernel.form.d_map.plain() ? tma_reach(d, kernel.form.d_order) : 0);
+  HopperGemmArguments arguments{.a = multiplies && kernel.form.a_map.plain() ? encode(device, prepared.a_box, a) : TensorMap{},
           .b = multiplies ? encode(device, prepared.b_box, b) : TensorMap{},
           .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
           .output = output,
           .a_is_batched = argument(a).batch_stride != 0,
           .b_is_batched = argument(b).batch_stride != 0,
-          .a_is_read_once = (plan.choice.evict & 1) != 0,
-          .b_is_read_once = (plan.choice.evict & 2) != 0,
           .tma_reach = reach,
           .strip_spacing = plan.choice.strip_spacing,
-          .prefetch_steps = plan.choice.prefetch};
+          .prefetch_steps = plan.choice.prefetch,
+          .a_rows = mapped_argument(a, call.a_rows),
+          .a_map = call.a_rows.map};
+  if (kernel.im2col) {
+    TensorMapSpec windows = call.im2col;
+    windows.box[0] = kernel.tile_k();
+    windows.box[1] = kernel.form.tile_m;
+    windows.swizzle_bytes = prepared.a_box.swizzle_bytes;
+    arguments.a = device.encode(windows);
+    arguments.steps_of_tap = Divisor(plan.schedule.steps / static_cast<u32>(call.windows.taps));
+  }
+  return arguments;
 }
 
 template <class EpilogueArguments>
-void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a, ConstMatrixView b, MatrixView d,
-            const GemmOptions& options, const EpilogueArguments& epilogue) {
+void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& call, const EpilogueArguments& epilogue) {
   const GemmPlan& plan = prepared.plan;
-  check_workspace(plan.workspace_bytes, a, b, d, options);
+  const GemmOptions& options = call.options;
+  check_workspace(plan.workspace_bytes, call);
   const WorkspaceInUse workspace(device, plan.workspace_bytes, options.workspace, options.stream);
   const auto start = [&](const runtime::Kernel* kernel, u32 blocks, int threads, int cluster,
                          const auto&... arguments) {
@@ -83,7 +100,7 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
   };
 
   if (plan.schedule.atomic) device.clear_on(options.stream, workspace.at(0), plan.partial_sum_bytes);
-  b = b.transposed();
+  ConstMatrixView a = call.a, b = call.b.transposed(), d = call.d;
   if (plan.repacks()) {
     const RepackJob first = repack_job(plan.a, a, plan.problem.a.batched, workspace);
     const RepackJob second = repack_job(plan.b, b, plan.problem.b.batched, workspace);
@@ -94,14 +111,14 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
     std::swap(a, b);
     d = d.transposed();
   }
-  const GemmOutput output{argument(d), plan.schedule, plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr};
+  const GemmOutput output{mapped_argument(d, call.d_rows), plan.schedule, plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr, call.d_rows.map};
   const auto workers = static_cast<u32>(plan.workers);
   if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
     start(prepared.product, workers, kernel->threads(), kernel->cluster_blocks(),
-          hopper_arguments(device, prepared, a, b, d, output), epilogue);
+          hopper_arguments(device, prepared, call, a, b, d, output), epilogue);
   } else {
     start(prepared.product, workers, std::get<AmpereGemm>(plan.kernel).threads(), 1,
-          AmpereGemmArguments{argument(a), argument(b), output}, epilogue);
+          AmpereGemmArguments{mapped_argument(a, call.a_rows), argument(b), output, call.a_rows.map}, epilogue);
   }
 
   if (plan.schedule.shared_tiles > 0) {
@@ -110,13 +127,12 @@ void launch(runtime::Device& device, const Prepared& prepared, ConstMatrixView a
   }
 }
 
-void launch(runtime::Device& device, const Prepared& prepared, const ConstMatrixView& a, const ConstMatrixView& b,
-            const MatrixView& d, const GemmOptions& options) {
+void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& call) {
   const GemmProblem& problem = prepared.plan.problem;
   if (problem.formula != nullptr) {
-    launch(device, prepared, a, b, d, options, formula_arguments(problem, d, options));
+    launch(device, prepared, call, formula_arguments(problem, call.d, call.options));
   } else {
-    launch(device, prepared, a, b, d, options, linear_arguments(problem, d, options));
+    launch(device, prepared, call, linear_arguments(problem, call.d, call.options));
   }
 }
 
@@ -127,25 +143,32 @@ Prepared& remembered(const runtime::Device& device, const GemmProblem& problem) 
 
 }  // namespace
 
-void gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
-          const GemmOptions& options) {
-  const GemmProblem problem = describe_gemm(a, b, d, options);
+const GemmPlan& usual_plan(const runtime::Device& device, const GemmProblem& problem) { return remembered(device, problem).plan; }
+
+void run(runtime::Device& device, const GemmCall& call, const GemmPlan* plan) {
+  const GemmProblem problem = describe(call);
+  if (plan != nullptr && problem != plan->problem) throw Error(text(call.names.operation, ": the plan was made for another problem"));
   if (problem.empty()) return;
+  if (plan != nullptr) return launch(device, prepare(device, *plan), call);
   Prepared& prepared = remembered(device, problem);
   if (prepared.product == nullptr) prepared = prepare(device, prepared.plan);
-  launch(device, prepared, a, b, d, options);
+  launch(device, prepared, call);
+}
+
+void gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+          const GemmOptions& options) {
+  run(device, gemm_call(a, b, d, options));
 }
 
 void gemm(runtime::Device& device, const GemmPlan& plan, const ConstMatrixView& a, const ConstMatrixView& b,
           const MatrixView& d, const GemmOptions& options) {
-  if (describe_gemm(a, b, d, options) != plan.problem) throw Error("gemm: the plan was made for another problem");
-  if (!plan.problem.empty()) launch(device, prepare(device, plan), a, b, d, options);
+  run(device, gemm_call(a, b, d, options), &plan);
 }
 
 std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
                                  const MatrixView& d, const GemmOptions& options) {
   const GemmProblem problem = describe_gemm(a, b, d, options);
-  return problem.empty() ? 0 : remembered(device, problem).plan.workspace_bytes;
+  return problem.empty() ? 0 : usual_plan(device, problem).workspace_bytes;
 }
 
 }  // namespace heddle::ops

@@ -16,4 +16,9 @@ void gemm(runtime::Device& device, const GemmPlan& plan, const ConstMatrixView& 
 std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
                                  const MatrixView& d, const GemmOptions& options = {});
 
+/// What the above come down to, and other operations too. Without a plan it takes the usual one.
+void run(runtime::Device& device, const GemmCall& call, const GemmPlan* plan = nullptr);
+/// The reference lasts until this thread's next call of any function here.
+const GemmPlan& usual_plan(const runtime::Device& device, const GemmProblem& problem);
+
 }  // namespace heddle::ops

@@ -22,7 +22,7 @@ class Candidates {
     if (hopper) list_hopper();
     // On Hopper, the older kernel's one advantage is that it reads anything where it lies.
     const bool rivals = problem_.family == KernelFamily::automatic && !invariant() && awkward(problem_.a, problem_.b);
-    if (!hopper || rivals) list_ampere(!hopper);
+    if (!hopper || rivals || (!found_ && problem_.family == KernelFamily::automatic)) list_ampere(!hopper);
     if (!found_) throw Error(text("gemm: no kernel fits: ", last_refusal_));
   }
 
@@ -81,6 +81,18 @@ class Candidates {
     }
   }
 
+  /// Blocks that ask for the same lines while those are still on their way from memory slow one another down.
+  void add_multicast_splits(const GemmChoice& tile, const GemmPlan& whole) {
+    const TileOrder& tiles = whole.schedule.order;
+    for (const auto& [down, across] : {std::pair{2, 1}, {1, 2}, {2, 2}}) {
+      if (tiles.rows % down != 0 || tiles.cols % across != 0) continue;
+      const int at_once = running_at_once(HopperGemm{.form = {}, .cluster_m = down, .cluster_n = across}, device_);
+      const int clusters = std::max(static_cast<int>(whole.schedule.whole_tiles) / (down * across), 1);
+      const int splits = std::min(at_once / clusters, static_cast<int>(whole.schedule.steps) / 2);
+      if (splits >= 2) add(tile, {{&GemmChoice::cluster_m, down}, {&GemmChoice::cluster_n, across}, {&GemmChoice::splits, splits}});
+    }
+  }
+
   void add_streams(const GemmChoice& tile, const GemmPlan& whole) {
     const auto tiles = static_cast<int>(whole.schedule.whole_tiles);
     const int left = tiles % whole.at_once;
@@ -113,10 +125,14 @@ class Candidates {
     const bool small = tile.ampere != 0 && !several_waves && tile.tile_m * tile.tile_n <= 64 * 64;
     if (wanted(ShareK::sliced) && (small || problem_.reduce == ShareK::sliced)) add(tile, {{&GemmChoice::slices, 2}});
     if (wanted(ShareK::split)) add_splits(tile, *whole);
+    if (wanted(ShareK::split) && tile.ampere == 0 && !several_waves && !invariant()) add_multicast_splits(tile, *whole);
     if (wanted(ShareK::stream)) add_streams(tile, *whole);
   }
 
   void list_hopper() {
+    // TMA takes whole steps for each tap's channels, and threads do not.
+    const std::int64_t tap_bits = problem_.k / problem_.windows.taps * bits(problem_.a.type);
+    const bool wastes_steps = problem_.windows.suit_tma && tap_bits % 1024 != 0 && !invariant();
     for (const int swapped : {0, 1}) {
       const std::int64_t rows = swapped != 0 ? problem_.n : problem_.m;
       const std::int64_t cols = swapped != 0 ? problem_.m : problem_.n;
@@ -125,6 +141,7 @@ class Candidates {
         for (int tile_n = 256; tile_n >= 8; tile_n -= tile_n == 16 ? 8 : 16) {
           if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64) || (tile_n > 16 && tile_n >= 2 * cols)) continue;
           add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped});
+          if (wastes_steps) add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped, .im2col = 0});
           if (needs_transposing(loaded) && loaded.alignment == 16) {
             add_tile({.tile_m = tile_m, .tile_n = tile_n, .repack = 1 + swapped, .swapped = swapped});
           }
@@ -134,7 +151,7 @@ class Candidates {
   }
 
   void list_ampere(bool may_repack) {
-    const int misaligned = (problem_.a.alignment < 16 ? 1 : 0) | (problem_.b.alignment < 16 ? 2 : 0);
+    const int misaligned = (problem_.a.alignment < 16 && problem_.a_map.plain() ? 1 : 0) | (problem_.b.alignment < 16 ? 2 : 0);
     for (int tile_m = 256; tile_m >= 16; tile_m /= 2) {
       for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
         if ((tile_m > 32 && tile_m >= 2 * problem_.m) || (tile_n > 32 && tile_n >= 2 * problem_.n)) continue;

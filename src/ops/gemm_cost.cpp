@@ -21,7 +21,7 @@ constexpr double odd_width_factor = 1.028;
 constexpr double short_line_cycles = 1.65;
 constexpr double promotion_factor = 1.1;
 constexpr double loaded_a_factor = 1.1;
-constexpr double multicast_factor = 1.003;
+constexpr double multicast_factor = 0.997;
 constexpr double ping_pong_factor = 1.01;
 constexpr double strip_time = 100;
 constexpr double output_byte_time = 0.0125;
@@ -71,7 +71,7 @@ Load load_of(const GemmPlan& plan, int places) {
 double streaming_time(const GemmProblem& problem, const runtime::DeviceInfo& device, double in_flight) {
   const auto batch = static_cast<double>(problem.batch);
   const auto m = static_cast<double>(problem.m), n = static_cast<double>(problem.n);
-  const double lines = m * (problem.a.batched ? batch : 1) + n * (problem.b.batched ? batch : 1);
+  const double lines = m / problem.windows.overlap * (problem.a.batched ? batch : 1) + n * (problem.b.batched ? batch : 1);
   const double read = lines * static_cast<double>(problem.k) * bits(problem.a.type) / 8;
   const int other_bits = problem.formula != nullptr ? problem.formula->matrix_bits : 0;
   const double written = m * n * batch * (bits(problem.output) + other_bits) / (problem.gated() ? 16 : 8);

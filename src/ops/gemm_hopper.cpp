@@ -17,7 +17,8 @@ int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
-  return (kernel.consumers == 3 ? 132 : 208) - std::max(for_memory, for_formula) - for_product - for_a - for_runs;
+  const int all = kernel.consumers == 1 ? 208 : kernel.consumer_registers() - (kernel.consumers == 3 ? 28 : 32);
+  return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) - std::max(for_memory, for_formula) - for_product - for_a - for_runs;
 }
 
 Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
@@ -65,12 +66,27 @@ Refusal check_cluster(const HopperGemm& kernel) {
   }
   if (kernel.cluster_k < 1 || kernel.cluster_k > 8 || kernel.cluster_blocks() > 8)
     return {"a cluster has 1 to 8 blocks"};
-  if (kernel.cluster_m * kernel.cluster_n > 1 && (kernel.gathers() || form.sharing != Sharing::none)) {
-    return {"blocks that multicast cannot share K as well"};
+  if (kernel.cluster_m * kernel.cluster_n > 1 && (kernel.gathers() || (form.gated && form.sharing != Sharing::none))) {
+    return {"blocks that multicast can share K only through the workspace, and not if they are gated"};
   }
   if (kernel.gathers() && form.sharing == Sharing::some) return {"stream-K goes with neither slices nor cluster_k"};
   if (kernel.gathers() && kernel.teamwork == Teamwork::tiles)
     return {"ping-pong goes with neither slices nor cluster_k"};
+  return {};
+}
+
+/// Settles who gathers a mapped A.
+Refusal choose_gathering(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem) {
+  const RowMapForm& map = kernel.form.a_map;
+  if (map.plain()) return {};
+  if (choice.im2col == open) choice.im2col = problem.windows.suit_tma ? 1 : 0;
+  kernel.im2col = choice.im2col != 0;
+  if (kernel.im2col && !problem.windows.suit_tma) return {"TMA cannot gather these rows"};
+  if (kernel.form.tile_m > 256 || kernel.cluster_n > 1) return {"a gathered tile has up to 256 rows, and is not multicast"};
+  if (kernel.im2col) return {};
+  if (map.alignment < 4) return {"the Hopper kernel gathers at least 4 aligned bytes at a time, not {}", {map.alignment}};
+  if (kernel.consumers > 2 || kernel.cluster_m > 1) return {"where threads gather A, there are up to 2 consumers and no multicast"};
+  if (kernel.form.tile_m > 16 * map.alignment) return {"a thread would gather more than 16 rows"};
   return {};
 }
 
@@ -81,7 +97,9 @@ Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available)
   const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
   const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
   const int least = std::max(for_sums, 2);
-  if (choice.stages == open) choice.stages = std::min(most, std::max(least, 8));
+  // Clusters that left room for a second block on each SM would be packed onto half of the SMs.
+  const int filling = kernel.cluster_blocks() > 1 ? available / 2 / kernel.stage_bytes() + 1 : 0;
+  if (choice.stages == open) choice.stages = std::min(most, std::max({least, filling, 8}));
   if (choice.stages < least || choice.stages > most) {
     return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};
   }
@@ -134,6 +152,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   kernel.cluster_n = choice.cluster_n;
   kernel.cluster_k = choice.cluster_k;
   kernel.plain_stores = problem.plain_stores && kernel.sends_strips();
+  if (const Refusal why = choose_gathering(kernel, choice, problem)) return why;
   if (const Refusal why = check_tile(kernel, problem)) return why;
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_cluster(kernel)) return why;

@@ -37,7 +37,7 @@ GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandFo
           .tile_n = choice.tile_n,
           .sharing = sharing,
           .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic,
-          .gated = problem.gated()};
+          .gated = problem.gated(), .a_map = problem.a_map, .d_map = problem.d_map};
 }
 
 Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
@@ -45,9 +45,11 @@ Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
   GemmChoice& choice = plan.choice;
   OperandForm a = problem.a, b = problem.b;
   if (choice.repack > 3) return {"repack is 1 for A, 2 for B or 3 for both, not {}", {choice.repack}};
+  if (problem.mapped() && choice.swapped != 0) return {"a product whose rows are gathered or scattered is not swapped"};
+  if (!problem.a_map.plain() && (choice.repack & 1) != 0) return {"an A that is gathered is not repacked"};
   if (choice.ampere == 0) {
     if (const Refusal why = check_hopper(problem, device)) return why;
-    choice.repack |= (hopper_reads(a, choice.swapped == 0) ? 0 : 1) | (hopper_reads(b, choice.swapped != 0) ? 0 : 2);
+    choice.repack |= (!problem.a_map.plain() || hopper_reads(a, choice.swapped == 0) ? 0 : 1) | (hopper_reads(b, choice.swapped != 0) ? 0 : 2);
   }
   if (problem.k == 0 || problem.empty()) choice.repack = 0;
   if (const Refusal why = (choice.repack & 1) != 0 ? plan_repacking(plan.a, a, problem.m, problem) : Refusal{})
@@ -79,8 +81,9 @@ Refusal plan_schedule(GemmPlan& plan) {
   GemmChoice& choice = plan.choice;
   const GemmForm& form = plan.form();
   const HopperGemm* const hopper = std::get_if<HopperGemm>(&plan.kernel);
-  const std::int64_t steps =
-      ceil_div(problem.k, hopper != nullptr ? hopper->tile_k() : std::get<1>(plan.kernel).tile_k);
+  const int tile_k = hopper != nullptr ? hopper->tile_k() : std::get<AmpereGemm>(plan.kernel).tile_k;
+  const std::int64_t taps = hopper != nullptr && hopper->im2col ? problem.windows.taps : 1;
+  const std::int64_t steps = taps * ceil_div(problem.k / taps, tile_k);
   const std::int64_t rows = ceil_div(form.swapped ? problem.n : problem.m, form.tile_m * choice.cluster_m);
   const std::int64_t cols = ceil_div(form.swapped ? problem.m : problem.n, form.tile_n * choice.cluster_n);
   if (rows * cols > most_blocks / 8 / problem.batch) return {"there would be more than 2^28 tiles"};
@@ -111,11 +114,9 @@ Refusal plan_schedule(GemmPlan& plan) {
   plan.workers = static_cast<int>(std::max(persists ? std::min<std::int64_t>(choice.blocks, whole) : whole, runs));
 
   if (choice.band == open) choice.band = choose_band(choice, rows, std::min(plan.workers, plan.at_once));
-  if (hopper != nullptr && choice.evict == open) {
-    const auto once = [&](const OperandForm& operand) { return operand.batched || problem.batch == 1; };
-    choice.evict = (cols == 1 && once(form.swapped ? problem.b : problem.a) ? 1 : 0) |
-                   (rows == 1 && once(form.swapped ? problem.a : problem.b) ? 2 : 0);
-  }
+  // An early start pays where an operand streams past once in small tiles. Elsewhere it delays the real loads.
+  const bool streams = std::min(rows, cols) == 1 && shared == 0 && form.tile_m + form.tile_n <= 192;
+  if (hopper != nullptr && choice.prefetch == open) choice.prefetch = streams ? 2 : 0;
   plan.schedule = {.order = {static_cast<u32>(rows), static_cast<u32>(cols),
                              static_cast<u32>(std::clamp<std::int64_t>(choice.band, 1, rows))},
                    .steps = static_cast<u32>(steps),
@@ -129,7 +130,7 @@ Refusal plan_schedule(GemmPlan& plan) {
 }
 
 Refusal plan_workspace(GemmPlan& plan) {
-  plan.partial_sum_bytes = std::size_t{plan.schedule.slots()} * static_cast<std::size_t>(plan.form().sum_bytes());
+  plan.partial_sum_bytes = std::size_t{plan.schedule.slots()} * static_cast<std::size_t>(plan.sum_of_runs().form.sum_bytes());
   plan.a.offset = plan.partial_sum_bytes;
   plan.b.offset = plan.a.offset + plan.a.bytes;
   const std::size_t bytes = plan.b.offset + plan.b.bytes;
@@ -145,7 +146,7 @@ Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows,
   // Lines along N could not have both halves of a gated B aligned.
   const Order to = operand.order == Order::col && bytes == 2 && !problem.gated() ? Order::col : Order::row;
   const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
-  copy.config = {bytes, operand.order, to};
+  copy.config = {bytes, operand.order, to, length * bytes <= 16 && operand.order != opposite(to) ? 16 : 256};
   copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
   const std::int64_t matrices = operand.batched ? problem.batch : 1;
   const Coordinate tile = copy.config.tile();
@@ -171,9 +172,7 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .output = full.output,
                    .d_order = full.d_order,
                    .swapped = full.swapped,
-                   .tile_m = full.tile_m,
-                   .tile_n = full.tile_n,
-                   .gated = full.gated},
+                   .tile_m = full.tile_m * choice.cluster_m, .tile_n = full.tile_n * choice.cluster_n, .gated = full.gated, .d_map = full.d_map},
           .ways = terms <= 8    ? 1
                   : terms <= 32 ? 4
                                 : 8};

@@ -40,8 +40,8 @@ struct GemmChoice {
   int ping_pong = 0;
   int deferred = open;
   int strip_spacing = open;
-  int prefetch = 0;
-  int evict = open;
+  int prefetch = open;
+  int im2col = open;
 
   // The Ampere kernel's.
   int warps_m = open;

@@ -13,18 +13,24 @@ template <class... Parts>
 
 /// Says which operation refuses.
 template <class Check>
-auto as_gemm(Check check) try {
+auto within(const char* operation, Check check) try {
   return check();
 } catch (const Error& error) {
-  throw Error(text("gemm: ", error.what()));
+  throw Error(text(operation, ": ", error.what()));
 }
 
 /// Calls `visit(name, view)` for whatever the product reads. As in BLAS, that is not A or B if alpha is 0.
 template <class Visit>
-void for_each_input(const ConstMatrixView& a, const ConstMatrixView& b, const GemmOptions& options, Visit visit) {
-  if (a.cols > 0 && options.alpha != 0) {
-    visit("A", a);
-    visit("B", b);
+void for_each_input(const GemmCall& call, Visit visit) {
+  const GemmOptions& options = call.options;
+  const auto indices = [&](const char* name, const RowMap& map) {
+    if (map.index_count > 0) visit(name, matrix_view(map.indices, Type::s32, 1, map.index_count));
+  };
+  indices("the indices that scatter", call.d_rows.map);
+  if (call.a.cols > 0 && options.alpha != 0) {
+    indices("the indices that gather", call.a_rows.map);
+    if (!is_empty(call.a_rows.storage)) visit(call.names.a, call.a_rows.storage);
+    visit(call.names.b, call.b);
     if (options.a_scale) visit("a_scale", *options.a_scale);
     if (options.b_scale) visit("b_scale", *options.b_scale);
   }
@@ -40,8 +46,7 @@ void check_input_shape(const char* name, const ConstMatrixView& input, const Con
 
 void check_types(Type a, Type b) {
   if (a == Type::s32) refuse("A is s32, but integer operands must be s8 or u8");
-  const bool both_bytes = bits(a) == 8 && bits(b) == 8 && is_integer(a) == is_integer(b);
-  if (a != b && !both_bytes) {
+  if (!may_multiply(a, b)) {
     refuse("A is ", a, " and B is ", b, ", but they must have one type, apart from s8 with u8 and e4m3 with e5m2");
   }
 }
@@ -112,8 +117,43 @@ ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView
   return whole;
 }
 
-GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
-                     const GemmOptions& options) {
+void check_addresses(const GemmCall& call) {
+  const ConstMatrixView& d = call.d_rows.storage;
+  const char* const written = call.names.d;
+  const bool scatters = !call.d_rows.form.plain();
+  if (is_empty(d)) return for_each_input(call, [](const char* name, const ConstMatrixView& input) { check_memory(name, input); });
+  check_memory(written, d);
+  if (overlaps_itself(d)) {
+    refuse(written, "'s strides (", i64{d.row_stride}, ", ", i64{d.col_stride}, ", ", i64{d.batch_stride}, ") make its ",
+           overlaps_itself(d.batched(1, 0)) ? order_of(d) == Order::col ? "columns" : "rows" : "matrices", " overlap");
+  }
+  if (scatters && call.options.beta != 0 && !call.options.c) refuse("with d_rows, beta needs a C, in the product's order of rows");
+  for_each_input(call, [&](const char* name, const ConstMatrixView& input) {
+    check_memory(name, input);
+    if (overlap(d, input) && (scatters || *name != 'C' || !same_elements(input, d))) refuse(written, " overlaps ", name);
+    check_clear_of_outputs(call.options.epilogue, name, input);
+  });
+  check_memory(call.options.epilogue, d);
+  if (!scatters) return;
+  for_each_view(call.options.epilogue, [&](const char* name, const ConstMatrixView& view) {
+    if (overlap(d, view)) refuse(written, " overlaps ", name);
+  });
+}
+
+/// The view becomes that of the rows picked.
+template <class View>
+Rows picked_rows(const char* name, View& view, const Indices& picked) {
+  check_extents_and_type(name, view);
+  if (picked.count < 0 || picked.count > max_extent) refuse(name, " has ", i64{picked.count}, " row indices, but extents go from 0 to ", i64{max_extent});
+  const int bytes = alignment(view, has_order(view, Order::row) ? Order::row : Order::any);
+  const Rows rows{view, {.indexed = true, .alignment = bytes}, {.indices = picked.data, .index_count = picked.count, .indexed_rows = view.rows}};
+  view.rows = picked.count;
+  return rows;
+}
+
+GemmProblem describe_checked(const GemmCall& call) {
+  const ConstMatrixView &a = call.a, &b = call.b, d = call.d;
+  const GemmOptions& options = call.options;
   check_shapes(a, b, d, options);
   check_choices(options);
   GemmProblem problem{
@@ -137,20 +177,11 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
   }
   if (problem.empty()) return problem;
 
-  check_memory("D", d);
-  if (overlaps_itself(d)) {
-    refuse("D's strides (", i64{d.row_stride}, ", ", i64{d.col_stride}, ", ", i64{d.batch_stride}, ") make its ",
-           overlaps_itself(d.batched(1, 0)) ? order_of(d) == Order::col ? "columns" : "rows" : "matrices", " overlap");
-  }
-  for_each_input(a, b, options, [&](const char* name, const ConstMatrixView& input) {
-    check_memory(name, input);
-    if (overlap(d, input) && !(*name == 'C' && same_elements(input, d))) refuse("D overlaps ", name);
-    check_clear_of_outputs(options.epilogue, name, input);
-  });
-  check_memory(options.epilogue, d);
-
-  problem.d_order = order_of(d);
-  problem.plain_stores = tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
+  check_addresses(call);
+  const auto by_rows = [](const ConstMatrixView& view) { return has_order(view, Order::row) ? Order::row : Order::any; };
+  problem.d_map = call.d_rows.form;
+  problem.d_order = problem.d_map.plain() ? order_of(d) : by_rows(d);
+  problem.plain_stores = !problem.d_map.plain() || tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
   if (options.beta != 0) {
     const ConstMatrixView c = options.c.value_or(d);
     problem.linear.reads_c = true;
@@ -159,6 +190,9 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
   }
   if (problem.k > 0) {
     problem.a = form_of(a);
+    problem.a_map = call.a_rows.form;
+    problem.windows = call.windows;
+    if (!problem.a_map.plain()) problem.a = {a.type, by_rows(a), problem.a_map.alignment, problem.a.batched};
     problem.b = form_of(b.transposed());
     if (problem.gated()) {
       const int up = alignment(up_half(b).transposed(), problem.b.order);
@@ -172,19 +206,27 @@ GemmProblem describe(const ConstMatrixView& a, const ConstMatrixView& b, const C
 
 }  // namespace
 
-GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
-                          const GemmOptions& options) {
-  return as_gemm([&] { return describe(a, b, d, options); });
+GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options) {
+  GemmCall call{a, b, d, options};
+  within("gemm", [&] {
+    if (options.a_rows) call.a_rows = picked_rows("A", call.a, *options.a_rows);
+    if (options.d_rows) call.d_rows = picked_rows("D", call.d, *options.d_rows);
+  });
+  return call;
+}
+
+GemmProblem describe(const GemmCall& call) {
+  return within(call.names.operation, [&] { return describe_checked(call); });
 }
 
 FormulaArguments formula_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
   return arguments_for(*problem.formula, scaled_epilogue(problem, d, options).epilogue);
 }
 
-void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
-                     const GemmOptions& options) {
+void check_workspace(std::size_t bytes, const GemmCall& call) {
+  const GemmOptions& options = call.options;
   if (bytes == 0 || !options.workspace) return;
-  as_gemm([&] {
+  within(call.names.operation, [&] {
     const Workspace given = *options.workspace;
     if (given.bytes < bytes) {
       refuse("the workspace has ", static_cast<i64>(given.bytes), " bytes, but this product needs ",
@@ -195,9 +237,9 @@ void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMat
     const auto keep_clear = [&](const char* name, const ConstMatrixView& view) {
       if (overlap(view, used)) refuse("the workspace overlaps ", name);
     };
-    keep_clear("D", d);
+    if (!is_empty(call.d_rows.storage)) keep_clear(call.names.d, call.d_rows.storage);
     for_each_view(options.epilogue, keep_clear);
-    for_each_input(a, b, options, keep_clear);
+    for_each_input(call, keep_clear);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "heddle/atom/tensor_map.hpp"
 #include "heddle/gemm.hpp"
 #include "heddle/kernel/linear_epilogue.hpp"
 #include "ops/epilogue.hpp"
@@ -17,6 +18,15 @@ struct OperandForm {
   bool batched = false;
 
   bool operator==(const OperandForm&) const = default;
+};
+
+/// What a planner needs to know of a convolution's windows.
+struct WindowsForm {
+  std::int64_t taps = 1;
+  bool suit_tma = false;
+  double overlap = 1;  ///< How many windows an input pixel is in, on average.
+
+  bool operator==(const WindowsForm&) const = default;
 };
 
 struct GemmProblem {
@@ -35,22 +45,63 @@ struct GemmProblem {
   ShareK reduce = ShareK::automatic;
   SumOrder order = SumOrder::repeatable;
   KernelFamily family = KernelFamily::automatic;
+  RowMapForm a_map = {};
+  RowMapForm d_map = {};
+  WindowsForm windows = {};
 
   bool operator==(const GemmProblem&) const = default;
 
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
+  [[nodiscard]] bool mapped() const { return !a_map.plain() || !d_map.plain(); }
   [[nodiscard]] bool gated() const { return formula != nullptr && formula->gated; }
 };
 
-/// Throws an Error that names the argument, if one is wrong.
-GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
-                          const GemmOptions& options);
+/// Where the rows of A or D lie.
+struct Rows {
+  ConstMatrixView storage;  ///< The operand itself, or if it is mapped, a view that covers all that it may reach.
+  RowMapForm form = {};
+  RowMap map = {};
+};
+
+/// What errors call an operation and its operands.
+struct Names {
+  const char* operation = "gemm";
+  const char* a = "A";
+  const char* b = "B";
+  const char* d = "D";
+};
+
+/// A product's arguments. Of a mapped A or D, the view gives the extents, the pointer, and the strides within `Rows`.
+struct GemmCall {
+  ConstMatrixView a;
+  ConstMatrixView b;
+  MatrixView d;
+  const GemmOptions& options;
+  Rows a_rows = {a};
+  Rows d_rows = {d};
+  WindowsForm windows = {};
+  TensorMapSpec im2col = {};  ///< If the windows suit TMA. The box is left to the plan.
+  Names names = {};
+};
+
+inline bool may_multiply(Type a, Type b) {
+  return a != Type::s32 && (a == b || (bits(a) == 8 && bits(b) == 8 && is_integer(a) == is_integer(b)));
+}
+
+/// The call that `gemm` makes of its arguments, with any row indices.
+GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options);
+
+/// These throw an Error that names the argument, if one is wrong.
+GemmProblem describe(const GemmCall& call);
+inline GemmProblem describe_gemm(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+                                 const GemmOptions& options) {
+  return describe(gemm_call(a, b, d, options));
+}
 
 /// For a problem that has a formula.
 FormulaArguments formula_arguments(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options);
 
 /// Throws if the caller's workspace cannot serve a plan that needs this many bytes of it.
-void check_workspace(std::size_t bytes, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
-                     const GemmOptions& options);
+void check_workspace(std::size_t bytes, const GemmCall& call);
 
 }  // namespace heddle::ops

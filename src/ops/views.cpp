@@ -38,10 +38,6 @@ Span span(const ConstMatrixView& view, std::int64_t period = 0) {
   return all;
 }
 
-bool has_order(const ConstMatrixView& view, Order order) {
-  return pitch(view, opposite(order)) == 1 || line_length(view, order) == 1;
-}
-
 }  // namespace
 
 Text size_of(const ConstMatrixView& view) { return text(i64{view.rows}, 'x', i64{view.cols}); }

@@ -31,6 +31,10 @@ inline std::int64_t line_length(const ConstMatrixView& view, Order order) {
   return order == Order::col ? view.rows : view.cols;
 }
 
+inline bool has_order(const ConstMatrixView& view, Order order) {
+  return pitch(view, opposite(order)) == 1 || line_length(view, order) == 1;
+}
+
 /// The bytes, up to 16, on a multiple of which every line starts. Lines that run backwards or overlap, which TMA does
 /// not take, count as aligned to at most 8.
 int alignment(const ConstMatrixView& view, Order order);

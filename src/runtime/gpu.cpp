@@ -148,17 +148,21 @@ class Gpu final : public Device {
     std::uint64_t extents[TensorMapSpec::max_rank] = {};
     std::uint64_t strides[TensorMapSpec::max_rank] = {};
     unsigned box[TensorMapSpec::max_rank] = {};
-    const unsigned steps[TensorMapSpec::max_rank] = {1, 1, 1, 1, 1};
+    unsigned steps[TensorMapSpec::max_rank] = {};
     for (int d = 0; d < spec.rank; ++d) {
       extents[d] = static_cast<std::uint64_t>(spec.extents[d]);
       strides[d] = static_cast<std::uint64_t>(spec.stride_bytes[d]);
       box[d] = static_cast<unsigned>(spec.box[d]);
+      steps[d] = static_cast<unsigned>(spec.steps[d]);
     }
     const DriverCodes codes = driver_codes(spec);
     const InContext scope(context_);
     alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
-    check(driver().cuTensorMapEncodeTiled(&map, codes.element, static_cast<unsigned>(spec.rank),
-                                          const_cast<void*>(spec.data), extents, strides + 1, box, steps, 0,
+    const auto rank = static_cast<unsigned>(spec.rank);
+    void* const data = const_cast<void*>(spec.data);
+    check(spec.im2col ? driver().cuTensorMapEncodeIm2col(&map, codes.element, rank, data, extents, strides + 1, spec.lower_corner,
+                                          spec.upper_corner, box[0], box[1], steps, 0, codes.swizzle, codes.l2_fetch, 0)
+          : driver().cuTensorMapEncodeTiled(&map, codes.element, rank, data, extents, strides + 1, box, steps, 0,
                                           codes.swizzle, codes.l2_fetch, 0),
           "encode a tensor map");
     return map;

@@ -11,6 +11,7 @@ set_source_files_properties(gemm_trial.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ftre
 heddle_add_test(gemm_test gemm_test.cpp gemm_arguments_test.cpp gemm_sharing_test.cpp gemm_sweep_test.cpp
                 LIBRARIES gemm_rig SHIP)
 heddle_add_test(epilogue_test epilogue_test.cpp LIBRARIES gemm_rig SHIP)
+heddle_add_test(conv_test conv_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(gemm_plan_test gemm_plan_test.cpp LIBRARIES heddle)
 heddle_add_test(planned_kernels_test planned_kernels_test.cpp LIBRARIES heddle heddle_harness)
 set_tests_properties(planned_kernels_test PROPERTIES PROCESSORS 2)

@@ -5,10 +5,11 @@
 
 namespace heddle::test {
 
-runtime::Device& device();
+/// The architecture is the emulator's.
+runtime::Device& device(int arch = 90);
 inline bool on_gpu() { return !device().info().emulated; }
 
 /// Waits for the device. On the emulator, any fault or warning since the last call fails the test.
-void finish();
+void finish(runtime::Device& on = device());
 
 }  // namespace heddle::test

@@ -23,6 +23,12 @@ struct TensorMapSpec {
   int box[max_rank] = {};
   int swizzle_bytes = 0;     ///< 0, 32, 64 or 128.
   int l2_fetch_bytes = 128;  ///< 0, 64, 128 or 256.
+
+  /// With this the tensor is channels, 2 or 3 spatial axes and images, and `box` is the channels and pixels of one load.
+  bool im2col = false;
+  int lower_corner[3] = {};  ///< Where the first window starts on each axis: minus the padding.
+  int upper_corner[3] = {};  ///< Windows start before the extent plus this.
+  int steps[max_rank] = {1, 1, 1, 1, 1};  ///< From one window to the next, by dimension.
 };
 
 /// The driver's enumerators for a spec.
@@ -40,7 +46,17 @@ HEDDLE_HOST_DEVICE constexpr DriverCodes driver_codes(const TensorMapSpec& spec)
 /// The rule that a box breaks, if any.
 HEDDLE_HOST_DEVICE constexpr Refusal check_box(const TensorMapSpec& spec) {
   if (spec.rank < 1 || spec.rank > TensorMapSpec::max_rank) return {"TMA takes 1 to 5 dimensions, not {}", {spec.rank}};
-  for (int d = 0; d < spec.rank; ++d) {
+  if (spec.im2col && spec.rank < 4) return {"im2col takes 4 or 5 dimensions, not {}", {spec.rank}};
+  for (int axis = 0; spec.im2col && axis < spec.rank - 2; ++axis) {
+    const int limit = spec.rank == 4 ? 128 : 16;
+    const int lower = spec.lower_corner[axis], upper = spec.upper_corner[axis];
+    if (detail::lesser(lower, upper) < -limit || detail::greater(lower, upper) >= limit) {
+      return {"im2col's corners go from {} to {}, not {} and {}", {-limit, limit - 1, lower, upper}};
+    }
+    const int step = spec.steps[axis + 1];
+    if (step < 1 || step > 8) return {"im2col's steps go from 1 to 8, not {}", {step}};
+  }
+  for (int d = 0; d < (spec.im2col ? 2 : spec.rank); ++d) {
     if (spec.box[d] < 1 || spec.box[d] > 256) return {"each side of a TMA box must be 1 to 256, not {}", {spec.box[d]}};
   }
   const int inner_bytes = spec.box[0] * spec.element_bytes;

@@ -112,12 +112,44 @@ class AmpereGemmKernel {
     i64 part_stride_;
   };
 
+  /// The same for an A whose rows are mapped.
+  class MappedSource {
+   public:
+    HEDDLE_DEVICE MappedSource(const Arguments& arguments, int first_row, int batch, const Work& work)
+        : matrix_(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>(arguments.a, arguments.a_map, batch)),
+          i_(first_row / ATile::rows), step_(work.first_step) {
+      matrix_.extents[1] = min(matrix_.cols(), (work.first_step + work.steps) * tile_k);
+    }
+
+    HEDDLE_DEVICE int whole_steps() const { return 0; }
+
+    template <bool Whole>
+    HEDDLE_DEVICE void fetch(const ATile& to) {
+      constexpr Coalesced<Config.threads(), Order::row, Config.a_alignment / sizeof(A)> who;
+      copy_async(matrix_.template tile<ATile::rows, tile_k>(i_, step_++), to, who);
+    }
+
+   private:
+    decltype(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>({}, {}, 0)) matrix_;
+    int i_;
+    int step_;
+  };
+
+  HEDDLE_DEVICE static auto a_source(const Arguments& arguments, Place corner, const Work& work) {
+    constexpr GemmForm form = Config.form;
+    if constexpr (form.a_map.plain()) {
+      return Source<A, form.a_order, Config.a_alignment, form.tile_m>(arguments.a, corner.row, corner.batch, work);
+    } else {
+      return MappedSource(arguments, corner.row, corner.batch, work);
+    }
+  }
+
   class Mainloop {
    public:
     HEDDLE_DEVICE Mainloop(const Arguments& arguments, Shared& shared, const Work& work, Place corner, Role mine)
         : shared_(shared),
           mine_(mine),
-          a_(arguments.a, corner.row, corner.batch, work),
+          a_(a_source(arguments, corner, work)),
           b_(arguments.b, corner.col, corner.batch, work) {}
 
     HEDDLE_DEVICE Sum run(int steps) {
@@ -176,7 +208,7 @@ class AmpereGemmKernel {
 
     Shared& shared_;
     Role mine_;
-    Source<A, Config.form.a_order, Config.a_alignment, Config.form.tile_m> a_;
+    decltype(a_source({}, {}, {})) a_;
     Source<B, Config.form.b_order, Config.b_alignment, Config.form.d_cols(), Config.form.parts()> b_;
     int stage_ = Config.stages - 1;
     int spent_ = 0;

@@ -54,6 +54,7 @@ struct AmpereGemmArguments {
   MatrixArgument a;
   MatrixArgument b;
   GemmOutput output;
+  RowMap a_map = {};
 };
 
 }  // namespace heddle

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heddle/atom/element.hpp"
+#include "heddle/kernel/row_map.hpp"
 #include "heddle/kernel/schedule.hpp"
 
 namespace heddle {
@@ -32,6 +33,8 @@ struct GemmForm {
   /// Whether the epilogue pairs the two halves of the caller's columns. Half of a tile then comes from each, and D has
   /// half as many columns.
   bool gated = false;
+  RowMapForm a_map = {};  ///< A product whose rows are mapped is never swapped.
+  RowMapForm d_map = {};
 
   constexpr bool operator==(const GemmForm&) const = default;
 
@@ -68,7 +71,8 @@ struct GemmForm {
 struct GemmOutput {
   MatrixArgument d;
   Schedule schedule;
-  void* partial_sums = nullptr;  ///< A dense tile for each slot of the schedule.
+  void* partial_sums = nullptr;  ///< A tile for each slot of the schedule.
+  RowMap d_map = {};
 };
 
 /// The kernel that adds up the partial sums of shared tiles.

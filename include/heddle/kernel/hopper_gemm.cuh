@@ -2,7 +2,8 @@
 //
 // Blocks are persistent: each cluster takes tile after tile of a schedule. In a block, one producer thread keeps a ring
 // of stages filled by TMA, running on into the next tile, and multicasts what its neighbours in the cluster need too.
-// Consumer warpgroups multiply the stages with wgmma.
+// Consumer warpgroups multiply the stages with wgmma. Where A's rows are the windows of a convolution, or are picked by
+// index, TMA's im2col mode gathers them, or else the producer's whole warpgroup does, with cp.async.
 //
 // A sum leaves in one of three ways: to D in strips, to the workspace if its tile is shared, or by way of shared memory
 // if warpgroups or the blocks of the cluster have each summed a part of K.
@@ -58,7 +59,7 @@ class HopperGemmKernel {
 
   using Ring = Pipeline<Stage, PipelineShape{.depth = Config.stages,
                                              .consumer_threads = ping_pong ? 128 : 128 * Config.consumers,
-                                             .blocks = Config.cluster_m * Config.cluster_n}>;
+                                             .blocks = Config.cluster_m * Config.cluster_n, .copying_threads = Config.copies_a() ? 128 : 0}>;
 
   struct Shared {
     Ring ring;
@@ -98,41 +99,60 @@ class HopperGemmKernel {
     Agenda<Config.form.sharing> agenda_;
   };
 
-  HEDDLE_DEVICE static void produce(const Arguments& arguments, Shared& shared) {
+  /// Calls `visit(place, part of the stage, multicast)` for what a step needs of a plain operand. A gated one comes in
+  /// two parts, which lie as far apart as D is wide.
+  template <class Part, int Sharers, class Tile, class Visit>
+  HEDDLE_DEVICE static void for_each_part(const Arguments& arguments, const TensorMap& map, Place at, const Tile& tile,
+                                          Multicast<Sharers> multicast, Visit visit) {
+    const int apart = Config.form.swapped ? arguments.output.d.rows : arguments.output.d.cols;
+    const auto& tensor = TmaFor<Part, Sharers, 3>::from(map);
+#pragma unroll
+    for (int part = 0; part < Tile::rows / Part::rows; ++part) {
+      visit(tensor.tile_at(at.row + part * apart, at.col, at.batch), tile.template tile<Part::rows, tile_k>(part, 0), multicast);
+    }
+  }
+
+  HEDDLE_DEVICE static void produce(const Arguments& arguments, Shared& shared, bool is_leader) {
+    constexpr RowMapForm a_map = Config.form.a_map;
     const Coordinate mine = Jobs::place_in_cluster();
     const auto across = multicast_among<Config.cluster_n>(mine.col, mine.row, Config.cluster_m);
     const auto down = multicast_among<Config.cluster_m>(mine.row, mine.col * Config.cluster_m, 1);
-    const int up_start = Config.form.swapped ? arguments.output.d.rows : arguments.output.d.cols;
     auto ring = shared.ring.producer();
     Jobs jobs(arguments.output.schedule);
     Work work;
     for (bool first = true; jobs.next(work); first = false) {
       const Place at = jobs.corner(work);
-      const auto a = TmaFor<APart, Config.cluster_n, 3>::from(arguments.a)
-                         .tile_at(at.row, work.first_step * tile_k, arguments.a_is_batched ? at.batch : 0)
-                         .evicted(arguments.a_is_read_once ? Eviction::first : Eviction::normal);
-      const auto b = TmaFor<BPart, Config.cluster_m, 3>::from(arguments.b)
-                         .tile_at(at.col, work.first_step * tile_k, arguments.b_is_batched ? at.batch : 0)
-                         .evicted(arguments.b_is_read_once ? Eviction::first : Eviction::normal);
+      const auto plain_operands = [&](int k, const Stage& stage, auto visit) {
+        if constexpr (Config.form.a_map.plain()) {
+          for_each_part<APart>(arguments, arguments.a, {at.row, k, arguments.a_is_batched ? at.batch : 0}, stage.a, across, visit);
+        }
+        for_each_part<BPart>(arguments, arguments.b, {at.col, k, arguments.b_is_batched ? at.batch : 0}, stage.b, down, visit);
+      };
       if (first) {
-        for (int step = 0; step < min(arguments.prefetch_steps, work.steps); ++step) {
-          for (int part = 0; part < Config.form.a_parts(); ++part)
-            prefetch<APart>(a.moved(part * up_start, step * tile_k), across);
-          for (int part = 0; part < Config.form.b_parts(); ++part)
-            prefetch<BPart>(b.moved(part * up_start, step * tile_k), down);
+        for (int step = 0; a_map.plain() && step < min(arguments.prefetch_steps, work.steps); ++step) {
+          plain_operands((work.first_step + step) * tile_k, shared.ring.template reused_as<Stage>(),
+                         []<class Tile>(const auto& place, const Tile&, auto multicast) { prefetch<Tile>(place, multicast); });
         }
         wait_for_earlier_kernels();
       }
-      for (int step = 0; step < work.steps; ++step) {
+      for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
         Stage& stage = ring.acquire();
-        for (int part = 0; part < Config.form.a_parts(); ++part) {
-          ring.copy(a.moved(part * up_start, step * tile_k), stage.a.template tile<APart::rows, tile_k>(part, 0),
-                    across);
+        int k = step * tile_k;
+        if constexpr (Config.im2col) {
+          const auto tap = window_tap<a_map.axes>(arguments.a, arguments.a_map, at.row, step, arguments.steps_of_tap, tile_k);
+          ring.copy(tap.place, stage.a);
+          k = tap.k;
+        } else if constexpr (Config.copies_a()) {
+          const auto a = mapped_matrix_of<const A, Config.form.a_order, a_map, true>(arguments.a_rows, arguments.a_map, at.batch);
+          copy_async(a.template tile<ATile::rows, tile_k>(at.row / ATile::rows, step), stage.a,
+                     Coalesced<128, Order::row, a_map.alignment / sizeof(A)>{});
         }
-        for (int part = 0; part < Config.form.b_parts(); ++part) {
-          ring.copy(b.moved(part * up_start, step * tile_k), stage.b.template tile<BPart::rows, tile_k>(part, 0), down);
+        if (is_leader) plain_operands(k, stage, [&](const auto&... what) { ring.copy(what...); });
+        if constexpr (Config.copies_a()) {
+          ring.commit_group(is_leader);
+        } else {
+          ring.commit();
         }
-        ring.commit();
       }
     }
     ring.drain();
@@ -229,7 +249,8 @@ class HopperGemmKernel {
         gather(arguments, epilogue, shared, work, sum, mine);
         break;
       } else if (Outputs::is_shared(work)) {
-        Outputs::store_partial(arguments.output, work.slot, sum, mine.row, 0);
+        const Coordinate block = Jobs::place_in_cluster();
+        GemmOutputs<Config.cluster_form()>::store_partial(arguments.output, work.slot, sum, block.row * (Config.form.tile_m / rows) + mine.row, block.col);
       } else if constexpr (Config.sends_strips()) {
         sender.take(sum, corner, epilogue);
       }
@@ -246,7 +267,7 @@ class HopperGemmKernel {
     const bool is_producer = role == Config.consumers && is_leader<128>();
     if (is_producer) {
       if (arguments.output.schedule.steps > 0) {
-        prefetch(arguments.a);
+        if (!Config.copies_a()) prefetch(arguments.a);
         prefetch(arguments.b);
       }
       if (Config.sends_strips() && !Config.plain_stores) prefetch(arguments.d);
@@ -255,16 +276,16 @@ class HopperGemmKernel {
     shared.ring.init();
     let_later_kernels_start();
 
-    // With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
     constexpr bool trades = Config.consumers > 1;
-    constexpr int needed = Config.sum_registers() + (PrefetchingEpilogue<Epilogue> ? 16 : 0);
-    constexpr int few = Config.consumers == 2 && needed <= 192 && !Config.promotes ? 40 : 24;
-    constexpr int many = (65536 / Config.threads() / 8 * 8 * (Config.consumers + 1) - few) / Config.consumers / 8 * 8;
     if (role == Config.consumers) {
-      if constexpr (trades) lower_registers_to<few>();
-      if (is_producer) produce(arguments, shared);
+      if constexpr (trades) lower_registers_to<Config.producer_registers()>();
+      if constexpr (Config.copies_a()) {
+        produce(arguments, shared, is_producer);
+      } else if (is_producer) {
+        produce(arguments, shared, true);
+      }
     } else {
-      if constexpr (trades) raise_registers_to<many>();
+      if constexpr (trades) raise_registers_to<Config.consumer_registers()>();
       consume(arguments, epilogue, shared, role);
     }
   }

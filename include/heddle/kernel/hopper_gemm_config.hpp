@@ -20,6 +20,7 @@ struct HopperGemm {
   bool promotes = false;
   /// TMA needs D aligned, and writes whole 16-byte pieces. With this, threads store the strips that it cannot.
   bool plain_stores = false;
+  bool im2col = false;  ///< Whether TMA gathers a mapped A. Otherwise the producer's threads do.
 
   int consumers = 2;  ///< Warpgroups that multiply.
   Teamwork teamwork = Teamwork::rows;
@@ -46,6 +47,24 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool loads_a() const {
     return form.a_order == Order::col && bits(form.a) != 16;
   }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool copies_a() const { return !form.a_map.plain() && !im2col; }
+  /// With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
+    if (copies_a()) return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
+    return im2col || (consumers == 2 && sum_registers() <= 192 && !promotes) ? 40 : 24;
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {
+    return (65536 / threads() / 8 * 8 * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
+  }
+
+  /// A slot of the workspace holds the tiles of a whole cluster.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr GemmForm cluster_form() const {
+    GemmForm whole = form;
+    whole.tile_m *= cluster_m;
+    whole.tile_n *= cluster_n;
+    return whole;
+  }
+
   /// Whether sums meet in shared memory. They take the place of the stages, so a block then does only one tile.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool gathers() const { return slices() * cluster_k > 1; }
 
@@ -87,11 +106,12 @@ struct HopperGemmArguments {
   GemmOutput output;
   bool a_is_batched;
   bool b_is_batched;
-  bool a_is_read_once;  ///< Then L2 should give it up first, and keep what may be read again.
-  bool b_is_read_once;
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
   int strip_spacing;   ///< Steps from one deferred strip to the next.
   int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.
+  MatrixArgument a_rows = {};  ///< With a map, A itself.
+  RowMap a_map = {};
+  Divisor steps_of_tap = {};  ///< With im2col, a tap's channels take whole steps.
 };
 
 }  // namespace heddle

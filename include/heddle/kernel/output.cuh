@@ -8,7 +8,7 @@
 // It may also have `prefetch<Rows, Cols, Threads>(place)`, which a group of threads calls well before that part is due.
 #pragma once
 
-#include "heddle/kernel/gemm_form.hpp"
+#include "heddle/kernel/row_map.cuh"
 #include "heddle/tile/between_blocks.cuh"
 #include "heddle/tile/elementwise.cuh"
 
@@ -32,6 +32,15 @@ struct NoEpilogue {
 
 template <class Epilogue>
 concept PrefetchingEpilogue = requires(const Epilogue& epilogue) { epilogue.template prefetch<64, 64, 128>(Place{}); };
+
+/// Partial sums lie in bands 8 elements wide, so that a warp writes an accumulator's 8 x 8 block as whole cache lines.
+template <int Lines, bool Down>
+struct Bands {
+  HEDDLE_DEVICE Location operator()(int row, int col) const {
+    const u32 line = Down ? col : row, along = Down ? row : col;
+    return {along / 8 * (8 * Lines) + line * 8 + along % 8, true};
+  }
+};
 
 template <GemmForm Form>
 struct GemmOutputs {
@@ -78,15 +87,24 @@ struct GemmOutputs {
 
   template <int Rows, int Cols>
   HEDDLE_DEVICE static auto d_tile(const GemmOutput& output, Place at) {
-    return matrix_of<Output, Form.d_order>(output.d, at.batch).template tile_at<Rows, Cols>(at.row, at.col);
+    if constexpr (Form.d_map.plain()) {
+      return matrix_of<Output, Form.d_order>(output.d, at.batch).template tile_at<Rows, Cols>(at.row, at.col);
+    } else {
+      return mapped_matrix_of<Output, Form.d_order, Form.d_map, false>(output.d, output.d_map, at.batch)
+          .template tile<Rows, Cols>(at.row / Rows, at.col / Cols);
+    }
   }
 
   /// Part (i, j) of a slot in the workspace.
   template <int Rows, int Cols>
   HEDDLE_DEVICE static auto slot_tile(const GemmOutput& output, u32 slot, int i, int j) {
-    Term* const first = static_cast<Term*>(output.partial_sums) + i64{slot} * (Form.tile_m * Form.tile_n);
-    const auto dense = global_tensor<Form.tile_order()>(first, Form.tile_m, Form.tile_n).template aligned<16>();
-    return dense.template tile<Rows, Cols>(i, j).whole();
+    constexpr bool down = Form.tile_order() == Order::col;
+    
+    using Locate = Bands<down ? Form.tile_n : Form.tile_m, down>;
+    Term* const first = static_cast<Term*>(output.partial_sums) + i64{slot} * (Form.tile_m * Form.tile_n) +
+                        Locate{}(i * Rows, j * Cols).offset;
+    static_assert((down ? Rows : Cols) % 8 == 0);
+    return GatheredTile<Term, Rows, Cols, Locate, Promise{16, true}, Form.tile_order()>{first, {}, 0, 0, Rows, Cols};
   }
 
   template <class Sum>

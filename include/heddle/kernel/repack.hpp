@@ -12,6 +12,7 @@ struct Repack {
   int element_bytes = 2;
   Order from = Order::row;
   Order to = Order::row;
+  int line_bytes = 256;  ///< Of a tile. Where the lines themselves are 8 or 16 bytes, it is that, and none is transposed.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool transposes() const { return from == opposite(to); }
   /// A thread's patch is 16 bytes along the destination's lines, by this many of them.
@@ -20,8 +21,8 @@ struct Repack {
   }
   /// A block's tile.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate tile() const {
-    const int length = 256 / element_bytes;
-    const int lines = transposes() ? 16 * patch_lines() : 64;
+    const int length = line_bytes / element_bytes;
+    const int lines = transposes() ? 16 * patch_lines() : 4 * threads / ceil_div(line_bytes, 16);
     return to == Order::col ? Coordinate{length, lines} : Coordinate{lines, length};
   }
 };

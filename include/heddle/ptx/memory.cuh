@@ -119,6 +119,19 @@ HEDDLE_DEVICE void copy_async(u32 to, const void* from, u32 valid_bytes) {
                : "memory");
 }
 
+/// Unless `present`, it reads nothing and writes zeros.
+template <int Bytes>
+HEDDLE_DEVICE void copy_async_if(bool present, u32 to, const void* from) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %4, 0; cp.async%3.shared.global.L2::128B [%0], [%1], %2, p; }" ::"r"(to),
+               "l"(from), "n"(Bytes), "C"(async_cache_mode<Bytes>), "r"(u32{present})
+               : "memory");
+}
+
+/// Arrives, as one of the barrier's expected arrivals, when this thread's copies so far have landed.
+HEDDLE_DEVICE void arrive_after_async_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 HEDDLE_DEVICE void commit_async_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int Pending>

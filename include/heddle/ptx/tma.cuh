@@ -88,6 +88,25 @@ HEDDLE_DEVICE void prefetch_box(const void* map, const int (&at)[5]) {
 #undef HEDDLE_STORE_PLAIN
 #undef HEDDLE_STORE_HINTED
 
+#define HEDDLE_IM2COL(d) "cp.async.bulk.tensor." d ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
+
+template <int Axes>
+HEDDLE_DEVICE void load_windows(u32 shared, const void* map, int channel, const int* corner, int image, const u16* tap,
+                                u32 barrier) {
+  if constexpr (Axes == 2) {
+    asm volatile(HEDDLE_IM2COL("4d") "[%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(shared), "l"(map), "r"(barrier),
+                 "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(image), "h"(tap[0]), "h"(tap[1])
+                 : "memory");
+  } else {
+    static_assert(Axes == 3);
+    asm volatile(HEDDLE_IM2COL("5d") "[%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(shared), "l"(map), "r"(barrier),
+                 "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(image), "h"(tap[0]), "h"(tap[1]), "h"(tap[2])
+                 : "memory");
+  }
+}
+
+#undef HEDDLE_IM2COL
+
 HEDDLE_DEVICE void commit_bulk_copies() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// Waits until all but the latest `Pending` groups have read their sources.

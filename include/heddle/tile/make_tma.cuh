@@ -9,21 +9,25 @@ namespace heddle {
 /// Throws heddle::Error with the rule that the description breaks, if any.
 inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
   if (const Refusal why = check(spec)) throw Error(text(why));
-  using Encode =
+  using Tiled =
       int (*)(TensorMap*, int, u32, const void*, const i64*, const i64*, const int*, const int*, int, int, int, int);
+  using Im2col = int (*)(TensorMap*, int, u32, const void*, const i64*, const i64*, const int*, const int*, int, int,
+                         const int*, int, int, int, int);
+  const char* const name = spec.im2col ? "cuTensorMapEncodeIm2col" : "cuTensorMapEncodeTiled";
   void* function = nullptr;
-  if (const cudaError_t status =
-          cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+  if (const cudaError_t status = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
       status != cudaSuccess || function == nullptr) {
     throw Error(text("the driver cannot encode tensor maps: ", cudaGetErrorString(status)));
   }
   const DriverCodes codes = driver_codes(spec);
-  const int steps[TensorMapSpec::max_rank] = {1, 1, 1, 1, 1};
   alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
-  const int status =
-      reinterpret_cast<Encode>(function)(&map, codes.element, spec.rank, spec.data, spec.extents, spec.stride_bytes + 1,
-                                         spec.box, steps, 0, codes.swizzle, codes.l2_fetch, 0);
-  if (status != 0) throw Error(text("cuTensorMapEncodeTiled failed with error ", status));
+  const auto call = [&](auto encode, auto... box) {
+    return encode(&map, codes.element, spec.rank, spec.data, spec.extents, spec.stride_bytes + 1, box..., spec.steps, 0,
+                  codes.swizzle, codes.l2_fetch, 0);
+  };
+  const int status = spec.im2col ? call(reinterpret_cast<Im2col>(function), spec.lower_corner, spec.upper_corner, spec.box[0], spec.box[1])
+                                 : call(reinterpret_cast<Tiled>(function), spec.box);
+  if (status != 0) throw Error(text(name, " failed with error ", status));
   return map;
 }
 

@@ -17,6 +17,7 @@ struct PipelineShape {
   int depth = 2;
   int consumer_threads = 128;  ///< In each block, how many read one stage.
   int blocks = 1;              ///< The cluster's size, if the copies are multicast.
+  int copying_threads = 0;  ///< If a group of threads fills part of each stage by cp.async, its size.
 };
 
 /// `Stage` is a struct of shared tiles. The pipeline itself lives in shared memory.
@@ -67,6 +68,16 @@ class Pipeline {
       next_.advance();
     }
 
+    /// For a group that copies with cp.async. All its threads acquire and call this, and its leader, which alone may
+    /// call `copy`, says so.
+    HEDDLE_DEVICE void commit_group(bool is_leader)
+      requires(Shape.copying_threads > 0)
+    {
+      ptx::arrive_after_async_copies(ring_.full_[next_.stage].address());
+      if (is_leader) ring_.full_[next_.stage].arrive_expecting(bytes_);
+      next_.advance();
+    }
+
     /// All three, for a stage that is one tile.
     template <class From, int Blocks = 1>
     HEDDLE_DEVICE void push(const From& from, Multicast<Blocks> multicast = {}) {
@@ -76,6 +87,10 @@ class Pipeline {
 
     /// Call it last. A block must outlive the releases that the rest of its cluster sends it.
     HEDDLE_DEVICE void drain() {
+      if constexpr (Shape.copying_threads > 0) {
+ commit_copies();
+ wait_copies();
+ }
       for (int i = 0; Shape.blocks > 1 && i < Shape.depth; ++i) {
         acquire();
         next_.advance();
@@ -96,6 +111,7 @@ class Pipeline {
     /// Waits until the next stage is full.
     HEDDLE_DEVICE Stage& wait() {
       ring_.full_[next_.stage].wait(next_.parity);
+      if constexpr (Shape.copying_threads > 0) fence_for_async();  // For wgmma to see what cp.async wrote.
       Stage& stage = ring_.stages_[next_.stage];
       next_.advance();
       return stage;
@@ -137,7 +153,7 @@ class Pipeline {
     if (thread_in_block() == 0) {
 #pragma unroll
       for (int i = 0; i < Shape.depth; ++i) {
-        full_[i].init(1);
+        full_[i].init(1 + Shape.copying_threads);
         free_[i].init(releases);
       }
     }

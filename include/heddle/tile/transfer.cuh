@@ -230,6 +230,7 @@ class LineWalker {
 
   HEDDLE_DEVICE auto* pointer(int row, int col) {
     constexpr bool down = Tile::order == Order::col;
+    if constexpr (requires { from_line_.locate; }) return from_line_.pointer(row, col);  // Its lines have no stride.
     if (const int step = (down ? col : row) - line_; step != 0) {
       from_line_.data = ptx::opaque(down ? from_line_.pointer(0, step) : from_line_.pointer(step, 0));
       line_ += step;
@@ -252,7 +253,9 @@ HEDDLE_DEVICE void start_copy(const Tile& from, const View& to) {
 #pragma unroll
     for (int access = 0; access < Load::accesses; ++access) {
       const auto [row, col] = Load::place(access);
-      if constexpr (Tile::known.whole) {
+      if constexpr (requires { requires decltype(mine.locate)::whole_vectors; }) {
+        ptx::copy_async_if<Load::bytes>(mine.contains(row, col), Store::shared_address(to, access), mine.pointer(row, col));
+      } else if constexpr (Tile::known.whole) {
         ptx::copy_async<Load::bytes>(Store::shared_address(to, access), walker.pointer(row, col));
       } else {
         const u32 valid = mine.template bytes_from<Load::width>(row, col);

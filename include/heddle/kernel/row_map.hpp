@@ -1,0 +1,61 @@
+// Where the rows of A or D lie when they are the pixels of a convolution, or are picked by an index array.
+//
+// A convolution is a product whose A has a row for each output pixel. The row is that pixel's window on the input: tap
+// after tap, with all channels of each. Its D has the same rows, which is the case of one tap, no padding and stride 1.
+#pragma once
+
+#include "heddle/layout/portable.hpp"
+
+namespace heddle {
+
+/// Divides numbers below 2^31 with one multiplication.
+struct Divisor {
+  u32 value = 1;
+  u32 multiplier = 1U << 31;
+  u32 shift = 31;
+
+  Divisor() = default;
+  HEDDLE_HOST_DEVICE constexpr explicit Divisor(u32 divisor)
+      : value(divisor), shift(31 + detail::floor_log2(2 * i64{divisor} - 1)) {
+    multiplier = static_cast<u32>(ceil_div(u64{1} << shift, divisor));
+  }
+
+  /// Divides the number in place, and returns the remainder.
+  HEDDLE_HOST_DEVICE constexpr int take_from(u32& number) const {
+    const u32 before = number;
+    number = static_cast<u32>(u64{number} * multiplier >> shift);
+    return static_cast<int>(before - number * value);
+  }
+};
+
+struct WindowAxis {
+  Divisor outputs = {};
+  Divisor taps = {};
+  int extent = 1;  ///< Of the input.
+  int stride = 1;
+  int padding = 0;
+  int dilation = 1;
+  i64 pitch = 0;  ///< From one pixel to the next: elements, or entries of the index array if there is one.
+};
+
+struct RowMap {
+  WindowAxis axes[3] = {};  ///< Width first.
+  Divisor channels = {};
+  i64 image_pitch = 0;
+  const int* indices = nullptr;
+  i64 index_count = 0;
+  i64 indexed_rows = 0;  ///< Of the matrix in which the indices pick rows.
+};
+
+/// What a kernel knows of a RowMap when it is compiled.
+struct RowMapForm {
+  int axes = 0;  ///< 0 where rows are not pixels.
+  bool indexed = false;
+  int alignment = 0;  ///< Of every row's channels, in bytes. 0 for a plain matrix.
+
+  constexpr bool operator==(const RowMapForm&) const = default;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool plain() const { return axes == 0 && !indexed; }
+};
+
+}  // namespace heddle

@@ -1,0 +1,337 @@
+// Convolutions and gathered products against direct sums. Inputs are small integers in a sea of NaN, or of a large
+// integer, so every sum is exact, and anything read or written out of place shows.
+#include "ops/conv.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "harness/compile_ahead.hpp"
+#include "harness/numbers.hpp"
+#include "ops/gemm.hpp"
+#include "ops/test_device.hpp"
+#include "support.hpp"
+
+namespace heddle {
+namespace {
+
+using test::device;
+using test::on_gpu;
+using test::throws;
+using Shape = std::vector<std::int64_t>;
+
+/// Elements by their offset from a start that has a margin on both sides.
+class Memory {
+ public:
+  Memory(runtime::Device& on, Type type, i64 elements, i64 skew = 0)
+      : type_(type), first_(256 + skew), bytes_((elements + 512 + skew) * width(), is_integer(type) ? 0x55 : 0xff), buffer_(on, bytes_.size()) {}
+
+  [[nodiscard]] void* data() const { return static_cast<u8*>(buffer_.data()) + first_ * width(); }
+  [[nodiscard]] double get(i64 offset) const { return read(bytes_, first_ + offset); }
+  void set(i64 offset, double value) { harness::store_bits(bits(type_), bytes_.data(), first_ + offset, harness::encode(type_, value)); }
+  void upload() const { buffer_.upload(bytes_.data()); }
+
+  [[nodiscard]] testing::AssertionResult matches() const {
+    std::vector<u8> found(bytes_.size());
+    buffer_.download(found.data());
+    for (i64 i = 0; i < std::ssize(found) / width(); ++i) {
+      const bool same_bits = harness::load_bits(bits(type_), found.data(), i) == harness::load_bits(bits(type_), bytes_.data(), i);
+      if (same_bits || read(found, i) == read(bytes_, i)) continue;
+      return testing::AssertionFailure() << "offset " << i - first_ << " has " << read(found, i) << ", not " << read(bytes_, i);
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  [[nodiscard]] i64 width() const { return bits(type_) / 8; }
+  [[nodiscard]] double read(const std::vector<u8>& from, i64 i) const { return harness::decode(type_, harness::load_bits(bits(type_), from.data(), i)); }
+
+  Type type_;
+  i64 first_;
+  std::vector<u8> bytes_;
+  runtime::Buffer buffer_;
+};
+
+i64 product(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>()); }
+double small_integer(std::mt19937& random) { return static_cast<int>(random() % 5) - 2; }
+
+/// Distinct rows of a table, with about a quarter of the places standing for none, in every way that they can.
+std::vector<int> random_indices(std::mt19937& random, i64 count, i64 rows) {
+  std::vector<int> indices(std::max(count, rows));
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::shuffle(indices, random);
+  indices.resize(count);
+  const int bad[] = {-1, static_cast<int>(rows), 0x7fffffff, -0x7fffffff - 1};
+  for (int& index : indices) index = random() % 4 == 0 ? bad[random() % 4] : index;
+  return indices;
+}
+
+/// Images whose rows of pixels may be padded, or the table of a sparse grid.
+struct Pictures {
+  Shape shape, strides;
+  std::vector<int> indices;
+  i64 table_rows;
+  Memory memory, index_memory;
+
+  Pictures(runtime::Device& on, Type type, const Shape& extents, int row_padding, bool sparse, std::mt19937& random)
+      : shape(extents),
+        strides(strides_of(extents, sparse ? 0 : row_padding)),
+        table_rows(pixels() * 3 / 4),
+        memory(on, type, shape[0] * strides[0]),
+        index_memory(on, Type::s32, pixels()) {
+    if (sparse) indices = random_indices(random, pixels(), table_rows);
+    for (std::size_t i = 0; i < indices.size(); ++i) index_memory.set(static_cast<i64>(i), indices[i]);
+    index_memory.upload();
+  }
+
+  static Shape strides_of(const Shape& extents, int row_padding) {
+    Shape all(extents.size(), 1);
+    for (std::size_t d = all.size() - 1; d-- > 0;) all[d] = all[d + 1] * extents[d + 1] + (d + 3 == all.size() ? row_padding : 0);
+    return all;
+  }
+
+  [[nodiscard]] i64 pixels() const { return product({shape.begin(), shape.end() - 1}); }
+  [[nodiscard]] std::optional<PixelIndices> sparse() const {
+    if (indices.empty()) return std::nullopt;
+    return PixelIndices{static_cast<const int*>(index_memory.data()), table_rows};
+  }
+
+  /// The offset of a pixel, given by its number, if it exists.
+  [[nodiscard]] std::optional<i64> find(i64 pixel) const {
+    if (!indices.empty()) {
+      if (indices[pixel] < 0 || indices[pixel] >= table_rows) return std::nullopt;
+      return indices[pixel] * shape.back();
+    }
+    i64 offset = 0;
+    for (std::size_t d = shape.size() - 1; d-- > 0; pixel /= shape[d]) offset += pixel % shape[d] * strides[d];
+    return offset;
+  }
+
+  /// Returns the values, densely, with zeros for the pixels that do not exist.
+  std::vector<int> randomize(std::mt19937& random) {
+    std::vector<int> values(product(shape));
+    for (i64 i = 0; i < std::ssize(values); ++i) {
+      if (const auto at = find(i / shape.back())) memory.set(*at + i % shape.back(), values[i] = static_cast<int>(small_integer(random)));
+    }
+    memory.upload();
+    return values;
+  }
+};
+
+struct Case {
+  Shape x;
+  Shape w;  ///< Without the channels.
+  std::vector<int> stride = {1}, padding = {0}, dilation = {1};
+  std::string plan = {};
+  Type type = Type::bf16;
+  int arch = 90;
+  int x_padding = 0, y_padding = 0;
+  bool gathers = false, scatters = false, relu_with_bias = false;
+};
+
+/// The input pixel under a tap of an output pixel's window, unless that is in the padding.
+std::optional<i64> pixel_under(const Case& test, const Shape& y, i64 pixel, i64 tap) {
+  i64 number = 0, weight = 1;
+  for (std::size_t d = y.size() - 2; d > 0; --d) {
+    const auto of = [&](const std::vector<int>& numbers) { return numbers[std::min(d, numbers.size()) - 1]; };
+    const i64 at = pixel % y[d] * of(test.stride) - of(test.padding) + tap % test.w[d] * of(test.dilation);
+    if (at < 0 || at >= test.x[d]) return std::nullopt;
+    number += at * weight;
+    weight *= test.x[d];
+    pixel /= y[d];
+    tap /= test.w[d];
+  }
+  return number + pixel * weight;
+}
+
+/// With `sources`, it only adds the kernels that the case needs.
+void check(const Case& test, std::vector<runtime::KernelSource>* sources = nullptr) {
+  runtime::Device& on = test::device(test.arch);
+  std::mt19937 random(static_cast<unsigned>(product(test.x)));
+  const i64 channels = test.x.back(), filters = test.w[0], taps = product(test.w) / filters;
+  Shape w_shape = test.w;
+  w_shape.push_back(channels);
+  ConvOptions options{test.stride, test.padding, test.dilation};
+  if (test.arch < 90 && on_gpu()) options.kernel = KernelFamily::ampere;
+  const Shape y_shape = conv_output_shape({nullptr, test.type, test.x}, {nullptr, test.type, w_shape}, options);
+  const Type output = is_integer(test.type) ? Type::s32 : bits(test.type) == 16 ? test.type : Type::f32;
+  Pictures x(on, test.type, test.x, test.x_padding, test.gathers, random), w(on, test.type, w_shape, 0, false, random);
+  Pictures y(on, output, y_shape, test.y_padding, test.scatters, random), bias(on, Type::f32, {1, 1, filters}, 0, false, random);
+  options.gather = x.sparse();
+  options.scatter = y.sparse();
+  if (test.relu_with_bias) options.epilogue = {"relu(acc + b)", {{"b", matrix_view(bias.memory.data(), Type::f32, 1, filters)}}};
+  const ConstImageView x_view{x.memory.data(), test.type, x.shape, x.strides}, w_view{w.memory.data(), test.type, w.shape};
+  const ImageView y_view{y.memory.data(), output, y.shape, y.strides};
+  const ops::ConvProblem problem = ops::describe_conv(x_view, w_view, y_view, options);
+  const ops::GemmPlan plan = test.plan.empty() ? ops::best_plan(problem.product, on.info()) : ops::parse_plan(test.plan, problem.product, on.info());
+  if (sources != nullptr) return void(std::ranges::copy(kernel_sources(problem, plan), std::back_inserter(*sources)));
+
+  SCOPED_TRACE(testing::PrintToString(test.x) + " by " + testing::PrintToString(test.w) + " " + name(test.type) + " " + to_string(plan));
+  const std::vector<int> inputs = x.randomize(random), weights = w.randomize(random), biases = bias.randomize(random);
+  y.memory.upload();
+  ops::conv(on, x_view, w_view, y_view, options, test.plan.empty() ? nullptr : &plan);
+  test::finish(on);
+  for (i64 pixel = 0; pixel < y.pixels(); ++pixel) {
+    std::vector<int> sums = test.relu_with_bias ? biases : std::vector<int>(filters);
+    for (i64 tap = 0; tap < taps; ++tap) {
+      const std::optional<i64> under = pixel_under(test, y_shape, pixel, tap);
+      for (i64 k = 0; under && k < filters; ++k) {
+        const int* const line = inputs.data() + *under * channels;
+        sums[k] = std::inner_product(line, line + channels, weights.data() + (k * taps + tap) * channels, sums[k]);
+      }
+    }
+    const std::optional<i64> at = y.find(pixel);
+    for (i64 k = 0; at && k < filters; ++k) y.memory.set(*at + k, test.relu_with_bias ? std::max(sums[k], 0) : sums[k]);
+  }
+  EXPECT_TRUE(y.memory.matches());
+}
+
+void check_all(const std::vector<Case>& cases) {
+  std::vector<runtime::KernelSource> sources;
+  for (const Case& test : cases) {
+    if (on_gpu()) check(test, &sources);
+  }
+  harness::compile_together(sources, {device().info().arch});
+  for (const Case& test : cases) check(test);
+}
+
+TEST(Conv, WindowsThatTmaGathers) {
+  check_all({{{2, 11, 9, 64}, {40, 3, 3}, {1}, {1}, {1}, "128x48,cluster=2x1,blocks=1"},
+             {{3, 13, 12, 72}, {24, 3, 2}, {2, 3}, {2, 0}, {2, 1}, "64x32,im2col=1,splits=3", Type::f16},
+             {.x = {2, 5, 6, 7, 32}, .w = {16, 2, 3, 3}, .stride = {1, 2, 1}, .padding = {1}, .plan = "64x16,im2col=1,cluster_k=2", .type = Type::tf32, .x_padding = 8},
+             {.x = {2, 70, 128}, .w = {32, 5}, .padding = {4}, .type = Type::s8, .relu_with_bias = true}});
+}
+
+TEST(Conv, WindowsThatThreadsGather) {
+  check_all({{{2, 23, 20, 3}, {16, 7, 7}, {2}, {3}, {1}, "128x16,pingpong,blocks=1"},
+             {{2, 9, 9, 24}, {48, 3, 3}, {1}, {1}, {1}, "128x48,im2col=0,stream=3,blocks=3,stages=3"},
+             {{1, 4, 5, 6, 13}, {20, 3, 3, 3}, {1}, {1}, {1, 2, 1}, "", Type::s8},
+             {.x = {1, 30, 30, 8}, .w = {8, 2, 2}, .stride = {9}, .type = Type::f16}});
+}
+
+TEST(Conv, OnAmpere) {
+  check_all({{.x = {2, 11, 9, 40}, .w = {40, 3, 3}, .padding = {1}, .arch = 80, .relu_with_bias = true},
+             {.x = {2, 12, 10, 3}, .w = {9, 5, 3}, .stride = {2}, .padding = {2}, .type = Type::tf32, .arch = 86},
+             {.x = {1, 4, 5, 6, 5}, .w = {20, 3, 3, 3}, .padding = {1}, .type = Type::s8, .arch = 86, .x_padding = 3}});
+}
+
+TEST(Conv, OneChannelIntoPaddedRowsLeavesThePaddingAlone) {
+  check_all({{.x = {2, 9, 10, 1}, .w = {1, 3, 3}, .type = Type::f16, .y_padding = 5},
+             {.x = {2, 9, 10, 16}, .w = {16, 1, 1}, .arch = 80, .x_padding = 8, .y_padding = 8}});
+}
+
+TEST(Conv, SparseVoxelsWithBadIndices) {
+  check_all({{.x = {2, 4, 5, 6, 32}, .w = {32, 3, 3, 3}, .padding = {1}, .plan = "128x32", .gathers = true, .scatters = true},
+             {.x = {2, 4, 5, 6, 3}, .w = {10, 3, 3, 3}, .padding = {1}, .arch = 80, .gathers = true, .scatters = true},
+             {.x = {1, 9, 9, 16}, .w = {8, 1, 1}, .gathers = true}});
+}
+
+TEST(Conv, RandomProblems) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  std::vector<Case> cases(on_gpu() ? 40 : 3);
+  for (Case& test : cases) {
+    const int axes = up_to(3);
+    test = {{up_to(3)}, {up_to(on_gpu() ? 150 : 40)}, {}, {}, {}};
+    for (int axis = 0; axis < axes; ++axis) {
+      test.w.push_back(up_to(3));
+      test.stride.push_back(up_to(3));
+      test.padding.push_back(up_to(3) - 1);
+      test.dilation.push_back(up_to(2));
+      test.x.push_back(4 + up_to(on_gpu() ? 60 / axes : 8));
+    }
+    test.x.push_back(up_to(2) == 1 ? up_to(40) : 16 * up_to(8));
+    test.type = std::array{Type::f16, Type::bf16, Type::tf32, Type::s8}[random() % 4];
+    test.arch = up_to(3) == 1 ? 80 : 90;
+    test.gathers = up_to(4) == 1;
+    test.scatters = up_to(4) == 1;
+    test.y_padding = up_to(4) == 1 ? up_to(9) : 0;
+  }
+  check_all(cases);
+}
+
+TEST(Conv, AnInputOfOverTwoToThe32Elements) {
+  if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
+  const Shape shape = {1, 16, 1920, 1080, 256};
+  const runtime::Buffer x(device(), product(shape)), w(device(), 27 * 256 * 16), y(device(), product(shape) / 256 * 16 * 4);
+  x.fill(1);
+  w.fill(1);
+  device().fill(static_cast<u8*>(x.data()) + x.size() - 256, 3, 256);
+  for (const KernelFamily kernel : {KernelFamily::hopper, KernelFamily::ampere}) {
+    y.fill(0xff);
+    conv({x.data(), Type::s8, shape}, {w.data(), Type::s8, {16, 3, 3, 3, 256}}, {y.data(), Type::s32, {1, 16, 1920, 1080, 16}}, {.padding = {1}, .kernel = kernel});
+    int last = 0;
+    device().download(&last, static_cast<u8*>(y.data()) + y.size() - 4, 4);
+    EXPECT_EQ(last, (7 + 3) * 256);
+  }
+}
+
+TEST(Conv, AWrongArgumentIsNamedAndNothingIsWritten) {
+  const Memory input(device(), Type::f16, 4096), result(device(), Type::f16, 4096);
+  result.upload();
+  const auto refused = [&](const auto& spoil, const char* words) {
+    ImageView x{input.data(), Type::f16, {2, 8, 8, 3}}, w{input.data(), Type::f16, {4, 3, 3, 3}}, y{result.data(), Type::f16, {2, 6, 6, 4}};
+    ConvOptions options;
+    spoil(x, w, y, options);
+    return throws([&] { ops::conv(device(), x, w, y, options); }, words);
+  };
+  EXPECT_TRUE(refused([](auto& x, auto&...) { x.shape = {8, 8}; }, "conv: X has 2 dimensions"));
+  EXPECT_TRUE(refused([](auto& x, auto&...) { x.shape[3] = 4; }, "X has 4 channels, but W has 3"));
+  EXPECT_TRUE(refused([](auto& x, auto&...) { x.strides = {192, 8, 1, 64}; }, "channels last"));
+  EXPECT_TRUE(refused([](auto& x, auto&...) { x.data = nullptr; }, "conv: X is 128x3 but its pointer is null"));
+  EXPECT_TRUE(refused([](auto& x, auto&...) { x.shape = {1 << 20, 1 << 20, 8, 3}; }, "its pixels and its channels"));
+  EXPECT_TRUE(refused([](auto&, auto& w, auto&...) { w.type = Type::bf16; }, "X is f16 and W is bf16"));
+  EXPECT_TRUE(refused([](auto&, auto& w, auto&...) { w.shape[1] = 9; }, "W reaches over 9 pixels"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto& y, auto&) { y.shape[1] = 8; }, "Y is 2x8x6x4, but the result is 2x6x6x4"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto& y, auto&) { y.strides = {144, 20, 4, 1}; }, "pixels overlap"));
+  EXPECT_TRUE(refused([](auto& x, auto&, auto& y, auto&) { x.data = y.data; }, "Y overlaps X"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.stride = {0}; }, "stride is 0"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.padding = {0, 0, 0}; }, "padding has 3 numbers"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.gather = PixelIndices{nullptr, 5}; }, "the indices that gather"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.workspace = Workspace{}; }, "the workspace has 0 bytes"));
+  test::finish();
+  EXPECT_TRUE(result.matches());
+}
+
+TEST(Gemm, GathersAndScattersRows) {
+  for (const auto& [arch, k, skew] : {std::array{90, 136, 0}, {90, 37, 1}, {80, 70, 0}}) {
+    runtime::Device& on = test::device(arch);
+    std::mt19937 random(k);
+    constexpr i64 m = 150, n = 40, a_rows = 90, d_rows = 200;
+    std::vector<int> from = random_indices(random, m, a_rows);
+    const std::vector<int> to = random_indices(random, m, d_rows);
+    from[7] = from[8] = 3;
+    Memory a(on, Type::f16, a_rows * k, skew), b(on, Type::f16, k * n), d(on, Type::f32, d_rows * n), indices(on, Type::s32, 2 * m);
+    for (i64 i = 0; i < a_rows * k; ++i) a.set(i, small_integer(random));
+    for (i64 i = 0; i < k * n; ++i) b.set(i, small_integer(random));
+    for (i64 i = 0; i < 2 * m; ++i) indices.set(i, i < m ? from[i] : to[i - m]);
+    for (const Memory* memory : {&a, &b, &d, &indices}) memory->upload();
+    const auto* const first = static_cast<const int*>(indices.data());
+    ops::gemm(on, matrix_view(a.data(), Type::f16, a_rows, k), matrix_view(b.data(), Type::f16, k, n), matrix_view(d.data(), Type::f32, d_rows, n),
+              {.alpha = 2, .a_rows = Indices{first, m}, .d_rows = Indices{first + m, m}});
+    test::finish(on);
+    for (i64 i = 0; i < m * n; ++i) {
+      const int source = from[i / n], target = to[i / n];
+      double sum = 0;
+      for (i64 j = 0; source >= 0 && source < a_rows && j < k; ++j) sum += a.get(source * k + j) * b.get(j * n + i % n);
+      if (target >= 0 && target < d_rows) d.set(target * n + i % n, 2 * sum);
+    }
+    EXPECT_TRUE(d.matches()) << arch << ' ' << k;
+  }
+}
+
+TEST(Divisor, DividesEveryNumberBelowTwoToThe31) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 100000; ++round) {
+    const u32 divisor = 1 + (random() >> (1 + random() % 31)) % 0x7fffffff;
+    const u32 number = round % 2 == 0 ? random() >> 1 : 0x7fffffff / divisor * divisor - round % 4 / 2;
+    u32 quotient = number;
+    ASSERT_EQ(Divisor(divisor).take_from(quotient), number % divisor) << number << " / " << divisor;
+    ASSERT_EQ(quotient, number / divisor);
+  }
+}
+
+}  // namespace
+}  // namespace heddle
