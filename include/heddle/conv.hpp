@@ -1,6 +1,7 @@
 // Forward convolution, channels last, as a matrix product that never builds its A. Link heddle::heddle.
 //
-//   conv({x, Type::bf16, {n, h, w, c}}, {filters, Type::bf16, {k, 3, 3, c}}, {y, Type::bf16, {n, h, w, k}}, {.padding = {1}});
+//   conv({x, Type::bf16, {n, h, w, c}}, {filters, Type::bf16, {k, 3, 3, c}}, {y, Type::bf16, {n, h, w, k}}, {.padding =
+//   {1}});
 #pragma once
 
 #include <cstdint>
@@ -29,8 +30,8 @@ struct BasicImageView {
 using ImageView = BasicImageView<void>;
 using ConstImageView = BasicImageView<const void>;
 
-/// For sparse data. The view's shape then describes a grid, and its pointer a table with a row of channels for each pixel
-/// that exists. The stride of the view's last spatial axis is the table's, from row to row.
+/// For sparse data. The view's shape then describes a grid, and its pointer a table with a row of channels for each
+/// pixel that exists. The stride of the view's last spatial axis is the table's, from row to row.
 struct PixelIndices {
   /// In device memory: for each pixel of the grid, densely, its row. One that is negative or too large stands for none.
   const std::int32_t* data = nullptr;
@@ -54,13 +55,14 @@ struct ConvOptions {
   Stream stream = nullptr;
 };
 
-/// Queues the cross-correlation of X with the filters W, as deep learning has it, and returns without waiting. In 2D, X is
-/// N x H x W x C, W is K x R x S x C, and Y is N x P x Q x K. Throws heddle::Error, with nothing written, if an argument
-/// is wrong.
+/// Queues the cross-correlation of X with the filters W, as deep learning has it, and returns without waiting. In 2D, X
+/// is N x H x W x C, W is K x R x S x C, and Y is N x P x Q x K. Throws heddle::Error, with nothing written, if an
+/// argument is wrong.
 void conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options = {});
 
 /// The shape that Y must have. Only the shapes of X and W matter.
-std::vector<std::int64_t> conv_output_shape(const ConstImageView& x, const ConstImageView& w, const ConvOptions& options = {});
+std::vector<std::int64_t> conv_output_shape(const ConstImageView& x, const ConstImageView& w,
+                                            const ConvOptions& options = {});
 
 /// The workspace that this call needs on the current GPU, often 0.
 std::size_t conv_workspace_bytes(const ConstImageView& x, const ConstImageView& w, const ImageView& y,

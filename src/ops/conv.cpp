@@ -49,7 +49,8 @@ std::array<WindowAxis, 3> windows_of(const Images& x, const Images& w, const Con
     const i64 padded = window.extent + 2 * i64{window.padding}, reach = (taps - 1) * window.dilation + 1;
     if (taps == 0) refuse("W has a spatial extent of 0");
     if (padded > max_extent) refuse("padding makes X ", padded, " long, which is over ", i64{max_extent});
-    if (reach > padded) refuse("W reaches over ", reach, " pixels of an axis on which X has ", padded, " with its padding");
+    if (reach > padded)
+      refuse("W reaches over ", reach, " pixels of an axis on which X has ", padded, " with its padding");
     window.taps = Divisor(static_cast<u32>(taps));
     window.outputs = Divisor(static_cast<u32>((padded - reach) / window.stride + 1));
   }
@@ -77,18 +78,22 @@ Rows rows_of(const char* name, Images images, const std::optional<PixelIndices>&
              const std::array<WindowAxis, 3>* windows) {
   Rows rows{stored_pixels(name, images, indices)};
   if (windows == nullptr && !indices && images.even_pitch(true)) return rows;
-  rows.form = {windows == nullptr && indices ? 0 : std::max(images.spatial_axes, 2), indices.has_value(), images.alignment()};
+  rows.form = {windows == nullptr && indices ? 0 : std::max(images.spatial_axes, 2), indices.has_value(),
+               images.alignment()};
   if (indices) {
-    rows.form.alignment = std::gcd(alignment(rows.storage, Order::row), static_cast<int>(images.channels * element_bytes(rows.storage) % 16));
+    rows.form.alignment = std::gcd(alignment(rows.storage, Order::row),
+                                   static_cast<int>(images.channels * element_bytes(rows.storage) % 16));
     rows.map.indices = indices->data;
- rows.map.index_count = images.pixels();
- rows.map.indexed_rows = indices->table_rows;
+    rows.map.index_count = images.pixels();
+    rows.map.indexed_rows = indices->table_rows;
     images.set_pitch(1);
   }
   for (int axis = 0; axis < 3; ++axis) {
     const Images::Axis& pixels = images.axes[axis];
     WindowAxis& mapped = rows.map.axes[axis];
-    mapped = windows != nullptr ? (*windows)[axis] : WindowAxis{.outputs = Divisor(static_cast<u32>(std::max<std::int64_t>(pixels.extent, 1)))};
+    mapped = windows != nullptr
+                 ? (*windows)[axis]
+                 : WindowAxis{.outputs = Divisor(static_cast<u32>(std::max<std::int64_t>(pixels.extent, 1)))};
     mapped.pitch = pixels.extent > 1 ? pixels.pitch : 0;
   }
   rows.map.channels = Divisor(static_cast<u32>(std::max<std::int64_t>(images.channels, 1)));
@@ -100,7 +105,12 @@ Rows rows_of(const char* name, Images images, const std::optional<PixelIndices>&
 TensorMapSpec im2col_spec(const Images& x, const Rows& rows) {
   const int bytes = bits(x.type) / 8, axes = rows.form.axes;
   if (axes == 0 || rows.form.indexed || rows.form.alignment < 16) return {};
-  TensorMapSpec spec{.data = x.data, .element_bytes = bytes, .rank = axes + 2, .extents = {x.channels}, .box = {16, 64}, .im2col = true};
+  TensorMapSpec spec{.data = x.data,
+                     .element_bytes = bytes,
+                     .rank = axes + 2,
+                     .extents = {x.channels},
+                     .box = {16, 64},
+                     .im2col = true};
   std::int64_t covered = x.channels * bytes;
   for (int axis = 0; axis <= axes; ++axis) {
     const Images::Axis& pixels = x.axes[axis < axes ? axis : 3];
@@ -139,10 +149,12 @@ class Convolution {
     if (y.shape != shape) {
       refuse("Y is ", spell_shape(y.shape).c_str(), ", but the result is ", spell_shape(shape).c_str());
     }
-    if (!may_multiply(x_.type, w_.type)) refuse("X is ", x_.type, " and W is ", w_.type, ", which cannot be multiplied");
+    if (!may_multiply(x_.type, w_.type))
+      refuse("X is ", x_.type, " and W is ", w_.type, ", which cannot be multiplied");
     if (w_.even_pitch(false) != w_.channels) refuse("each filter of W must be dense");
     if (taps() * round_up(w_.channels, 128) > max_extent) refuse("a filter of W has too many elements");
-    if (!options.scatter && y_.pixels() * y_.channels > 0 && y_.overlaps_itself()) refuse("Y's strides make its pixels overlap");
+    if (!options.scatter && y_.pixels() * y_.channels > 0 && y_.overlaps_itself())
+      refuse("Y's strides make its pixels overlap");
   }
 
   /// With the operands where they lie.
@@ -158,7 +170,9 @@ class Convolution {
     const int bytes = bits(x_.type) / 8;
     const std::int64_t line = x_.channels * bytes <= 8 ? 8 : round_up(x_.channels * bytes, 16);
     const auto padded = [&](std::int64_t rows, std::size_t offset) {
-      return Repacking{{bytes, Order::row, Order::row, line <= 16 ? static_cast<int>(line) : 256}, line / bytes, offset,
+      return Repacking{{bytes, Order::row, Order::row, line <= 16 ? static_cast<int>(line) : 256},
+                       line / bytes,
+                       offset,
                        round_up(static_cast<std::size_t>(rows * line), GemmPlan::workspace_alignment)};
     };
     problem.x = padded(pixels.rows, 0);
@@ -179,7 +193,10 @@ class Convolution {
     const RepackJob first = repack_job(found.x, pixels, false, workspace);
     const RepackJob second = repack_job(found.w, filters, true, workspace);
     runtime::launch(device, device.kernel(repack_source(found.x, found.w)),
-                    {.grid = {first.blocks + second.blocks}, .block = {Repack::threads}, .dependent = device.info().arch >= 90, .stream = options_.stream},
+                    {.grid = {first.blocks + second.blocks},
+                     .block = {Repack::threads},
+                     .dependent = device.info().arch >= 90,
+                     .stream = options_.stream},
                     first, second);
 
     const std::size_t taken = found.x.bytes + found.w.bytes;
@@ -201,22 +218,25 @@ class Convolution {
   }
 
   [[nodiscard]] GemmCall call_on(const Images& x, const Images& w) const {
-    const bool pointwise = taps() == 1 && (options_.gather || x.even_pitch(true)) &&
-                           std::ranges::all_of(windows_, [](const WindowAxis& axis) { return axis.stride == 1 && axis.padding == 0; });
+    const bool pointwise =
+        taps() == 1 && (options_.gather || x.even_pitch(true)) &&
+        std::ranges::all_of(windows_, [](const WindowAxis& axis) { return axis.stride == 1 && axis.padding == 0; });
     const Rows a_rows = rows_of("X", x, options_.gather, pointwise ? nullptr : &windows_);
     const Rows d_rows = rows_of("Y", y_, options_.scatter, nullptr);
     const std::int64_t m = y_.pixels(), k = taps() * x.channels;
     const TensorMapSpec im2col = im2col_spec(x, a_rows);
-    const double overlap = static_cast<double>(m) * static_cast<double>(taps()) / static_cast<double>(std::max<std::int64_t>(x.pixels(), 1));
-    return {.a = matrix_view(x.data, x.type, m, k, Order::row, a_rows.storage.row_stride),
-            .b = matrix_view(w.data, w.type, k, w.count(), Order::col, w.axes[3].pitch),
-            .d = matrix_view(const_cast<void*>(y_.data), y_.type, m, y_.channels, Order::row, d_rows.storage.row_stride),
-            .options = product_options_,
-            .a_rows = a_rows,
-            .d_rows = d_rows,
-            .windows = {taps(), im2col.rank > 0, std::max(overlap, 1.0)},
-            .im2col = im2col,
-            .names = names};
+    const double overlap = static_cast<double>(m) * static_cast<double>(taps()) /
+                           static_cast<double>(std::max<std::int64_t>(x.pixels(), 1));
+    return {
+        .a = matrix_view(x.data, x.type, m, k, Order::row, a_rows.storage.row_stride),
+        .b = matrix_view(w.data, w.type, k, w.count(), Order::col, w.axes[3].pitch),
+        .d = matrix_view(const_cast<void*>(y_.data), y_.type, m, y_.channels, Order::row, d_rows.storage.row_stride),
+        .options = product_options_,
+        .a_rows = a_rows,
+        .d_rows = d_rows,
+        .windows = {taps(), im2col.rank > 0, std::max(overlap, 1.0)},
+        .im2col = im2col,
+        .names = names};
   }
 
   const ConvOptions& options_;
@@ -229,7 +249,8 @@ class Convolution {
 
 }  // namespace
 
-ConvProblem describe_conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options) {
+ConvProblem describe_conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y,
+                          const ConvOptions& options) {
   return Convolution(x, w, y, options).problem();
 }
 
@@ -252,7 +273,8 @@ std::size_t conv_workspace_bytes(runtime::Device& device, const ConstImageView& 
 
 }  // namespace heddle::ops
 
-std::vector<std::int64_t> heddle::conv_output_shape(const ConstImageView& x, const ConstImageView& w, const ConvOptions& options) {
+std::vector<std::int64_t> heddle::conv_output_shape(const ConstImageView& x, const ConstImageView& w,
+                                                    const ConvOptions& options) {
   const ops::Images images = ops::checked("X", x), filters = ops::checked("W", w);
   return ops::output_shape(images, filters, ops::windows_of(images, filters, options));
 }

@@ -20,7 +20,8 @@ struct ConvProblem {
 };
 
 /// Throws an Error that names the argument, if one is wrong.
-ConvProblem describe_conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options);
+ConvProblem describe_conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y,
+                          const ConvOptions& options);
 
 std::vector<runtime::KernelSource> kernel_sources(const ConvProblem& problem, const GemmPlan& plan);
 

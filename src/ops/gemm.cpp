@@ -55,23 +55,26 @@ MatrixArgument mapped_argument(const ConstMatrixView& view, const Rows& rows) {
 }
 
 /// The views are in the kernel's orientation.
-HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& prepared, const GemmCall& call, const ConstMatrixView& a,
-                                     const ConstMatrixView& b, const ConstMatrixView& d, const GemmOutput& output) {
+HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& prepared, const GemmCall& call,
+                                     const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
+                                     const GemmOutput& output) {
   const GemmPlan& plan = prepared.plan;
   const auto& kernel = std::get<HopperGemm>(plan.kernel);
   const bool multiplies = plan.problem.k > 0;
-  const auto reach = static_cast<int>(kernel.sends_strips() && kernel.form.d_map.plain() ? tma_reach(d, kernel.form.d_order) : 0);
-  HopperGemmArguments arguments{.a = multiplies && kernel.form.a_map.plain() ? encode(device, prepared.a_box, a) : TensorMap{},
-          .b = multiplies ? encode(device, prepared.b_box, b) : TensorMap{},
-          .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
-          .output = output,
-          .a_is_batched = argument(a).batch_stride != 0,
-          .b_is_batched = argument(b).batch_stride != 0,
-          .tma_reach = reach,
-          .strip_spacing = plan.choice.strip_spacing,
-          .prefetch_steps = plan.choice.prefetch,
-          .a_rows = mapped_argument(a, call.a_rows),
-          .a_map = call.a_rows.map};
+  const auto reach =
+      static_cast<int>(kernel.sends_strips() && kernel.form.d_map.plain() ? tma_reach(d, kernel.form.d_order) : 0);
+  HopperGemmArguments arguments{
+      .a = multiplies && kernel.form.a_map.plain() ? encode(device, prepared.a_box, a) : TensorMap{},
+      .b = multiplies ? encode(device, prepared.b_box, b) : TensorMap{},
+      .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
+      .output = output,
+      .a_is_batched = argument(a).batch_stride != 0,
+      .b_is_batched = argument(b).batch_stride != 0,
+      .tma_reach = reach,
+      .strip_spacing = plan.choice.strip_spacing,
+      .prefetch_steps = plan.choice.prefetch,
+      .a_rows = mapped_argument(a, call.a_rows),
+      .a_map = call.a_rows.map};
   if (kernel.im2col) {
     TensorMapSpec windows = call.im2col;
     windows.box[0] = kernel.tile_k();
@@ -84,7 +87,8 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
 }
 
 template <class EpilogueArguments>
-void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& call, const EpilogueArguments& epilogue) {
+void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& call,
+            const EpilogueArguments& epilogue) {
   const GemmPlan& plan = prepared.plan;
   const GemmOptions& options = call.options;
   check_workspace(plan.workspace_bytes, call);
@@ -111,7 +115,8 @@ void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& c
     std::swap(a, b);
     d = d.transposed();
   }
-  const GemmOutput output{mapped_argument(d, call.d_rows), plan.schedule, plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr, call.d_rows.map};
+  const GemmOutput output{mapped_argument(d, call.d_rows), plan.schedule,
+                          plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr, call.d_rows.map};
   const auto workers = static_cast<u32>(plan.workers);
   if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
     start(prepared.product, workers, kernel->threads(), kernel->cluster_blocks(),
@@ -143,11 +148,14 @@ Prepared& remembered(const runtime::Device& device, const GemmProblem& problem) 
 
 }  // namespace
 
-const GemmPlan& usual_plan(const runtime::Device& device, const GemmProblem& problem) { return remembered(device, problem).plan; }
+const GemmPlan& usual_plan(const runtime::Device& device, const GemmProblem& problem) {
+  return remembered(device, problem).plan;
+}
 
 void run(runtime::Device& device, const GemmCall& call, const GemmPlan* plan) {
   const GemmProblem problem = describe(call);
-  if (plan != nullptr && problem != plan->problem) throw Error(text(call.names.operation, ": the plan was made for another problem"));
+  if (plan != nullptr && problem != plan->problem)
+    throw Error(text(call.names.operation, ": the plan was made for another problem"));
   if (problem.empty()) return;
   if (plan != nullptr) return launch(device, prepare(device, *plan), call);
   Prepared& prepared = remembered(device, problem);

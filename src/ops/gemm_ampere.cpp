@@ -22,7 +22,8 @@ MmaAtom choose_atom(const GemmForm& form, bool fma, bool fast_fp8, int arch) {
   return {mma, 16, 8, 256 / bits(form.a), form.sum(), form.a, form.b};
 }
 
-/// Sums, two sets of operands, what a thread carries of a stage that cp.async cannot fetch, and the rows that it gathers.
+/// Sums, two sets of operands, what a thread carries of a stage that cp.async cannot fetch, and the rows that it
+/// gathers.
 int data_registers(const AmpereGemm& kernel) {
   const bool fma = kernel.atom.kind == MmaAtom::Kind::fma;
   const int lines = fma ? 4 * kernel.warp_rows() + 8 * kernel.warp_cols() : kernel.warp_rows() + kernel.warp_cols();
@@ -32,9 +33,10 @@ int data_registers(const AmpereGemm& kernel) {
     return alignment == 16 ? 0 : elements * bits(kernel.form.a) / 8 / alignment;
   };
   const RowMapForm& map = kernel.form.a_map;
-  const int gathered_rows = map.plain() ? 0 : kernel.form.tile_m * kernel.tile_k * bits(kernel.form.a) / 8 / map.alignment / kernel.threads();
-  return kernel.sum_registers() + operands + gathered_rows * (3 + map.axes) + carried(kernel.a_alignment, kernel.form.tile_m) +
-         carried(kernel.b_alignment, kernel.form.tile_n);
+  const int gathered_rows =
+      map.plain() ? 0 : kernel.form.tile_m * kernel.tile_k * bits(kernel.form.a) / 8 / map.alignment / kernel.threads();
+  return kernel.sum_registers() + operands + gathered_rows * (3 + map.axes) +
+         carried(kernel.a_alignment, kernel.form.tile_m) + carried(kernel.b_alignment, kernel.form.tile_n);
 }
 
 /// Halves the longer side of a warp's tile until there are four warps and their sums fit.

@@ -52,6 +52,15 @@ class Candidates {
   void add(const GemmPlan& plan) {
     found_ = true;
     take_(plan);
+    // With fewer stages, a small tile may leave room for the next kernel.
+    const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel);
+    if (kernel == nullptr || kernel->cluster_blocks() > 1 || leaves_room(*kernel, device_)) return;
+    GemmChoice fewer = plan.choice;
+    fewer.stages = (device_.shared_bytes_per_block / 2 - 512 - kernel->shared_bytes()) / kernel->stage_bytes() +
+                   kernel->stages - 1;
+    if (fewer.stages < 4 || kernel->consumers > 1) return;
+    if (const auto light = completed(fewer); light && leaves_room(std::get<HopperGemm>(light->kernel), device_))
+      take_(*light);
   }
 
   /// Adds the choice with some fields changed, if that is legal.
@@ -89,7 +98,8 @@ class Candidates {
       const int at_once = running_at_once(HopperGemm{.form = {}, .cluster_m = down, .cluster_n = across}, device_);
       const int clusters = std::max(static_cast<int>(whole.schedule.whole_tiles) / (down * across), 1);
       const int splits = std::min(at_once / clusters, static_cast<int>(whole.schedule.steps) / 2);
-      if (splits >= 2) add(tile, {{&GemmChoice::cluster_m, down}, {&GemmChoice::cluster_n, across}, {&GemmChoice::splits, splits}});
+      if (splits >= 2)
+        add(tile, {{&GemmChoice::cluster_m, down}, {&GemmChoice::cluster_n, across}, {&GemmChoice::splits, splits}});
     }
   }
 
@@ -104,10 +114,17 @@ class Candidates {
     }
   }
 
+  /// A large operand that meets only a few lines of the other sets the time by its bytes, so it is not copied first.
+  [[nodiscard]] bool rereads_what_streams(const GemmPlan& plan) const {
+    const auto streams = [](const Repacking& copy, std::int64_t other) { return copy.bytes >= 8 << 20 && other <= 64; };
+    const bool has_no_choice = problem_.family == KernelFamily::hopper || invariant();
+    return !has_no_choice && (streams(plan.a, problem_.n) || streams(plan.b, problem_.m));
+  }
+
   /// A tile, with each way to share K.
   void add_tile(const GemmChoice& tile) {
     const std::optional<GemmPlan> whole = completed(tile);
-    if (!whole) return;
+    if (!whole || rereads_what_streams(*whole)) return;
     const bool several_waves = static_cast<int>(whole->schedule.whole_tiles) > whole->at_once;
     if (wanted(ShareK::none)) {
       add(*whole);
@@ -115,7 +132,7 @@ class Candidates {
         add(tile, {{&GemmChoice::cluster_m, 2}});
         add(tile, {{&GemmChoice::cluster_n, 2}});
         if (several_waves) add(tile, {{&GemmChoice::ping_pong, 1}});
-        if (several_waves && problem_.formula != nullptr) {
+        if (several_waves) {
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_m, 2}});
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_n, 2}});
         }
@@ -151,7 +168,8 @@ class Candidates {
   }
 
   void list_ampere(bool may_repack) {
-    const int misaligned = (problem_.a.alignment < 16 && problem_.a_map.plain() ? 1 : 0) | (problem_.b.alignment < 16 ? 2 : 0);
+    const int misaligned =
+        (problem_.a.alignment < 16 && problem_.a_map.plain() ? 1 : 0) | (problem_.b.alignment < 16 ? 2 : 0);
     for (int tile_m = 256; tile_m >= 16; tile_m /= 2) {
       for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
         if ((tile_m > 32 && tile_m >= 2 * problem_.m) || (tile_n > 32 && tile_n >= 2 * problem_.n)) continue;

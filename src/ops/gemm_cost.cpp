@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "ops/gemm_kernels.hpp"
 
@@ -10,36 +11,56 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 2800;
+constexpr double launch_time = 2200;
+constexpr double cluster_launch_time = 100;
+constexpr double early_start_time = 300;  ///< Saved where the next kernel's blocks fit beside this one's.
+constexpr double second_kernel_time = 1500;
+constexpr double sum_bytes_per_ns = 3000;
+constexpr double repack_time = 2000;
+constexpr double repack_efficiency = 0.8;
+constexpr double scattered_blocks_factor = 1.04;  ///< After a repacking, only clusters keep neighbours together.
+
+constexpr double memory_efficiency = 0.9;
+constexpr double memory_latency = 900;
+constexpr double l2_latency = 600;
+constexpr double refetch_cost = 0.15;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.1;
+constexpr double l2_bytes_per_cycle = 7000;
+
 constexpr double cycle_time = 0.465;
 constexpr double step_time = 10;
 constexpr double line_energy = 0.46;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double l2_bytes_per_cycle = 7000;
 constexpr double least_step_cycles = 150;
 constexpr double lone_wait_cycles = 150;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double odd_width_factor = 1.028;
+constexpr double line_cycles = 2;
 constexpr double short_line_cycles = 1.65;
+constexpr double gathered_vector_cycles = 0.2;
+constexpr double shared_read_factor = 1;
+constexpr double odd_width_factor = 1.028;
 constexpr double promotion_factor = 1.1;
-constexpr double loaded_a_factor = 1.1;
-constexpr double multicast_factor = 0.997;
+constexpr double loaded_a_factor = 1.03;
+constexpr double multicast_down_factor = 0.999;
+constexpr double multicast_across_factor = 0.994;
 constexpr double ping_pong_factor = 1.01;
+constexpr double three_consumers_factor = 1.01;
+constexpr double two_rows_factor = 1.01;
+constexpr double stream_factor = 1.1;  ///< Runs that start at different steps share less in L2.
+
 constexpr double strip_time = 100;
 constexpr double output_byte_time = 0.0125;
+constexpr double rounding_time = 0.005;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.0055;  ///< Of an epilogue, for one element.
 constexpr double plain_store_factor = 2.5;
 constexpr double gather_time = 900;
 constexpr double gather_block_time = 60;
-constexpr double gather_byte_time = 0.02;
+constexpr double gather_byte_time = 0.04;
 constexpr double partial_byte_time = 0.02;
-constexpr double second_kernel_time = 2000;
-constexpr double sum_bytes_per_ns = 3000;
-constexpr double repack_time = 2000;
-constexpr double memory_efficiency = 0.86;
-constexpr double repack_efficiency = 0.8;
-constexpr double memory_latency = 900;
-constexpr double ampere_cycle_time = 0.57;
+
+constexpr double ampere_cycle_time = 0.5;
 constexpr double ampere_step_cycles = 120;
 constexpr double ampere_tile_time = 1500;
+constexpr double ampere_memory_factor = 1.2;
+constexpr double f64_rate_on_hopper = 115;
 
 /// A smooth maximum, so that the lesser bound still breaks ties.
 double longer(double a, double b) {
@@ -67,15 +88,23 @@ Load load_of(const GemmPlan& plan, int places) {
   return load;
 }
 
-/// Reading each operand once and writing D, with no more than `in_flight` bytes on their way at a time.
-double streaming_time(const GemmProblem& problem, const runtime::DeviceInfo& device, double in_flight) {
+/// Reading the operands from memory and writing D, with no more than `in_flight` bytes on their way at a time.
+double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, double in_flight) {
+  const GemmProblem& problem = plan.problem;
   const auto batch = static_cast<double>(problem.batch);
   const auto m = static_cast<double>(problem.m), n = static_cast<double>(problem.n);
-  const double lines = m / problem.windows.overlap * (problem.a.batched ? batch : 1) + n * (problem.b.batched ? batch : 1);
-  const double read = lines * static_cast<double>(problem.k) * bits(problem.a.type) / 8;
+  const double line = static_cast<double>(problem.k) * bits(problem.a.type) / 8;
+  const double a = line * m * (problem.a.batched ? batch : 1) / problem.windows.overlap;
+  const double b = line * n * (problem.b.batched ? batch : 1);
+  const auto [down, across] = plan.form().swapped ? std::pair{plan.schedule.order.cols, plan.schedule.order.rows}
+                                                  : std::pair{plan.schedule.order.rows, plan.schedule.order.cols};
+  const auto refetched = [](double readers) {
+    return 1 + (readers > 1 ? refetch_cost + refetch_cost_of_many * (1 - 2 / readers) : 0);
+  };
   const int other_bits = problem.formula != nullptr ? problem.formula->matrix_bits : 0;
   const double written = m * n * batch * (bits(problem.output) + other_bits) / (problem.gated() ? 16 : 8);
-  return longer((read + written) / (memory_efficiency * device.memory_bytes_per_ns), read / in_flight * memory_latency);
+  const double moved = a * refetched(across) + b * refetched(down) + written;
+  return longer(moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency);
 }
 
 /// What an epilogue's expression takes for one tile.
@@ -90,18 +119,20 @@ double formula_time(const GemmPlan& plan) {
 double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const GemmForm& form = kernel.form;
   const double rows = form.tile_m, cols = form.tile_n;
-  double multiplying =
-      std::max(rows * cols / 32 * (form.tile_n % 32 == 0 ? 1 : odd_width_factor), rows / 64 * (64 + cols));
+  double multiplying = std::max(rows * cols / 32 * (form.tile_n % 32 == 0 ? 1 : odd_width_factor),
+                                shared_read_factor * rows / 64 * (64 + cols));
+  multiplying *= kernel.consumers == 3 ? three_consumers_factor : kernel.consumer_rows() > 64 ? two_rows_factor : 1;
   multiplying *= (kernel.promotes ? promotion_factor : 1) * (kernel.loads_a() ? loaded_a_factor : 1);
   const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
   if (alone && kernel.promotes) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
   if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
   // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
   const double lines = rows + (form.b_order == Order::col ? cols * 64 / std::gcd(form.tile_n, 64) : cols);
-  const double loading = std::max(2 * (rows + cols), short_line_cycles * lines);
+  const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * lines);
+  const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
   const double fetching =
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
-  return std::max({multiplying, loading, fetching, least_step_cycles});
+  return std::max({multiplying, loading, gathering, fetching, least_step_cycles});
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -109,8 +140,9 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   const Load load = load_of(plan, plan.at_once);
   const double blocks = load.running * kernel.cluster_blocks();
   const double step = cycle_time * step_cycles(kernel, blocks) + step_time;
-  const double steps = load.whole_tiles * ceil_div(plan.schedule.steps, kernel.cluster_k) +
-                       load.runs * ceil_div(plan.schedule.run, kernel.cluster_k);
+  const double steps =
+      load.whole_tiles * ceil_div(plan.schedule.steps, kernel.cluster_k) +
+      load.runs * ceil_div(plan.schedule.run, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
   const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
   double computing = steps * step + line_energy * lines / device.sm_count;
 
@@ -126,15 +158,17 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
         (strip_time * kernel.strips() + output_byte_time * bytes) * (kernel.plain_stores ? plain_store_factor : 1);
     const double tile = plan.schedule.steps * step;
     const double deferred = std::min(store * kernel.deferred_strips / kernel.strips(), tile / 2);
-    const double busy = store + formula_time(plan);
+    const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
     const double exposed = kernel.teamwork == Teamwork::tiles ? std::max(busy - tile, 0.0) : busy - deferred;
     computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy;
   }
   if (load.runs > 0 && plan.schedule.span % plan.schedule.run != 0) computing += last;
-  // Blocks that multicast wait for one another, which costs a little more than it saves on large tiles.
-  computing *= (kernel.cluster_m * kernel.cluster_n > 1 ? multicast_factor : 1) *
-               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1);
+  computing *= (kernel.cluster_m > 1 ? multicast_down_factor : 1) *
+               (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
+               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) *
+               (plan.repacks() && kernel.cluster_blocks() == 1 ? scattered_blocks_factor : 1);
+  last += kernel.cluster_blocks() > 1 ? cluster_launch_time : leaves_room(kernel, device) ? -early_start_time : 0;
 
   const GemmProblem& problem = plan.problem;
   const auto filled = [](std::int64_t extent, int tile) {
@@ -142,13 +176,13 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   };
   const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
                               filled(form.swapped ? problem.m : problem.n, form.tile_n));
-  return longer(computing, streaming_time(problem, device, blocks * kernel.stages * stage)) + last;
+  return longer(computing, streaming_time(plan, device, blocks * kernel.stages * stage)) + last;
 }
 
 /// Multiply-adds in one cycle of one SM.
 double rate(const MmaAtom& atom, int arch) {
   if (atom.kind == MmaAtom::Kind::fma) return arch == 80 ? 55 : 100;
-  if (atom.a == Type::f64) return arch == 80 ? 64 : arch == 90 ? 128 : 2;
+  if (atom.a == Type::f64) return arch == 80 ? 64 : arch == 90 ? f64_rate_on_hopper : 2;
   return (arch == 80 ? 1024.0 : arch == 90 ? 1300.0 : 512.0) * 16 / bits(atom.a);
 }
 
@@ -165,7 +199,7 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const double loading = fetching(form.tile_m, kernel.a_alignment) + fetching(form.tile_n, kernel.b_alignment);
   // Without cp.async, a block waits for each operand's loads as it makes them.
   const int waits = (kernel.a_alignment < 4 ? 1 : 0) + (kernel.b_alignment < 4 ? 1 : 0);
-  const double latency = memory_latency * (waits > 0 ? waits : 0.5 / kernel.stages) / together;
+  const double latency = (waits > 0 ? waits * l2_latency : 0.5 * memory_latency / kernel.stages) / together;
   const double step =
       std::max(ampere_cycle_time * (longer(multiplying, reading + loading) + ampere_step_cycles / together), latency);
 
@@ -174,7 +208,8 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes + formula_time(plan)) +
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
-  return longer(load.longest_steps * step + tiles / together, streaming_time(plan.problem, device, in_flight));
+  return longer(load.longest_steps * step + tiles / together,
+                ampere_memory_factor * streaming_time(plan, device, in_flight));
 }
 
 }  // namespace
@@ -188,7 +223,8 @@ double predict_us(const GemmPlan& plan, const runtime::DeviceInfo& device) {
   }
   if (plan.schedule.shared_tiles > 0) {
     const double terms = plan.schedule.runs() + (plan.form().sharing == Sharing::some ? plan.schedule.shared_tiles : 0);
-    time += second_kernel_time * (plan.schedule.atomic ? 2 : 1) + terms * plan.form().sum_bytes() / sum_bytes_per_ns;
+    time += second_kernel_time * (plan.schedule.atomic ? 2 : 1) +
+            terms * plan.sum_of_runs().form.sum_bytes() / sum_bytes_per_ns;
   }
   return time / 1000;
 }

@@ -18,7 +18,8 @@ int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
   const int all = kernel.consumers == 1 ? 208 : kernel.consumer_registers() - (kernel.consumers == 3 ? 28 : 32);
-  return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) - std::max(for_memory, for_formula) - for_product - for_a - for_runs;
+  return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) - std::max(for_memory, for_formula) -
+         for_product - for_a - for_runs;
 }
 
 Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
@@ -82,10 +83,13 @@ Refusal choose_gathering(HopperGemm& kernel, GemmChoice& choice, const GemmProbl
   if (choice.im2col == open) choice.im2col = problem.windows.suit_tma ? 1 : 0;
   kernel.im2col = choice.im2col != 0;
   if (kernel.im2col && !problem.windows.suit_tma) return {"TMA cannot gather these rows"};
-  if (kernel.form.tile_m > 256 || kernel.cluster_n > 1) return {"a gathered tile has up to 256 rows, and is not multicast"};
+  if (kernel.form.tile_m > 256 || kernel.cluster_n > 1)
+    return {"a gathered tile has up to 256 rows, and is not multicast"};
   if (kernel.im2col) return {};
-  if (map.alignment < 4) return {"the Hopper kernel gathers at least 4 aligned bytes at a time, not {}", {map.alignment}};
-  if (kernel.consumers > 2 || kernel.cluster_m > 1) return {"where threads gather A, there are up to 2 consumers and no multicast"};
+  if (map.alignment < 4)
+    return {"the Hopper kernel gathers at least 4 aligned bytes at a time, not {}", {map.alignment}};
+  if (kernel.consumers > 2 || kernel.cluster_m > 1)
+    return {"where threads gather A, there are up to 2 consumers and no multicast"};
   if (kernel.form.tile_m > 16 * map.alignment) return {"a thread would gather more than 16 rows"};
   return {};
 }

@@ -37,7 +37,9 @@ GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandFo
           .tile_n = choice.tile_n,
           .sharing = sharing,
           .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic,
-          .gated = problem.gated(), .a_map = problem.a_map, .d_map = problem.d_map};
+          .gated = problem.gated(),
+          .a_map = problem.a_map,
+          .d_map = problem.d_map};
 }
 
 Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
@@ -49,7 +51,8 @@ Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
   if (!problem.a_map.plain() && (choice.repack & 1) != 0) return {"an A that is gathered is not repacked"};
   if (choice.ampere == 0) {
     if (const Refusal why = check_hopper(problem, device)) return why;
-    choice.repack |= (!problem.a_map.plain() || hopper_reads(a, choice.swapped == 0) ? 0 : 1) | (hopper_reads(b, choice.swapped != 0) ? 0 : 2);
+    choice.repack |= (!problem.a_map.plain() || hopper_reads(a, choice.swapped == 0) ? 0 : 1) |
+                     (hopper_reads(b, choice.swapped != 0) ? 0 : 2);
   }
   if (problem.k == 0 || problem.empty()) choice.repack = 0;
   if (const Refusal why = (choice.repack & 1) != 0 ? plan_repacking(plan.a, a, problem.m, problem) : Refusal{})
@@ -130,7 +133,8 @@ Refusal plan_schedule(GemmPlan& plan) {
 }
 
 Refusal plan_workspace(GemmPlan& plan) {
-  plan.partial_sum_bytes = std::size_t{plan.schedule.slots()} * static_cast<std::size_t>(plan.sum_of_runs().form.sum_bytes());
+  plan.partial_sum_bytes =
+      std::size_t{plan.schedule.slots()} * static_cast<std::size_t>(plan.sum_of_runs().form.sum_bytes());
   plan.a.offset = plan.partial_sum_bytes;
   plan.b.offset = plan.a.offset + plan.a.bytes;
   const std::size_t bytes = plan.b.offset + plan.b.bytes;
@@ -172,7 +176,10 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .output = full.output,
                    .d_order = full.d_order,
                    .swapped = full.swapped,
-                   .tile_m = full.tile_m * choice.cluster_m, .tile_n = full.tile_n * choice.cluster_n, .gated = full.gated, .d_map = full.d_map},
+                   .tile_m = full.tile_m * choice.cluster_m,
+                   .tile_n = full.tile_n * choice.cluster_n,
+                   .gated = full.gated,
+                   .d_map = full.d_map},
           .ways = terms <= 8    ? 1
                   : terms <= 32 ? 4
                                 : 8};

@@ -68,7 +68,8 @@ std::string summary(const GemmPlan& plan) {
   lines += fmt::format("\n{} on {}",
                        counted((std::int64_t{schedule.whole_tiles} + schedule.shared_tiles) * multicast, "tile"),
                        counted(std::int64_t{plan.workers} * multicast * choice.cluster_k, "block"));
-  if (!plan.form().a_map.plain()) lines += choice.im2col == 1 ? "\nTMA gathers the rows of A" : "\nthreads gather the rows of A";
+  if (!plan.form().a_map.plain())
+    lines += choice.im2col == 1 ? "\nTMA gathers the rows of A" : "\nthreads gather the rows of A";
   if (plan.repacks()) {
     lines += fmt::format("\n{} repacked first", choice.repack == 3   ? "A and B are"
                                                 : choice.repack == 1 ? "A is"

@@ -121,16 +121,20 @@ void check_addresses(const GemmCall& call) {
   const ConstMatrixView& d = call.d_rows.storage;
   const char* const written = call.names.d;
   const bool scatters = !call.d_rows.form.plain();
-  if (is_empty(d)) return for_each_input(call, [](const char* name, const ConstMatrixView& input) { check_memory(name, input); });
+  if (is_empty(d))
+    return for_each_input(call, [](const char* name, const ConstMatrixView& input) { check_memory(name, input); });
   check_memory(written, d);
   if (overlaps_itself(d)) {
-    refuse(written, "'s strides (", i64{d.row_stride}, ", ", i64{d.col_stride}, ", ", i64{d.batch_stride}, ") make its ",
+    refuse(written, "'s strides (", i64{d.row_stride}, ", ", i64{d.col_stride}, ", ", i64{d.batch_stride},
+           ") make its ",
            overlaps_itself(d.batched(1, 0)) ? order_of(d) == Order::col ? "columns" : "rows" : "matrices", " overlap");
   }
-  if (scatters && call.options.beta != 0 && !call.options.c) refuse("with d_rows, beta needs a C, in the product's order of rows");
+  if (scatters && call.options.beta != 0 && !call.options.c)
+    refuse("with d_rows, beta needs a C, in the product's order of rows");
   for_each_input(call, [&](const char* name, const ConstMatrixView& input) {
     check_memory(name, input);
-    if (overlap(d, input) && (scatters || *name != 'C' || !same_elements(input, d))) refuse(written, " overlaps ", name);
+    if (overlap(d, input) && (scatters || *name != 'C' || !same_elements(input, d)))
+      refuse(written, " overlaps ", name);
     check_clear_of_outputs(call.options.epilogue, name, input);
   });
   check_memory(call.options.epilogue, d);
@@ -144,9 +148,12 @@ void check_addresses(const GemmCall& call) {
 template <class View>
 Rows picked_rows(const char* name, View& view, const Indices& picked) {
   check_extents_and_type(name, view);
-  if (picked.count < 0 || picked.count > max_extent) refuse(name, " has ", i64{picked.count}, " row indices, but extents go from 0 to ", i64{max_extent});
+  if (picked.count < 0 || picked.count > max_extent)
+    refuse(name, " has ", i64{picked.count}, " row indices, but extents go from 0 to ", i64{max_extent});
   const int bytes = alignment(view, has_order(view, Order::row) ? Order::row : Order::any);
-  const Rows rows{view, {.indexed = true, .alignment = bytes}, {.indices = picked.data, .index_count = picked.count, .indexed_rows = view.rows}};
+  const Rows rows{view,
+                  {.indexed = true, .alignment = bytes},
+                  {.indices = picked.data, .index_count = picked.count, .indexed_rows = view.rows}};
   view.rows = picked.count;
   return rows;
 }
@@ -178,7 +185,9 @@ GemmProblem describe_checked(const GemmCall& call) {
   if (problem.empty()) return problem;
 
   check_addresses(call);
-  const auto by_rows = [](const ConstMatrixView& view) { return has_order(view, Order::row) ? Order::row : Order::any; };
+  const auto by_rows = [](const ConstMatrixView& view) {
+    return has_order(view, Order::row) ? Order::row : Order::any;
+  };
   problem.d_map = call.d_rows.form;
   problem.d_order = problem.d_map.plain() ? order_of(d) : by_rows(d);
   problem.plain_stores = !problem.d_map.plain() || tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
@@ -206,7 +215,8 @@ GemmProblem describe_checked(const GemmCall& call) {
 
 }  // namespace
 
-GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options) {
+GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+                   const GemmOptions& options) {
   GemmCall call{a, b, d, options};
   within("gemm", [&] {
     if (options.a_rows) call.a_rows = picked_rows("A", call.a, *options.a_rows);

@@ -13,7 +13,8 @@ const char* spell(Scaling scaling) { return pick(scaling, {"Scaling::none", "Sca
 std::string spell(const RowMapForm& map) { return fmt::format("{{{}, {}, {}}}", map.axes, map.indexed, map.alignment); }
 
 std::string spell(const Repack& repack) {
-  return fmt::format("Repack{{{}, {}, {}, {}}}", repack.element_bytes, spell(repack.from), spell(repack.to), repack.line_bytes);
+  return fmt::format("Repack{{{}, {}, {}, {}}}", repack.element_bytes, spell(repack.from), spell(repack.to),
+                     repack.line_bytes);
 }
 
 /// Declares the type `Epilogue`.
@@ -53,17 +54,19 @@ runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& pr
 }
 
 KernelClass class_of(const HopperGemm& kernel) {
-  return {"hopper_gemm",
-          "HopperGemm",
-          "HopperGemmArguments",
-          fmt::format(".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-                      ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .store_depth = {}, "
-                      ".deferred_strips = {}",
-                      spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
-                      pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n,
-                      kernel.cluster_k, kernel.stages, kernel.store_depth, kernel.deferred_strips),
-          kernel.threads(),
-          kernel.shared_bytes()};
+  return {
+      "hopper_gemm",
+      "HopperGemm",
+      "HopperGemmArguments",
+      fmt::format(
+          ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
+          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .store_depth = {}, "
+          ".deferred_strips = {}",
+          spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
+          pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
+          kernel.stages, kernel.store_depth, kernel.deferred_strips),
+      kernel.threads(),
+      kernel.shared_bytes()};
 }
 
 KernelClass class_of(const AmpereGemm& kernel) {
@@ -94,7 +97,8 @@ std::string spell(const GemmForm& form) {
       "{{.a = {}, .b = {}, .output = {}, .a_order = {}, .b_order = {}, .d_order = {}, .swapped = {}, .tile_m = {}, "
       ".tile_n = {}, .sharing = Sharing::{}, .atomic = {}, .gated = {}, .a_map = {}, .d_map = {}}}",
       spell(form.a), spell(form.b), spell(form.output), spell(form.a_order), spell(form.b_order), spell(form.d_order),
-      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic, form.gated, spell(form.a_map), spell(form.d_map));
+      form.swapped, form.tile_m, form.tile_n, pick(form.sharing, {"none", "some", "all"}), form.atomic, form.gated,
+      spell(form.a_map), spell(form.d_map));
 }
 
 runtime::KernelSource repack_source(const Repacking& first, const Repacking& second) {

@@ -27,7 +27,8 @@ Images::Images(const char* name, const ConstImageView& view)
   for (std::size_t d = 0; d < rank; ++d) {
     if (d + 1 < rank) all_pixels *= static_cast<double>(std::max<std::int64_t>(view.shape[d], 1));
     if (view.shape[d] < 0 || view.shape[d] > max_extent || all_pixels > max_extent) {
-      refuse(" is ", spell_shape(view.shape).c_str(), ", but its pixels and its channels each go from 0 to ", i64{max_extent});
+      refuse(" is ", spell_shape(view.shape).c_str(), ", but its pixels and its channels each go from 0 to ",
+             i64{max_extent});
     }
   }
   channels = view.shape.back();
@@ -42,7 +43,8 @@ Images::Images(const char* name, const ConstImageView& view)
   for (int axis = 0; axis < spatial_axes; ++axis) axes[axis].pitch = view.strides[spatial_axes - axis];
   axes[3].pitch = view.strides[0];
   for (const Axis& axis : axes) {
-    const std::int64_t limit = std::min((std::int64_t{1} << 55) / std::max<std::int64_t>(axis.extent, 1), std::int64_t{1} << 37);
+    const std::int64_t limit =
+        std::min((std::int64_t{1} << 55) / std::max<std::int64_t>(axis.extent, 1), std::int64_t{1} << 37);
     if (axis.extent > 1 && (axis.pitch >= limit || axis.pitch <= -limit)) {
       refuse("'s stride of ", i64{axis.pitch}, " elements is too large");
     }

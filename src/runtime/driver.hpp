@@ -102,7 +102,8 @@ struct LaunchConfig {
   X(cuOccupancyMaxActiveClusters, int*, Function, const LaunchConfig*)                                                \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Function, int, std::size_t)                                    \
   X(cuLaunchKernelEx, const LaunchConfig*, Function, void**, void**)                                                  \
-  X(cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const int*, const int*, unsigned, unsigned, const unsigned*, int, int, int, int) \
+  X(cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const int*,     \
+    const int*, unsigned, unsigned, const unsigned*, int, int, int, int)                                              \
   X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const unsigned*, \
     const unsigned*, int, int, int, int)                                                                              \
   X(cuThreadExchangeStreamCaptureMode, int*)                                                                          \

@@ -78,7 +78,8 @@ TensorMap EmulatedDevice::encode(const TensorMapSpec& spec) {
     if (!spec.im2col) return emulator::encode_tiled(tensor, {spec.box, spec.box + spec.rank});
     return emulator::encode_im2col(tensor, {{spec.lower_corner, spec.lower_corner + spec.rank - 2},
                                             {spec.upper_corner, spec.upper_corner + spec.rank - 2},
-                                            static_cast<std::uint32_t>(spec.box[0]), static_cast<std::uint32_t>(spec.box[1])});
+                                            static_cast<std::uint32_t>(spec.box[0]),
+                                            static_cast<std::uint32_t>(spec.box[1])});
   }));
 }
 

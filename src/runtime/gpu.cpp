@@ -160,10 +160,11 @@ class Gpu final : public Device {
     alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
     const auto rank = static_cast<unsigned>(spec.rank);
     void* const data = const_cast<void*>(spec.data);
-    check(spec.im2col ? driver().cuTensorMapEncodeIm2col(&map, codes.element, rank, data, extents, strides + 1, spec.lower_corner,
-                                          spec.upper_corner, box[0], box[1], steps, 0, codes.swizzle, codes.l2_fetch, 0)
-          : driver().cuTensorMapEncodeTiled(&map, codes.element, rank, data, extents, strides + 1, box, steps, 0,
-                                          codes.swizzle, codes.l2_fetch, 0),
+    check(spec.im2col ? driver().cuTensorMapEncodeIm2col(&map, codes.element, rank, data, extents, strides + 1,
+                                                         spec.lower_corner, spec.upper_corner, box[0], box[1], steps, 0,
+                                                         codes.swizzle, codes.l2_fetch, 0)
+                      : driver().cuTensorMapEncodeTiled(&map, codes.element, rank, data, extents, strides + 1, box,
+                                                        steps, 0, codes.swizzle, codes.l2_fetch, 0),
           "encode a tensor map");
     return map;
   }

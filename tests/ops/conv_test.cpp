@@ -26,27 +26,36 @@ using Shape = std::vector<std::int64_t>;
 class Memory {
  public:
   Memory(runtime::Device& on, Type type, i64 elements, i64 skew = 0)
-      : type_(type), first_(256 + skew), bytes_((elements + 512 + skew) * width(), is_integer(type) ? 0x55 : 0xff), buffer_(on, bytes_.size()) {}
+      : type_(type),
+        first_(256 + skew),
+        bytes_((elements + 512 + skew) * width(), is_integer(type) ? 0x55 : 0xff),
+        buffer_(on, bytes_.size()) {}
 
   [[nodiscard]] void* data() const { return static_cast<u8*>(buffer_.data()) + first_ * width(); }
   [[nodiscard]] double get(i64 offset) const { return read(bytes_, first_ + offset); }
-  void set(i64 offset, double value) { harness::store_bits(bits(type_), bytes_.data(), first_ + offset, harness::encode(type_, value)); }
+  void set(i64 offset, double value) {
+    harness::store_bits(bits(type_), bytes_.data(), first_ + offset, harness::encode(type_, value));
+  }
   void upload() const { buffer_.upload(bytes_.data()); }
 
   [[nodiscard]] testing::AssertionResult matches() const {
     std::vector<u8> found(bytes_.size());
     buffer_.download(found.data());
     for (i64 i = 0; i < std::ssize(found) / width(); ++i) {
-      const bool same_bits = harness::load_bits(bits(type_), found.data(), i) == harness::load_bits(bits(type_), bytes_.data(), i);
+      const bool same_bits =
+          harness::load_bits(bits(type_), found.data(), i) == harness::load_bits(bits(type_), bytes_.data(), i);
       if (same_bits || read(found, i) == read(bytes_, i)) continue;
-      return testing::AssertionFailure() << "offset " << i - first_ << " has " << read(found, i) << ", not " << read(bytes_, i);
+      return testing::AssertionFailure() << "offset " << i - first_ << " has " << read(found, i) << ", not "
+                                         << read(bytes_, i);
     }
     return testing::AssertionSuccess();
   }
 
  private:
   [[nodiscard]] i64 width() const { return bits(type_) / 8; }
-  [[nodiscard]] double read(const std::vector<u8>& from, i64 i) const { return harness::decode(type_, harness::load_bits(bits(type_), from.data(), i)); }
+  [[nodiscard]] double read(const std::vector<u8>& from, i64 i) const {
+    return harness::decode(type_, harness::load_bits(bits(type_), from.data(), i));
+  }
 
   Type type_;
   i64 first_;
@@ -88,7 +97,8 @@ struct Pictures {
 
   static Shape strides_of(const Shape& extents, int row_padding) {
     Shape all(extents.size(), 1);
-    for (std::size_t d = all.size() - 1; d-- > 0;) all[d] = all[d + 1] * extents[d + 1] + (d + 3 == all.size() ? row_padding : 0);
+    for (std::size_t d = all.size() - 1; d-- > 0;)
+      all[d] = all[d + 1] * extents[d + 1] + (d + 3 == all.size() ? row_padding : 0);
     return all;
   }
 
@@ -113,7 +123,8 @@ struct Pictures {
   std::vector<int> randomize(std::mt19937& random) {
     std::vector<int> values(product(shape));
     for (i64 i = 0; i < std::ssize(values); ++i) {
-      if (const auto at = find(i / shape.back())) memory.set(*at + i % shape.back(), values[i] = static_cast<int>(small_integer(random)));
+      if (const auto at = find(i / shape.back()))
+        memory.set(*at + i % shape.back(), values[i] = static_cast<int>(small_integer(random)));
     }
     memory.upload();
     return values;
@@ -158,17 +169,22 @@ void check(const Case& test, std::vector<runtime::KernelSource>* sources = nullp
   const Shape y_shape = conv_output_shape({nullptr, test.type, test.x}, {nullptr, test.type, w_shape}, options);
   const Type output = is_integer(test.type) ? Type::s32 : bits(test.type) == 16 ? test.type : Type::f32;
   Pictures x(on, test.type, test.x, test.x_padding, test.gathers, random), w(on, test.type, w_shape, 0, false, random);
-  Pictures y(on, output, y_shape, test.y_padding, test.scatters, random), bias(on, Type::f32, {1, 1, filters}, 0, false, random);
+  Pictures y(on, output, y_shape, test.y_padding, test.scatters, random),
+      bias(on, Type::f32, {1, 1, filters}, 0, false, random);
   options.gather = x.sparse();
   options.scatter = y.sparse();
-  if (test.relu_with_bias) options.epilogue = {"relu(acc + b)", {{"b", matrix_view(bias.memory.data(), Type::f32, 1, filters)}}};
-  const ConstImageView x_view{x.memory.data(), test.type, x.shape, x.strides}, w_view{w.memory.data(), test.type, w.shape};
+  if (test.relu_with_bias)
+    options.epilogue = {"relu(acc + b)", {{"b", matrix_view(bias.memory.data(), Type::f32, 1, filters)}}};
+  const ConstImageView x_view{x.memory.data(), test.type, x.shape, x.strides},
+      w_view{w.memory.data(), test.type, w.shape};
   const ImageView y_view{y.memory.data(), output, y.shape, y.strides};
   const ops::ConvProblem problem = ops::describe_conv(x_view, w_view, y_view, options);
-  const ops::GemmPlan plan = test.plan.empty() ? ops::best_plan(problem.product, on.info()) : ops::parse_plan(test.plan, problem.product, on.info());
+  const ops::GemmPlan plan = test.plan.empty() ? ops::best_plan(problem.product, on.info())
+                                               : ops::parse_plan(test.plan, problem.product, on.info());
   if (sources != nullptr) return void(std::ranges::copy(kernel_sources(problem, plan), std::back_inserter(*sources)));
 
-  SCOPED_TRACE(testing::PrintToString(test.x) + " by " + testing::PrintToString(test.w) + " " + name(test.type) + " " + to_string(plan));
+  SCOPED_TRACE(testing::PrintToString(test.x) + " by " + testing::PrintToString(test.w) + " " + name(test.type) + " " +
+               to_string(plan));
   const std::vector<int> inputs = x.randomize(random), weights = w.randomize(random), biases = bias.randomize(random);
   y.memory.upload();
   ops::conv(on, x_view, w_view, y_view, options, test.plan.empty() ? nullptr : &plan);
@@ -200,7 +216,13 @@ void check_all(const std::vector<Case>& cases) {
 TEST(Conv, WindowsThatTmaGathers) {
   check_all({{{2, 11, 9, 64}, {40, 3, 3}, {1}, {1}, {1}, "128x48,cluster=2x1,blocks=1"},
              {{3, 13, 12, 72}, {24, 3, 2}, {2, 3}, {2, 0}, {2, 1}, "64x32,im2col=1,splits=3", Type::f16},
-             {.x = {2, 5, 6, 7, 32}, .w = {16, 2, 3, 3}, .stride = {1, 2, 1}, .padding = {1}, .plan = "64x16,im2col=1,cluster_k=2", .type = Type::tf32, .x_padding = 8},
+             {.x = {2, 5, 6, 7, 32},
+              .w = {16, 2, 3, 3},
+              .stride = {1, 2, 1},
+              .padding = {1},
+              .plan = "64x16,im2col=1,cluster_k=2",
+              .type = Type::tf32,
+              .x_padding = 8},
              {.x = {2, 70, 128}, .w = {32, 5}, .padding = {4}, .type = Type::s8, .relu_with_bias = true}});
 }
 
@@ -223,9 +245,10 @@ TEST(Conv, OneChannelIntoPaddedRowsLeavesThePaddingAlone) {
 }
 
 TEST(Conv, SparseVoxelsWithBadIndices) {
-  check_all({{.x = {2, 4, 5, 6, 32}, .w = {32, 3, 3, 3}, .padding = {1}, .plan = "128x32", .gathers = true, .scatters = true},
-             {.x = {2, 4, 5, 6, 3}, .w = {10, 3, 3, 3}, .padding = {1}, .arch = 80, .gathers = true, .scatters = true},
-             {.x = {1, 9, 9, 16}, .w = {8, 1, 1}, .gathers = true}});
+  check_all(
+      {{.x = {2, 4, 5, 6, 32}, .w = {32, 3, 3, 3}, .padding = {1}, .plan = "128x32", .gathers = true, .scatters = true},
+       {.x = {2, 4, 5, 6, 3}, .w = {10, 3, 3, 3}, .padding = {1}, .arch = 80, .gathers = true, .scatters = true},
+       {.x = {1, 9, 9, 16}, .w = {8, 1, 1}, .gathers = true}});
 }
 
 TEST(Conv, RandomProblems) {
@@ -255,13 +278,15 @@ TEST(Conv, RandomProblems) {
 TEST(Conv, AnInputOfOverTwoToThe32Elements) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
   const Shape shape = {1, 16, 1920, 1080, 256};
-  const runtime::Buffer x(device(), product(shape)), w(device(), 27 * 256 * 16), y(device(), product(shape) / 256 * 16 * 4);
+  const runtime::Buffer x(device(), product(shape)), w(device(), 27 * 256 * 16),
+      y(device(), product(shape) / 256 * 16 * 4);
   x.fill(1);
   w.fill(1);
   device().fill(static_cast<u8*>(x.data()) + x.size() - 256, 3, 256);
   for (const KernelFamily kernel : {KernelFamily::hopper, KernelFamily::ampere}) {
     y.fill(0xff);
-    conv({x.data(), Type::s8, shape}, {w.data(), Type::s8, {16, 3, 3, 3, 256}}, {y.data(), Type::s32, {1, 16, 1920, 1080, 16}}, {.padding = {1}, .kernel = kernel});
+    conv({x.data(), Type::s8, shape}, {w.data(), Type::s8, {16, 3, 3, 3, 256}},
+         {y.data(), Type::s32, {1, 16, 1920, 1080, 16}}, {.padding = {1}, .kernel = kernel});
     int last = 0;
     device().download(&last, static_cast<u8*>(y.data()) + y.size() - 4, 4);
     EXPECT_EQ(last, (7 + 3) * 256);
@@ -272,7 +297,8 @@ TEST(Conv, AWrongArgumentIsNamedAndNothingIsWritten) {
   const Memory input(device(), Type::f16, 4096), result(device(), Type::f16, 4096);
   result.upload();
   const auto refused = [&](const auto& spoil, const char* words) {
-    ImageView x{input.data(), Type::f16, {2, 8, 8, 3}}, w{input.data(), Type::f16, {4, 3, 3, 3}}, y{result.data(), Type::f16, {2, 6, 6, 4}};
+    ImageView x{input.data(), Type::f16, {2, 8, 8, 3}}, w{input.data(), Type::f16, {4, 3, 3, 3}},
+        y{result.data(), Type::f16, {2, 6, 6, 4}};
     ConvOptions options;
     spoil(x, w, y, options);
     return throws([&] { ops::conv(device(), x, w, y, options); }, words);
@@ -288,9 +314,12 @@ TEST(Conv, AWrongArgumentIsNamedAndNothingIsWritten) {
   EXPECT_TRUE(refused([](auto&, auto&, auto& y, auto&) { y.strides = {144, 20, 4, 1}; }, "pixels overlap"));
   EXPECT_TRUE(refused([](auto& x, auto&, auto& y, auto&) { x.data = y.data; }, "Y overlaps X"));
   EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.stride = {0}; }, "stride is 0"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.padding = {0, 0, 0}; }, "padding has 3 numbers"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.gather = PixelIndices{nullptr, 5}; }, "the indices that gather"));
-  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.workspace = Workspace{}; }, "the workspace has 0 bytes"));
+  EXPECT_TRUE(
+      refused([](auto&, auto&, auto&, auto& options) { options.padding = {0, 0, 0}; }, "padding has 3 numbers"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.gather = PixelIndices{nullptr, 5}; },
+                      "the indices that gather"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.workspace = Workspace{}; },
+                      "the workspace has 0 bytes"));
   test::finish();
   EXPECT_TRUE(result.matches());
 }
@@ -303,13 +332,15 @@ TEST(Gemm, GathersAndScattersRows) {
     std::vector<int> from = random_indices(random, m, a_rows);
     const std::vector<int> to = random_indices(random, m, d_rows);
     from[7] = from[8] = 3;
-    Memory a(on, Type::f16, a_rows * k, skew), b(on, Type::f16, k * n), d(on, Type::f32, d_rows * n), indices(on, Type::s32, 2 * m);
+    Memory a(on, Type::f16, a_rows * k, skew), b(on, Type::f16, k * n), d(on, Type::f32, d_rows * n),
+        indices(on, Type::s32, 2 * m);
     for (i64 i = 0; i < a_rows * k; ++i) a.set(i, small_integer(random));
     for (i64 i = 0; i < k * n; ++i) b.set(i, small_integer(random));
     for (i64 i = 0; i < 2 * m; ++i) indices.set(i, i < m ? from[i] : to[i - m]);
     for (const Memory* memory : {&a, &b, &d, &indices}) memory->upload();
     const auto* const first = static_cast<const int*>(indices.data());
-    ops::gemm(on, matrix_view(a.data(), Type::f16, a_rows, k), matrix_view(b.data(), Type::f16, k, n), matrix_view(d.data(), Type::f32, d_rows, n),
+    ops::gemm(on, matrix_view(a.data(), Type::f16, a_rows, k), matrix_view(b.data(), Type::f16, k, n),
+              matrix_view(d.data(), Type::f32, d_rows, n),
               {.alpha = 2, .a_rows = Indices{first, m}, .d_rows = Indices{first + m, m}});
     test::finish(on);
     for (i64 i = 0; i < m * n; ++i) {

@@ -317,16 +317,21 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
 }
 
 CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
-                                 const cuuint64_t* extents, const cuuint64_t* strides, const int* lower, const int* upper,
-                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
+                                 const cuuint64_t* extents, const cuuint64_t* strides, const int* lower,
+                                 const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
                                  CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                  CUtensorMapL2promotion /*promotion*/, CUtensorMapFloatOOBfill fill) {
   return in_context([&] {
-    const emulator::TensorMap encoded = emulator::encode_im2col(
-        {static_cast<emulator::TensorType>(type), address, {extents, extents + rank}, {strides, strides + rank - 1},
-         {steps, steps + rank}, static_cast<emulator::Interleave>(interleave), static_cast<emulator::Swizzle>(swizzle),
-         fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
-        {{lower, lower + rank - 2}, {upper, upper + rank - 2}, channels, pixels});
+    const emulator::TensorMap encoded =
+        emulator::encode_im2col({static_cast<emulator::TensorType>(type),
+                                 address,
+                                 {extents, extents + rank},
+                                 {strides, strides + rank - 1},
+                                 {steps, steps + rank},
+                                 static_cast<emulator::Interleave>(interleave),
+                                 static_cast<emulator::Swizzle>(swizzle),
+                                 fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
+                                {{lower, lower + rank - 2}, {upper, upper + rank - 2}, channels, pixels});
     std::memcpy(map, &encoded, sizeof encoded);
   });
 }

@@ -24,10 +24,11 @@ struct TensorMapSpec {
   int swizzle_bytes = 0;     ///< 0, 32, 64 or 128.
   int l2_fetch_bytes = 128;  ///< 0, 64, 128 or 256.
 
-  /// With this the tensor is channels, 2 or 3 spatial axes and images, and `box` is the channels and pixels of one load.
+  /// With this the tensor is channels, 2 or 3 spatial axes and images, and `box` is the channels and pixels of one
+  /// load.
   bool im2col = false;
-  int lower_corner[3] = {};  ///< Where the first window starts on each axis: minus the padding.
-  int upper_corner[3] = {};  ///< Windows start before the extent plus this.
+  int lower_corner[3] = {};               ///< Where the first window starts on each axis: minus the padding.
+  int upper_corner[3] = {};               ///< Windows start before the extent plus this.
   int steps[max_rank] = {1, 1, 1, 1, 1};  ///< From one window to the next, by dimension.
 };
 

@@ -98,6 +98,9 @@ class AmpereGemmKernel {
       for (int part = 0; part < Parts; ++part) {
         auto from = next_;
         from.data += part * part_stride_;
+        // Without cp.async the block waits for each load, so that had better not go all the way to memory.
+        if constexpr (Alignment < 4 && Along != Order::any)
+          prefetch(from.shifted(0, 3 * tile_k), by_threads<Config.threads()>);
         if constexpr (Whole) {
           copy_async(from.whole(), to.template tile<Rows, tile_k>(part, 0), who);
         } else {
@@ -116,8 +119,10 @@ class AmpereGemmKernel {
   class MappedSource {
    public:
     HEDDLE_DEVICE MappedSource(const Arguments& arguments, int first_row, int batch, const Work& work)
-        : matrix_(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>(arguments.a, arguments.a_map, batch)),
-          i_(first_row / ATile::rows), step_(work.first_step) {
+        : matrix_(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>(arguments.a, arguments.a_map,
+                                                                                          batch)),
+          i_(first_row / ATile::rows),
+          step_(work.first_step) {
       matrix_.extents[1] = min(matrix_.cols(), (work.first_step + work.steps) * tile_k);
     }
 

@@ -59,7 +59,8 @@ class HopperGemmKernel {
 
   using Ring = Pipeline<Stage, PipelineShape{.depth = Config.stages,
                                              .consumer_threads = ping_pong ? 128 : 128 * Config.consumers,
-                                             .blocks = Config.cluster_m * Config.cluster_n, .copying_threads = Config.copies_a() ? 128 : 0}>;
+                                             .blocks = Config.cluster_m * Config.cluster_n,
+                                             .copying_threads = Config.copies_a() ? 128 : 0}>;
 
   struct Shared {
     Ring ring;
@@ -108,7 +109,8 @@ class HopperGemmKernel {
     const auto& tensor = TmaFor<Part, Sharers, 3>::from(map);
 #pragma unroll
     for (int part = 0; part < Tile::rows / Part::rows; ++part) {
-      visit(tensor.tile_at(at.row + part * apart, at.col, at.batch), tile.template tile<Part::rows, tile_k>(part, 0), multicast);
+      visit(tensor.tile_at(at.row + part * apart, at.col, at.batch), tile.template tile<Part::rows, tile_k>(part, 0),
+            multicast);
     }
   }
 
@@ -124,14 +126,17 @@ class HopperGemmKernel {
       const Place at = jobs.corner(work);
       const auto plain_operands = [&](int k, const Stage& stage, auto visit) {
         if constexpr (Config.form.a_map.plain()) {
-          for_each_part<APart>(arguments, arguments.a, {at.row, k, arguments.a_is_batched ? at.batch : 0}, stage.a, across, visit);
+          for_each_part<APart>(arguments, arguments.a, {at.row, k, arguments.a_is_batched ? at.batch : 0}, stage.a,
+                               across, visit);
         }
-        for_each_part<BPart>(arguments, arguments.b, {at.col, k, arguments.b_is_batched ? at.batch : 0}, stage.b, down, visit);
+        for_each_part<BPart>(arguments, arguments.b, {at.col, k, arguments.b_is_batched ? at.batch : 0}, stage.b, down,
+                             visit);
       };
       if (first) {
         for (int step = 0; a_map.plain() && step < min(arguments.prefetch_steps, work.steps); ++step) {
-          plain_operands((work.first_step + step) * tile_k, shared.ring.template reused_as<Stage>(),
-                         []<class Tile>(const auto& place, const Tile&, auto multicast) { prefetch<Tile>(place, multicast); });
+          plain_operands(
+              (work.first_step + step) * tile_k, shared.ring.template reused_as<Stage>(),
+              []<class Tile>(const auto& place, const Tile&, auto multicast) { prefetch<Tile>(place, multicast); });
         }
         wait_for_earlier_kernels();
       }
@@ -139,11 +144,13 @@ class HopperGemmKernel {
         Stage& stage = ring.acquire();
         int k = step * tile_k;
         if constexpr (Config.im2col) {
-          const auto tap = window_tap<a_map.axes>(arguments.a, arguments.a_map, at.row, step, arguments.steps_of_tap, tile_k);
+          const auto tap =
+              window_tap<a_map.axes>(arguments.a, arguments.a_map, at.row, step, arguments.steps_of_tap, tile_k);
           ring.copy(tap.place, stage.a);
           k = tap.k;
         } else if constexpr (Config.copies_a()) {
-          const auto a = mapped_matrix_of<const A, Config.form.a_order, a_map, true>(arguments.a_rows, arguments.a_map, at.batch);
+          const auto a =
+              mapped_matrix_of<const A, Config.form.a_order, a_map, true>(arguments.a_rows, arguments.a_map, at.batch);
           copy_async(a.template tile<ATile::rows, tile_k>(at.row / ATile::rows, step), stage.a,
                      Coalesced<128, Order::row, a_map.alignment / sizeof(A)>{});
         }
@@ -250,7 +257,8 @@ class HopperGemmKernel {
         break;
       } else if (Outputs::is_shared(work)) {
         const Coordinate block = Jobs::place_in_cluster();
-        GemmOutputs<Config.cluster_form()>::store_partial(arguments.output, work.slot, sum, block.row * (Config.form.tile_m / rows) + mine.row, block.col);
+        GemmOutputs<Config.cluster_form()>::store_partial(
+            arguments.output, work.slot, sum, block.row * (Config.form.tile_m / rows) + mine.row, block.col);
       } else if constexpr (Config.sends_strips()) {
         sender.take(sum, corner, epilogue);
       }

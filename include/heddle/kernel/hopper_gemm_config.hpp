@@ -50,7 +50,8 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool copies_a() const { return !form.a_map.plain() && !im2col; }
   /// With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
-    if (copies_a()) return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
+    if (copies_a())
+      return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
     return im2col || (consumers == 2 && sum_registers() <= 192 && !promotes) ? 40 : 24;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {

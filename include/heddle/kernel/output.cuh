@@ -99,7 +99,7 @@ struct GemmOutputs {
   template <int Rows, int Cols>
   HEDDLE_DEVICE static auto slot_tile(const GemmOutput& output, u32 slot, int i, int j) {
     constexpr bool down = Form.tile_order() == Order::col;
-    
+
     using Locate = Bands<down ? Form.tile_n : Form.tile_m, down>;
     Term* const first = static_cast<Term*>(output.partial_sums) + i64{slot} * (Form.tile_m * Form.tile_n) +
                         Locate{}(i * Rows, j * Cols).offset;

@@ -27,8 +27,9 @@ HEDDLE_DEVICE void repack_tile(const RepackJob& job, u32 block) {
   const u32 i = Config.from == Order::col ? tile % job.tiles_down : tile / job.tiles_across;
   const u32 j = Config.from == Order::col ? tile / job.tiles_down : tile % job.tiles_across;
   const auto from = matrix_of<const Bits, Config.from>(job.from, batch).template tile<size.row, size.col>(i, j);
-  const auto to =
-      matrix_of<Bits, Config.to>(job.to, batch).template aligned<detail::lesser(Config.line_bytes, 16)>().template tile<size.row, size.col>(i, j);
+  const auto to = matrix_of<Bits, Config.to>(job.to, batch)
+                      .template aligned<detail::lesser(Config.line_bytes, 16)>()
+                      .template tile<size.row, size.col>(i, j);
   wait_for_earlier_kernels();
   if constexpr (Config.transposes()) {
     copy(from, to, Patches<Config>{});

@@ -12,7 +12,8 @@ struct Repack {
   int element_bytes = 2;
   Order from = Order::row;
   Order to = Order::row;
-  int line_bytes = 256;  ///< Of a tile. Where the lines themselves are 8 or 16 bytes, it is that, and none is transposed.
+  int line_bytes =
+      256;  ///< Of a tile. Where the lines themselves are 8 or 16 bytes, it is that, and none is transposed.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool transposes() const { return from == opposite(to); }
   /// A thread's patch is 16 bytes along the destination's lines, by this many of them.

@@ -100,7 +100,8 @@ HEDDLE_DEVICE void load_windows(u32 shared, const void* map, int channel, const 
   } else {
     static_assert(Axes == 3);
     asm volatile(HEDDLE_IM2COL("5d") "[%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(shared), "l"(map), "r"(barrier),
-                 "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(image), "h"(tap[0]), "h"(tap[1]), "h"(tap[2])
+                 "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(image), "h"(tap[0]), "h"(tap[1]),
+                 "h"(tap[2])
                  : "memory");
   }
 }

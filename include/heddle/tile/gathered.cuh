@@ -39,7 +39,8 @@ struct GatheredTile {
     return Known.whole || ((row < valid_rows) & (col < valid_cols) & at(row, col).present);
   }
   HEDDLE_DEVICE int run(int row, int col) const {
- return !contains(row, col) ? 0 : Along == Order::col ? valid_rows - row : valid_cols - col; }
+    return !contains(row, col) ? 0 : Along == Order::col ? valid_rows - row : valid_cols - col;
+  }
 
   template <int Width>
   HEDDLE_DEVICE u32 bytes_from(int row, int col) const {
@@ -51,18 +52,21 @@ struct GatheredTile {
   }
 
   HEDDLE_DEVICE bool aligned_to(int bytes) const { return Known.alignment >= bytes || bytes <= sizeof(T); }
-  HEDDLE_DEVICE bool ends_on(int width) const { return Known.whole || (Along == Order::col ? valid_rows : valid_cols) % width == 0; }
+  HEDDLE_DEVICE bool ends_on(int width) const {
+    return Known.whole || (Along == Order::col ? valid_rows : valid_cols) % width == 0;
+  }
 
   template <int PartRows, int PartCols>
   HEDDLE_DEVICE auto tile(int i, int j) const {
     constexpr int step = (Along == Order::col ? PartRows : PartCols) * sizeof(T);
     constexpr Promise still{static_cast<int>(detail::gcd(Known.alignment, step)), Known.whole};
-    return GatheredTile<T, PartRows, PartCols, Locate, still, Along>{data,
-                                                              locate,
-                                                              first_row + i * PartRows,
-                                                              first_col + j * PartCols,
-                                                              detail::clamped(valid_rows - i * PartRows, PartRows),
-                                                              detail::clamped(valid_cols - j * PartCols, PartCols)};
+    return GatheredTile<T, PartRows, PartCols, Locate, still, Along>{
+        data,
+        locate,
+        first_row + i * PartRows,
+        first_col + j * PartCols,
+        detail::clamped(valid_rows - i * PartRows, PartRows),
+        detail::clamped(valid_cols - j * PartCols, PartCols)};
   }
 };
 
@@ -81,7 +85,8 @@ struct GatheredTensor {
 
   template <int Rows, int Cols>
   HEDDLE_DEVICE auto tile(int i, int j) const {
-    return GatheredTile<T, 1, 1, Locate, Promise{Alignment}>{data, locate, 0, 0, rows(), cols()}.template tile<Rows, Cols>(i, j);
+    return GatheredTile<T, 1, 1, Locate, Promise{Alignment}>{data, locate, 0, 0, rows(), cols()}
+        .template tile<Rows, Cols>(i, j);
   }
 };
 

@@ -25,7 +25,8 @@ inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
     return encode(&map, codes.element, spec.rank, spec.data, spec.extents, spec.stride_bytes + 1, box..., spec.steps, 0,
                   codes.swizzle, codes.l2_fetch, 0);
   };
-  const int status = spec.im2col ? call(reinterpret_cast<Im2col>(function), spec.lower_corner, spec.upper_corner, spec.box[0], spec.box[1])
+  const int status = spec.im2col ? call(reinterpret_cast<Im2col>(function), spec.lower_corner, spec.upper_corner,
+                                        spec.box[0], spec.box[1])
                                  : call(reinterpret_cast<Tiled>(function), spec.box);
   if (status != 0) throw Error(text(name, " failed with error ", status));
   return map;

@@ -17,7 +17,7 @@ struct PipelineShape {
   int depth = 2;
   int consumer_threads = 128;  ///< In each block, how many read one stage.
   int blocks = 1;              ///< The cluster's size, if the copies are multicast.
-  int copying_threads = 0;  ///< If a group of threads fills part of each stage by cp.async, its size.
+  int copying_threads = 0;     ///< If a group of threads fills part of each stage by cp.async, its size.
 };
 
 /// `Stage` is a struct of shared tiles. The pipeline itself lives in shared memory.
@@ -88,9 +88,9 @@ class Pipeline {
     /// Call it last. A block must outlive the releases that the rest of its cluster sends it.
     HEDDLE_DEVICE void drain() {
       if constexpr (Shape.copying_threads > 0) {
- commit_copies();
- wait_copies();
- }
+        commit_copies();
+        wait_copies();
+      }
       for (int i = 0; Shape.blocks > 1 && i < Shape.depth; ++i) {
         acquire();
         next_.advance();

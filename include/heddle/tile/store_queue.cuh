@@ -21,7 +21,8 @@ struct StoreQueue {
       if (leader_) copy_async(tile, to);
     }
 
-    /// For a place that TMA cannot reach. Neighbouring threads store neighbouring elements, or vectors if it is aligned.
+    /// For a place that TMA cannot reach. Neighbouring threads store neighbouring elements, or vectors if it is
+    /// aligned.
     template <class F, detail::GlobalOperand To>
     HEDDLE_DEVICE void push(const F& from, const To& to) {
       constexpr bool down = To::order == Order::col;
@@ -33,7 +34,8 @@ struct StoreQueue {
       for (int part = 0; part < To::rows / rows * (To::cols / cols); ++part) {
         const Coordinate at = down ? Coordinate{0, part} : Coordinate{part, 0};
         copy(tile.template tile<rows, cols>(at.row, at.col), to.template tile<rows, cols>(at.row, at.col),
-             Coalesced<Threads, To::order, detail::greater(8 * To::known.alignment / bits_of<typename To::Element>, 1)>{});
+             Coalesced<Threads, To::order,
+                       detail::greater(8 * To::known.alignment / bits_of<typename To::Element>, 1)>{});
       }
     }
 

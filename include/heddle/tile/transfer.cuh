@@ -254,7 +254,8 @@ HEDDLE_DEVICE void start_copy(const Tile& from, const View& to) {
     for (int access = 0; access < Load::accesses; ++access) {
       const auto [row, col] = Load::place(access);
       if constexpr (requires { requires decltype(mine.locate)::whole_vectors; }) {
-        ptx::copy_async_if<Load::bytes>(mine.contains(row, col), Store::shared_address(to, access), mine.pointer(row, col));
+        ptx::copy_async_if<Load::bytes>(mine.contains(row, col), Store::shared_address(to, access),
+                                        mine.pointer(row, col));
       } else if constexpr (Tile::known.whole) {
         ptx::copy_async<Load::bytes>(Store::shared_address(to, access), walker.pointer(row, col));
       } else {
