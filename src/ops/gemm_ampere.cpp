@@ -22,15 +22,15 @@ MmaAtom choose_atom(const GemmForm& form, bool fma, bool fast_fp8, int arch) {
   return {mma, 16, 8, 256 / bits(form.a), form.sum(), form.a, form.b};
 }
 
-/// Sums, two sets of operands, what a thread carries of a stage that cp.async cannot fetch, and the rows that it
-/// gathers.
+/// Sums, two sets of operands, what a thread carries of a stage that cp.async cannot fetch (with addresses), and the
+/// rows that it gathers.
 int data_registers(const AmpereGemm& kernel) {
   const bool fma = kernel.atom.kind == MmaAtom::Kind::fma;
   const int lines = fma ? 4 * kernel.warp_rows() + 8 * kernel.warp_cols() : kernel.warp_rows() + kernel.warp_cols();
   const int operands = lines * kernel.chunk_k() * (bits(kernel.form.a) + bits(kernel.atom.a)) / 1024;
   const auto carried = [&](int alignment, int rows) {
     const int elements = rows * kernel.tile_k / kernel.threads();
-    return alignment == 16 ? 0 : elements * bits(kernel.form.a) / 8 / alignment;
+    return alignment == 16 ? 0 : elements * bits(kernel.form.a) / 8 / alignment * (alignment < 4 ? 5 : 2) / 2;
   };
   const RowMapForm& map = kernel.form.a_map;
   const int gathered_rows =

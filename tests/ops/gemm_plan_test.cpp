@@ -83,7 +83,7 @@ TEST(Planner, HasAPlanForWhateverIsAsked) {
   std::mt19937 random(2);
   const auto any_of = [&]<class T>(std::initializer_list<T> list) { return list.begin()[random() % list.size()]; };
   const auto extent = [&] { return std::int64_t{1} + static_cast<std::int64_t>(random() % (2U << random() % 17)); };
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < 15000; ++round) {
     const Type type = any_of({Type::f16, Type::tf32, Type::f32, Type::f64, Type::e5m2, Type::u8});
     GemmProblem problem = linear_layer(extent(), extent(), extent() - 1, type);
     for (OperandForm* operand : {&problem.a, &problem.b}) {
@@ -96,7 +96,10 @@ TEST(Planner, HasAPlanForWhateverIsAsked) {
     problem.reduce = any_of({ShareK::automatic, ShareK::none, ShareK::sliced, ShareK::split, ShareK::stream});
     if (problem.reduce != ShareK::stream) problem.order = any_of({SumOrder::repeatable, SumOrder::batch_invariant});
     const runtime::DeviceInfo device = runtime::nominal_device(any_of({80, 86, 90}));
-    const GemmPlan plan = best_plan(problem, device);
+    SCOPED_TRACE(testing::Message() << problem.m << "x" << problem.n << "x" << problem.k << " " << name(type) << " sm_"
+                                    << device.arch << " reduce " << static_cast<int>(problem.reduce));
+    GemmPlan plan;
+    ASSERT_NO_THROW(plan = best_plan(problem, device));
     ASSERT_TRUE(problem.reduce == ShareK::automatic || plan.share_k() == problem.reduce) << to_string(plan);
     ASSERT_LE(shared_bytes(plan), device.shared_bytes_per_block);
     ASSERT_GT(plan.predicted_us, 0);
