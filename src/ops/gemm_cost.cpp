@@ -11,56 +11,56 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 2200;
-constexpr double cluster_launch_time = 100;
-constexpr double early_start_time = 300;  ///< Saved where the next kernel's blocks fit beside this one's.
-constexpr double second_kernel_time = 1500;
-constexpr double sum_bytes_per_ns = 3000;
-constexpr double repack_time = 2000;
-constexpr double repack_efficiency = 0.8;
-constexpr double scattered_blocks_factor = 1.04;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double launch_time = 1430;
+constexpr double cluster_launch_time = 164;
+constexpr double early_start_time = 419;  ///< Saved where the next kernel's blocks fit beside this one's.
+constexpr double second_kernel_time = 965;
+constexpr double sum_bytes_per_ns = 6040;
+constexpr double repack_time = 1680;
+constexpr double repack_efficiency = 0.792;
+constexpr double scattered_blocks_factor = 1.055;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.9;
-constexpr double memory_latency = 900;
-constexpr double l2_latency = 600;
-constexpr double refetch_cost = 0.15;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.1;
-constexpr double l2_bytes_per_cycle = 7000;
+constexpr double memory_efficiency = 0.867;
+constexpr double memory_latency = 1100;
+constexpr double l2_latency = 599;
+constexpr double refetch_cost = 0.107;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.188;
+constexpr double l2_bytes_per_cycle = 6480;
 
-constexpr double cycle_time = 0.465;
-constexpr double step_time = 10;
-constexpr double line_energy = 0.46;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 150;
-constexpr double lone_wait_cycles = 150;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 2;
-constexpr double short_line_cycles = 1.65;
+constexpr double cycle_time = 0.42;
+constexpr double step_time = 48.6;
+constexpr double line_energy = 0.455;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 156;
+constexpr double lone_wait_cycles = 188;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 2.11;
+constexpr double short_line_cycles = 1.9;
 constexpr double gathered_vector_cycles = 0.2;
 constexpr double shared_read_factor = 1;
-constexpr double odd_width_factor = 1.028;
-constexpr double promotion_factor = 1.1;
-constexpr double loaded_a_factor = 1.03;
-constexpr double multicast_down_factor = 0.999;
-constexpr double multicast_across_factor = 0.994;
-constexpr double ping_pong_factor = 1.01;
-constexpr double three_consumers_factor = 1.01;
-constexpr double two_rows_factor = 1.01;
-constexpr double stream_factor = 1.1;  ///< Runs that start at different steps share less in L2.
+constexpr double odd_width_factor = 1.026;
+constexpr double promotion_factor = 1.097;
+constexpr double loaded_a_factor = 0.9976;
+constexpr double multicast_down_factor = 1.003;
+constexpr double multicast_across_factor = 0.9779;
+constexpr double ping_pong_factor = 0.9502;
+constexpr double three_consumers_factor = 1.054;
+constexpr double two_rows_factor = 1.055;
+constexpr double stream_factor = 1.3;  ///< Runs that start at different steps share less in L2.
 
-constexpr double strip_time = 100;
-constexpr double output_byte_time = 0.0125;
-constexpr double rounding_time = 0.005;      ///< Of one element, which no deferring hides.
-constexpr double instruction_time = 0.0055;  ///< Of an epilogue, for one element.
-constexpr double plain_store_factor = 2.5;
-constexpr double gather_time = 900;
-constexpr double gather_block_time = 60;
-constexpr double gather_byte_time = 0.04;
-constexpr double partial_byte_time = 0.02;
+constexpr double strip_time = 57;
+constexpr double output_byte_time = 0.0101;
+constexpr double rounding_time = 0.0212;      ///< Of one element, which no deferring hides.
+constexpr double instruction_time = 0.00548;  ///< Of an epilogue, for one element.
+constexpr double plain_store_factor = 6.01;
+constexpr double gather_time = 1060;
+constexpr double gather_block_time = 124;
+constexpr double gather_byte_time = 0.0607;
+constexpr double partial_byte_time = 0.0534;
 
-constexpr double ampere_cycle_time = 0.5;
-constexpr double ampere_step_cycles = 120;
-constexpr double ampere_tile_time = 1500;
-constexpr double ampere_memory_factor = 1.2;
-constexpr double f64_rate_on_hopper = 115;
+constexpr double ampere_cycle_time = 0.484;
+constexpr double ampere_step_cycles = 295;
+constexpr double ampere_tile_time = 845;
+constexpr double ampere_memory_factor = 1.196;
+constexpr double f64_rate_on_hopper = 124;
 
 /// A smooth maximum, so that the lesser bound still breaks ties.
 double longer(double a, double b) {

@@ -161,6 +161,11 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
+  // Consumers that work together fill one another's gaps, and gain more from freeing a stage at once.
+  const int most_lag = kernel.promotes || kernel.loads_a() ? 0 : 1;
+  if (choice.lag == open) choice.lag = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ? most_lag : 0;
+  if (choice.lag > most_lag) return {"this kernel can lag by at most {}", {most_lag}};
+  kernel.lag = choice.lag;
   return defer_strips(kernel, choice, problem);
 }
 

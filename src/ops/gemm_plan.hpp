@@ -38,6 +38,7 @@ struct GemmChoice {
   int cluster_k = 1;
   int consumers = open;
   int ping_pong = 0;
+  int lag = open;
   int deferred = open;
   int strip_spacing = open;
   int prefetch = open;

@@ -60,11 +60,11 @@ KernelClass class_of(const HopperGemm& kernel) {
       "HopperGemmArguments",
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .store_depth = {}, "
+          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .store_depth = {}, "
           ".deferred_strips = {}",
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
-          kernel.stages, kernel.store_depth, kernel.deferred_strips),
+          kernel.stages, kernel.lag, kernel.store_depth, kernel.deferred_strips),
       kernel.threads(),
       kernel.shared_bytes()};
 }

@@ -28,9 +28,7 @@ class HopperGemmKernel {
   static constexpr int cols = Config.form.tile_n;
   static constexpr int depth = tile_k / Config.slices();
   static constexpr bool ping_pong = Config.teamwork == Teamwork::tiles;
-  /// Steps left running. Consumers that work together fill one another's gaps, and gain more from freeing a stage at
-  /// once.
-  static constexpr int lag = (Config.consumers == 1 || ping_pong) && !Config.promotes && !Config.loads_a() ? 1 : 0;
+  static constexpr int lag = Config.lag;
 
   /// A thread that loads A takes neighbouring rows: pairs of bytes for ldmatrix.trans, or of words in distinct banks.
   HEDDLE_HOST_DEVICE static constexpr auto make_mma() {

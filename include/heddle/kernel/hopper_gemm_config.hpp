@@ -28,6 +28,7 @@ struct HopperGemm {
   int cluster_n = 1;  ///< Blocks across, which share their tile of A.
   int cluster_k = 1;  ///< Or else blocks that share one tile's steps.
   int stages = 4;
+  int lag = 0;              ///< Steps that a consumer leaves running as it goes on to the next: 0 or 1.
   int store_depth = 2;      ///< Strips of output that each consumer can have in shared memory.
   int deferred_strips = 0;  ///< Strips of a finished tile that wait in registers and leave during the next one.
 
