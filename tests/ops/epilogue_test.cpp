@@ -190,12 +190,14 @@ TEST(Epilogue, GatedPairsInEveryKernel) {
   check("130x400x72 plan=128x128,cluster=2x1", swiglu("130", 400));
   check("13x272x136 B=row plan=128x16,swap", swiglu("13", 272));
   check("13x74x600 B=row,pad:6 batch=2 plan=64x16,swap,splits=10", swiglu("13", 74));
-  check("35x74x40 f64 arch=80 B=row plan=32x32,ampere", swiglu("35", 74));
+  check("35x74x40 f64 arch=80 B=row alpha=0.25 beta=-2 C=f16,col a_scale= b_scale= plan=32x32,ampere",
+        swiglu("35", 74));
 }
 
-TEST(Epilogue, AccIsWhatGemmWouldHaveStored) {
-  check("33x48x40 alpha=0.5 beta=-2 C=f16,col a_scale= b_scale= plan=32x32,ampere",
-        {"gate(acc) * up(acc)", [](const Element& e) { return e.acc(false) * e.acc(true); }});
+TEST(Epilogue, ThePlannersChoiceOverSeveralWaves) {
+  if (!on_gpu()) GTEST_SKIP() << "it would take the emulator long";
+  check("700x520x24 sms=4", all_kinds("700", "520", "bf16"));
+  check("700x784x24 sms=4", swiglu("700", 784));
 }
 
 TEST(Epilogue, IntegersStayExactAndSaturate) {
