@@ -6,5 +6,5 @@ add_library(heddle STATIC
   chain.cpp chain_fit.cpp chain_plan.cpp chain_problem.cpp chain_text.cpp
   conv.cpp images.cpp
   gemm.cpp gemm_ampere.cpp gemm_candidates.cpp gemm_cost.cpp gemm_hopper.cpp gemm_plan.cpp gemm_plan_text.cpp
-  gemm_problem.cpp gemm_source.cpp launch.cpp views.cpp epilogue.cpp ${expression})
+  gemm_problem.cpp gemm_source.cpp launch.cpp tuning.cpp views.cpp epilogue.cpp ${expression})
 target_link_libraries(heddle PUBLIC heddle::headers heddle_runtime PRIVATE fmt::fmt-header-only)

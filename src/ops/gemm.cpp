@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/launch.hpp"
+#include "ops/tuning.hpp"
 #include "ops/views.hpp"
 
 namespace heddle::ops {
@@ -143,7 +144,7 @@ void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& c
 
 /// Its kernels are null until the first launch.
 Prepared& remembered(const runtime::Device& device, const GemmProblem& problem) {
-  return remember(device, problem, hash_of(problem), [&] { return Prepared{best_plan(problem, device.info())}; });
+  return remember(device, problem, hash_of(problem), [&] { return Prepared{plan_for_call(problem, device.info())}; });
 }
 
 }  // namespace

@@ -51,6 +51,13 @@ std::string Digest::hex() const {
   return digits;
 }
 
+fs::path cache_folder() {
+  fs::path root = environment("HEDDLE_CACHE_DIR");
+  if (const fs::path base = environment("XDG_CACHE_HOME"); root.empty() && base.is_absolute()) root = base / "heddle";
+  if (const fs::path home = environment("HOME"); root.empty() && home.is_absolute()) root = home / ".cache/heddle";
+  return root;
+}
+
 DiskCache::DiskCache(const fs::path& root, std::uintmax_t capacity_bytes)
     : folder_(root / ("kernels-v" + std::string(version))), capacity_(root.empty() ? 0 : capacity_bytes) {}
 
@@ -60,10 +67,7 @@ DiskCache DiskCache::from_environment() {
     const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), mebibytes);
     if (error != std::errc{} || *end != '\0') throw Error("HEDDLE_CACHE_MB is '" + size + "', not a whole number");
   }
-  fs::path root = environment("HEDDLE_CACHE_DIR");
-  if (const fs::path base = environment("XDG_CACHE_HOME"); root.empty() && base.is_absolute()) root = base / "heddle";
-  if (const fs::path home = environment("HOME"); root.empty() && home.is_absolute()) root = home / ".cache/heddle";
-  return {root, std::uintmax_t{mebibytes} << 20};
+  return {cache_folder(), std::uintmax_t{mebibytes} << 20};
 }
 
 fs::path DiskCache::path_of(std::string_view key) const {

@@ -21,6 +21,9 @@ class Digest {
   Word state_ = (Word{0x6c62272e07bb0142} << 64) | 0x62b821756295c58d;
 };
 
+/// $HEDDLE_CACHE_DIR, else heddle in $XDG_CACHE_HOME or ~/.cache, else empty.
+std::filesystem::path cache_folder();
+
 /// One file for each entry, holding its whole key and a checksum. Processes may share the folder with no locks.
 class DiskCache {
  public:
@@ -31,7 +34,7 @@ class DiskCache {
 
   /// With an empty path or a capacity of 0, nothing is kept.
   DiskCache(const std::filesystem::path& root, std::uintmax_t capacity_bytes);
-  /// $HEDDLE_CACHE_DIR, else heddle in $XDG_CACHE_HOME or ~/.cache; $HEDDLE_CACHE_MB mebibytes, else 512.
+  /// In `cache_folder`, with $HEDDLE_CACHE_MB mebibytes, else 512.
   static DiskCache from_environment();
 
   [[nodiscard]] std::optional<Entry> load(std::string_view key) const;

@@ -44,10 +44,11 @@ struct DeviceInfo {
   int shared_bytes_per_block = 0;  ///< With the opt-in.
   std::int64_t l2_bytes = 0;
   double memory_bytes_per_ns = 0;  ///< The peak bandwidth of DRAM.
+  double cycles_per_ns = 0;        ///< The highest clock of an SM.
   bool emulated = false;
 };
 
-/// The flagship of an architecture (80, 86, 89 or 90), for planning with no GPU.
+/// The flagship of an architecture (80, 86, 87, 89, 90, 100 or 120), for planning with no GPU.
 DeviceInfo nominal_device(int arch = 90);
 
 struct Dim3 {

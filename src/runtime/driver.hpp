@@ -30,6 +30,7 @@ constexpr bool is_kernel_fault(Result result) {
   return result == 700 || result == 710 || (result >= 714 && result <= 719);
 }
 
+inline constexpr int device_clock_khz = 13;
 inline constexpr int device_multiprocessor_count = 16;
 inline constexpr int device_memory_clock_khz = 36;
 inline constexpr int device_memory_bus_bits = 37;

@@ -63,7 +63,8 @@ DeviceInfo describe_current_gpu() {
           .shared_bytes_per_block = attribute(cuda::device_shared_per_block_opt_in),
           .l2_bytes = attribute(cuda::device_l2_cache_size),
           .memory_bytes_per_ns =
-              2e-6 * attribute(cuda::device_memory_clock_khz) * attribute(cuda::device_memory_bus_bits) / 8};
+              2e-6 * attribute(cuda::device_memory_clock_khz) * attribute(cuda::device_memory_bus_bits) / 8,
+          .cycles_per_ns = 1e-6 * attribute(cuda::device_clock_khz)};
 }
 
 using LaunchAttributes = std::array<cuda::LaunchAttribute, 2>;

@@ -8,6 +8,7 @@
 
 #include "harness/problem.hpp"
 #include "ops/test_device.hpp"
+#include "ops/tuning.hpp"
 #include "runtime/emulated.hpp"
 
 namespace heddle::test {
@@ -173,7 +174,7 @@ ops::GemmProblem Case::problem() const {
 }
 
 ops::GemmPlan Case::plan() const {
-  return plan_text.empty() ? ops::best_plan(problem(), planned_device())
+  return plan_text.empty() ? ops::plan_for_call(problem(), planned_device())
                            : ops::parse_plan(plan_text, problem(), planned_device());
 }
 

@@ -150,6 +150,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, sm_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 2000000);
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 2500000);
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return give(value, 5120);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 8192);
