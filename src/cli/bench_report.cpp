@@ -13,6 +13,8 @@
 namespace heddle::cli::bench {
 namespace {
 
+constexpr int format_version = 1;
+
 struct Group {
   std::string name;
   int rows = 0;
@@ -50,10 +52,6 @@ std::optional<double> teraflops(const Row& row, const Outcome& outcome) {
   return row.suite.problem.flops() / *outcome.microseconds / 1e6;
 }
 
-std::string trouble(const Outcome& outcome) {
-  return outcome.verdict && !outcome.verdict->correct() ? to_string(*outcome.verdict) : outcome.failure;
-}
-
 constexpr const char* line_format = "{:<12} {:<32} {:>8} {:>8} {:>8} {:>6}  {}\n";
 
 void add_outcome(Json& out, const Row& row, const Outcome& ours) {
@@ -64,7 +62,7 @@ void add_outcome(Json& out, const Row& row, const Outcome& ours) {
   if (!trouble(ours).empty()) out["error"] = trouble(ours);
 }
 
-void add_plan(Json& out, const Entry& entry) {
+void add_entry(Json& out, const Entry& entry) {
   out["plan"] = entry.name;
   if (!entry.plan) return;
   out["predicted_us"] = entry.plan->predicted_us;
@@ -84,14 +82,16 @@ Json to_json(const Row& row) {
   for (const auto& [column, cell] : row.suite.other_columns) out[column] = cell;
   add_outcome(out, row, row.ours());
   out["peer_us"] = or_null(row.peer.microseconds);
+  out["roofline_us"] = or_null(row.roofline_us);
+  out["tuned"] = row.tuned;
   if (!trouble(row.peer).empty()) out["peer_error"] = trouble(row.peer);
   if (row.entries.empty()) out["skipped"] = row.skipped;
-  if (!row.entries.empty()) add_plan(out, row.entries.front());
+  if (!row.entries.empty()) add_entry(out, row.entries.front());
   if (row.entries.size() < 2) return out;
   out["candidates"] = Json::array();
   for (const Entry& entry : row.entries) {
     Json candidate;
-    add_plan(candidate, entry);
+    add_entry(candidate, entry);
     add_outcome(candidate, row, entry.outcome);
     out["candidates"].push_back(candidate);
   }
@@ -108,6 +108,10 @@ std::string csv_cell(const std::string& words) {
 std::string csv_cell(std::optional<double> value) { return value ? figure(value, 3) : ""; }
 
 }  // namespace
+
+std::string trouble(const Outcome& outcome) {
+  return outcome.verdict && !outcome.verdict->correct() ? to_string(*outcome.verdict) : outcome.failure;
+}
 
 std::optional<double> Row::ratio(const Outcome& ours) const {
   if (!ours.microseconds || !peer.microseconds) return std::nullopt;
@@ -134,7 +138,7 @@ void print_row(const Row& row) {
   };
   if (row.entries.empty()) print(true, {}, "not run: " + row.skipped);
   for (const Entry& entry : row.entries) {
-    std::string note = entry.name;
+    std::string note = entry.name + (row.tuned && &entry == row.entries.data() ? "; tuned" : "");
     for (const std::string& remark : {entry.resources, trouble(entry.outcome)})
       note += remark.empty() ? "" : "; " + remark;
     print(&entry == row.entries.data(), entry.outcome, note);
@@ -154,13 +158,17 @@ void print_groups(const std::vector<Row>& rows) {
 }
 
 void print_as_json(const std::vector<Row>& rows, const Setting& setting) {
-  Json out = {
-      {"device", setting.device}, {"peer", or_null(setting.peer)}, {"protocol", nullptr}, {"rows", Json::array()}};
+  Json out = {{"version", format_version},
+              {"device", setting.device},
+              {"peer", or_null(setting.peer)},
+              {"protocol", nullptr},
+              {"rows", Json::array()}};
   if (const auto& protocol = setting.protocol) {
     out["protocol"] = {{"name", protocol->name},
                        {"rounds", protocol->rounds},
                        {"rest_ms", protocol->rest_ms},
-                       {"peer_choices", protocol->peer_choices}};
+                       {"peer_choices", protocol->peer_choices},
+                       {"sustained_ms", protocol->sustained_ms}};
   }
   for (const Row& row : rows) out["rows"].push_back(to_json(row));
   for (const Group& group : groups_of(rows)) {
@@ -172,26 +180,30 @@ void print_as_json(const std::vector<Row>& rows, const Setting& setting) {
   print_json(out);
 }
 
-CsvFile::CsvFile(std::string path, const harness::Protocol& protocol)
-    : path_(std::move(path)), protocol_(protocol), file_(std::fopen(path_.c_str(), "w"), std::fclose) {
-  write("version,protocol,group,type,m,n,k,a,b,plan,us,predicted_us,peer_us,ratio,correct,workspace_bytes,note\n");
+CsvFile::CsvFile(std::string path, Setting setting)
+    : path_(std::move(path)), setting_(std::move(setting)), file_(std::fopen(path_.c_str(), "w"), std::fclose) {
+  write(
+      "version,protocol,group,type,m,n,k,a,b,plan,us,predicted_us,peer_us,ratio,correct,workspace_bytes,note,"
+      "tuned,roofline_us,device,peer\n");
 }
 
 void CsvFile::add(const Row& row) {
-  constexpr int version = 1;
   const harness::Problem& problem = row.suite.problem;
   std::string lines;
   for (const Entry& entry :
        row.entries.empty() ? std::vector<Entry>{{"", {}, {.failure = row.skipped}}} : row.entries) {
     const Outcome& ours = entry.outcome;
-    lines += fmt::format("{},{},{},{},{},{},{},{},{},", version, protocol_.name, csv_cell(row.suite.group),
-                         name(problem.type), problem.m, problem.n, problem.k, harness::name(problem.a),
-                         harness::name(problem.b));
-    lines += fmt::format("{},{},{},{},{},{},{},{}\n", csv_cell(entry.name), csv_cell(ours.microseconds),
+    lines +=
+        fmt::format("{},{},{},{},{},{},{},{},{},", format_version, setting_.protocol ? setting_.protocol->name : "",
+                    csv_cell(row.suite.group), name(problem.type), problem.m, problem.n, problem.k,
+                    harness::name(problem.a), harness::name(problem.b));
+    lines += fmt::format("{},{},{},{},{},{},{},{},", csv_cell(entry.name), csv_cell(ours.microseconds),
                          entry.plan ? csv_cell(entry.plan->predicted_us) : "", csv_cell(row.peer.microseconds),
                          csv_cell(row.ratio(ours)), ours.verdict ? fmt::to_string(ours.verdict->correct()) : "",
                          entry.plan ? fmt::to_string(entry.plan->workspace_bytes) : "",
                          csv_cell(trouble(ours).empty() ? entry.resources : trouble(ours)));
+    lines += fmt::format("{},{},{},{}\n", row.tuned && !row.entries.empty() && entry.name == row.entries.front().name,
+                         csv_cell(row.roofline_us), csv_cell(setting_.device), csv_cell(setting_.peer.value_or("")));
   }
   write(lines);
 }

@@ -24,9 +24,11 @@ struct Entry {
 
 struct Row {
   harness::SuiteRow suite;
-  std::vector<Entry> entries = {};  ///< The first is the planner's own choice.
+  std::vector<Entry> entries = {};  ///< The first is the one that a call would take.
   std::string skipped = {};
   Outcome peer = {};
+  std::optional<double> roofline_us = {};
+  bool tuned = false;  ///< Whether the tuning file has it.
 
   [[nodiscard]] std::optional<double> ratio(const Outcome& ours) const;
   [[nodiscard]] Outcome ours() const { return entries.empty() ? Outcome{} : entries.front().outcome; }
@@ -40,6 +42,9 @@ struct Setting {
   std::optional<harness::Protocol> protocol = {};  ///< Absent if nothing is timed.
 };
 
+/// What was wrong with a result, or why there is none.
+std::string trouble(const Outcome& outcome);
+
 void print_heading(const Setting& setting);
 void print_row(const Row& row);
 void print_groups(const std::vector<Row>& rows);
@@ -48,14 +53,14 @@ void print_as_json(const std::vector<Row>& rows, const Setting& setting);
 /// One line for each row and plan. A row is in the file once `add` returns, whatever then becomes of the process.
 class CsvFile {
  public:
-  CsvFile(std::string path, const harness::Protocol& protocol);
+  CsvFile(std::string path, Setting setting);
   void add(const Row& row);
 
  private:
   void write(const std::string& text);
 
   std::string path_;
-  harness::Protocol protocol_;
+  Setting setting_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 

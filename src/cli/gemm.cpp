@@ -12,6 +12,7 @@
 #include "harness/npy.hpp"
 #include "harness/timer.hpp"
 #include "harness/verify_epilogue.hpp"
+#include "ops/tuning.hpp"
 #include "runtime/file.hpp"
 
 namespace heddle::cli {
@@ -130,7 +131,7 @@ struct Gemm {
   }
 
   [[nodiscard]] ops::GemmPlan plan_for(const ops::GemmProblem& problem, const runtime::DeviceInfo& info) const {
-    if (plan_text.empty()) return ops::best_plan(problem, info);
+    if (plan_text.empty()) return ops::plan_for_call(problem, info);
     const ops::GemmPlan plan = ops::parse_plan(plan_text, problem, info);
     const auto require = [&](const char* option, const std::string& asked, const std::string& given) {
       if (asked == "auto" || asked == given) return;
@@ -141,6 +142,11 @@ struct Gemm {
     return plan;
   }
 
+  [[nodiscard]] GemmReport report_for(const GemmInputs& inputs, const ops::GemmProblem& problem,
+                                      const runtime::DeviceInfo& info) const {
+    return {inputs.problem, info, json, plan_text.empty() && ops::tuning_in_use().find(problem, info)};
+  }
+
   [[nodiscard]] Status run() const {
     if (explain && !output.empty()) throw Error("--explain runs nothing, so there is nothing for -o to save");
     if (!output.empty()) runtime::require_writable(output);
@@ -149,13 +155,13 @@ struct Gemm {
     const ops::GemmProblem problem = describe(inputs, epilogue);
     if (explain) {
       const runtime::DeviceInfo info = device_to_plan_for(where);
-      GemmReport{inputs.problem, info, json}.print_choice(plan_for(problem, info), ops::plan_gemm(problem, info));
+      report_for(inputs, problem, info).print_choice(plan_for(problem, info), ops::plan_gemm(problem, info));
       return Status::success;
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(problem, choice.info());
     const GemmResult result = multiply(inputs, epilogue, plan, choice);
-    GemmReport{inputs.problem, choice.info(), json}.print_result(plan, result);
+    report_for(inputs, problem, choice.info()).print_result(plan, result);
     return result.faultless() ? Status::success : Status::fault;
   }
 };

@@ -5,6 +5,7 @@
 
 #include "cli/gemm_words.hpp"
 #include "cli/json.hpp"
+#include "ops/tuning.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -44,6 +45,7 @@ Json to_json(const GemmReport& report, const ops::GemmPlan& plan) {
               {"a", harness::name(problem.a)},
               {"b", harness::name(problem.b)}};
   out.update(to_json(plan));
+  out["tuned"] = report.tuned;
   return out;
 }
 
@@ -57,7 +59,7 @@ void print_setting(const GemmReport& report, const ops::GemmPlan& plan) {
                                     types, harness::name(problem.a), harness::name(problem.b)));
   print_item("device",
              fmt::format("{} (sm_{}, {} SMs)", report.device.name, report.device.arch, report.device.sm_count));
-  print_item("plan", ops::summary(plan));
+  print_item("plan", ops::summary(plan) + (report.tuned ? "\nchosen by " + ops::tuning_path().string() : ""));
 }
 
 std::string size_in_words(std::size_t bytes) {

@@ -33,6 +33,7 @@ struct GemmReport {
   harness::Problem problem;
   runtime::DeviceInfo device;
   bool json = false;
+  bool tuned = false;  ///< Whether the plan is the tuning file's.
 
   void print_result(const ops::GemmPlan& plan, const GemmResult& result) const;
   /// The plan, and the best of the others among the planner's candidates.

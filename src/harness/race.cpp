@@ -14,12 +14,12 @@ int sets_for(const Operands& shapes, std::int64_t l2_bytes) {
 
 class Track {
  public:
-  Track(runtime::Device& gpu, const Operands& shapes)
+  Track(runtime::Device& gpu, const Operands& shapes, const GemmOptions& options)
       : sets_(sets_for(shapes, gpu.info().l2_bytes)),
         a_(gpu, shapes.a, sets_),
         b_(gpu, shapes.b, sets_),
         d_(gpu, shapes.d, sets_),
-        verifier_(gpu, a_.view(), b_.view(), d_, {}) {
+        verifier_(gpu, a_.view(), b_.view(), d_, options) {
     a_.randomize(1);
     b_.randomize(2);
   }
@@ -66,8 +66,8 @@ void drop_stragglers(std::vector<Runner>& runners, int rounds_done) {
 }  // namespace
 
 RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer,
-                const Protocol& protocol) {
-  const Track track(gpu, Operands(problem, Pitch::tight));
+                const Protocol& protocol, const GemmOptions& options) {
+  const Track track(gpu, Operands(problem, Pitch::tight), options);
   const Timer timer(protocol);
   RaceResult result = {std::vector<Outcome>(ours.size()), {}};
 
@@ -103,6 +103,13 @@ RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<
     for (Runner& runner : our_runners) timer.measure(runner.recording);
     for (Runner& runner : peer_runners) timer.measure(runner.recording);
     drop_stragglers(peer_runners, round);
+  }
+
+  if (protocol.sustained_ms > 0) {
+    // The fastest choice of the peer is first.
+    while (peer_runners.size() > 1) peer_runners.pop_back();
+    for (Runner& runner : our_runners) timer.sustain(runner.recording);
+    for (Runner& runner : peer_runners) timer.sustain(runner.recording);
   }
 
   for (const Runner& runner : our_runners) result.ours[runner.index].microseconds = runner.recording.median();

@@ -32,8 +32,9 @@ struct RaceResult {
   Outcome peer;  ///< Its fastest choice.
 };
 
-/// The peer may be null. Buffers are tight, hold normal random numbers, and rotate through more than twice the L2.
+/// The peer may be null, and must be if the problem or the options, which say what ours compute, go beyond D = A * B.
+/// Buffers are tight, hold normal random numbers, and rotate through more than twice the L2.
 RaceResult race(runtime::Device& gpu, const Problem& problem, const std::vector<Contender>& ours, const Peer* peer,
-                const Protocol& protocol = full_protocol);
+                const Protocol& protocol = full_protocol, const GemmOptions& options = {});
 
 }  // namespace heddle::harness

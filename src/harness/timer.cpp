@@ -56,15 +56,19 @@ Timer::Recording Timer::capture(const Work& work, int sets, int least_runs) cons
   return {{executable, driver().cuGraphExecDestroy}, runs};
 }
 
-double Timer::replay(const Recording& recording) const {
-  check(driver().cuGraphLaunch(recording.graph.get(), stream_.get()), "replay a graph");
+double Timer::replay(const Recording& recording, int untimed, int timed) const {
+  const auto launch = [&](int times) {
+    for (int i = 0; i < times; ++i)
+      check(driver().cuGraphLaunch(recording.graph.get(), stream_.get()), "replay a graph");
+  };
+  launch(untimed);
   check(driver().cuEventRecord(start_.get(), stream_.get()), "start the clock");
-  check(driver().cuGraphLaunch(recording.graph.get(), stream_.get()), "replay a graph");
+  launch(timed);
   check(driver().cuEventRecord(stop_.get(), stream_.get()), "stop the clock");
   check(driver().cuEventSynchronize(stop_.get()), "finish the GPU's work");
   float milliseconds = 0;
   check(driver().cuEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read the clock");
-  return 1000.0 * milliseconds / recording.runs;
+  return 1000.0 * milliseconds / recording.runs / timed;
 }
 
 Timer::Recording Timer::record(const Work& work, int sets) const {
@@ -81,6 +85,13 @@ Timer::Recording Timer::record(const Work& work, int sets) const {
 void Timer::measure(Recording& recording) const {
   std::this_thread::sleep_for(std::chrono::milliseconds(protocol_.rest_ms));
   recording.microseconds.push_back(replay(recording));
+}
+
+void Timer::sustain(Recording& recording) const {
+  // The margin is for a run that gets faster without its rests.
+  const double each_replay = std::max(recording.median() * recording.runs, 10.0);
+  const auto replays = static_cast<int>(std::ceil(1.1 * 1000 * protocol_.sustained_ms / each_replay));
+  recording.microseconds = {replay(recording, ceil_div(replays, 4), replays)};
 }
 
 double Timer::time(const Work& work) const {

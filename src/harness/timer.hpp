@@ -18,11 +18,13 @@ struct Protocol {
   int rounds;
   int rest_ms;  ///< Before each round, since power limits would slow a GPU that never rested.
   int peer_choices;
+  int sustained_ms = 0;  ///< If not 0, the rounds only pick the peer's choice, and a run this long gives the time.
 };
 
 inline constexpr Protocol full_protocol = {"full", 7, 15, 8};
 /// For comparing many plans. Its figures are not for publishing.
 inline constexpr Protocol quick_protocol = {"quick", 3, 3, 3};
+inline constexpr Protocol sustained_protocol = {"sustained", 3, 15, 8, 1000};
 
 /// Works in the current CUDA context.
 class Timer {
@@ -44,12 +46,15 @@ class Timer {
   [[nodiscard]] Recording record(const Work& work, int sets) const;
   /// One round: rests, then replays once untimed and once timed.
   void measure(Recording& recording) const;
+  /// After some rounds: replays with no rest for a quarter of the protocol's sustained time, so that the power limit
+  /// takes hold, and then for at least that time under the clock. The result replaces the rounds'.
+  void sustain(Recording& recording) const;
   /// The median of the protocol's rounds, in microseconds.
   [[nodiscard]] double time(const Work& work) const;
 
  private:
   [[nodiscard]] Recording capture(const Work& work, int sets, int least_runs) const;
-  [[nodiscard]] double replay(const Recording& recording) const;
+  [[nodiscard]] double replay(const Recording& recording, int untimed = 1, int timed = 1) const;
 
   Protocol protocol_;
   Owned<Stream> stream_;

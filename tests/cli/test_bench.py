@@ -1,9 +1,11 @@
 """heddle bench, on the mock GPU: our launches take 50 µs there, and the peer's best 60."""
 
 import csv
+import json
 import unittest
+from xml.etree import ElementTree
 
-from program import CHECKOUT, MOCK_GPU, ProgramTest, needs_mock
+from program import CHECKOUT, MOCK_GPU, NO_GPU, ProgramTest, needs_mock
 
 SUITE = """Group;Type;M;N;K;A;B;Note;Plans\r
 small;bf16;64;64;64;row;col;first\r
@@ -49,12 +51,47 @@ class Bench(ProgramTest):
         options = "--kernel ampere --plan 64x64,ampere,splits=2 --quick --csv out.csv"
         (self.folder / "suite.csv").write_text("type m n k a b\nbf16 32 32 256 row col\n")
         result = self.run_json(f"bench suite.csv {options}")
-        self.assertEqual(result["protocol"], {"name": "quick", "rounds": 3, "rest_ms": 3, "peer_choices": 3})
+        self.assertEqual([result["protocol"][key] for key in ("name", "rounds", "rest_ms")], ["quick", 3, 3])
         lines = list(csv.DictReader((self.folder / "out.csv").read_text().splitlines()))
         self.assertEqual([line["plan"] for line in lines], [each["plan"] for each in result["rows"][0]["candidates"]])
         self.assertTrue(all("ampere" in line["plan"] and line["correct"] == "true" for line in lines))
         # The finishing kernel is timed too.
         self.assertEqual([float(lines[-1][key]) for key in ("us", "peer_us")], [100, 60])
+
+    @needs_mock
+    def test_a_sustained_run_and_its_chart_from_either_format(self) -> None:
+        self.environment |= MOCK_GPU
+        done = self.run_heddle("bench suite.csv --group small --sustained --json --csv run.csv --chart live.svg")
+        (self.folder / "run.json").write_text(done.stdout)
+        result = json.loads(done.stdout)
+        self.assertEqual(result["protocol"]["sustained_ms"], 1000)
+        first = result["rows"][0]
+        self.assertEqual([round(first[key], 2) for key in ("us", "peer_us")], [50, 60])
+        # 4 SMs of 2048 multiply-adds at 2 GHz take longer over it than 3200 GB/s do.
+        self.assertAlmostEqual(first["roofline_us"], 64**3 / (4 * 2048 * 2000))
+        self.environment |= NO_GPU
+        for saved in ("run.json", "run.csv"):
+            self.run_heddle(f"chart {saved} -o again.svg")
+            self.assertEqual((self.folder / "again.svg").read_text(), (self.folder / "live.svg").read_text())
+
+    def test_a_chart_has_bars_to_scale_and_keeps_text_as_text(self) -> None:
+        heading = "group,type,m,n,k,a,b,us,peer_us,roofline_us\n"
+        rows = "<b>&,bf16,8,8,8,row,col,20,40,10\n<b>&,bf16,8,8,8,row,col,99,40,10\n<b>&,f16,8,8,8,row,col,,8,8\n"
+        (self.folder / "run.csv").write_text(heading + rows)
+        self.run_heddle("chart run.csv -o chart.svg")
+        picture = ElementTree.parse(self.folder / "chart.svg").getroot()
+        self.assertLessEqual({"<b>&", "2.00×", "roofline"}, set(picture.itertext()))
+        track, ours, peer, _, _ = (float(bar.attrib["width"]) for bar in picture.findall("{*}rect")[3:])
+        self.assertEqual((ours / track, peer / track), (0.5, 0.25))
+        self.assert_refused("chart run.csv -o chart.png", ".svg")
+        self.assert_refused("chart suite.csv -o chart.svg", "suite.csv: it has no times")
+        for text, words in [
+            (heading + "g,f16,8,8,8,row,col,-1,,", "us: '-1'"),
+            ("{", "JSON"),
+            ('{"a":' * 99, "nested"),
+        ]:
+            (self.folder / "bad").write_text(text)
+            self.assert_refused("chart bad -o chart.svg", words)
 
     def test_a_row_may_have_plans_of_its_own(self) -> None:
         first, _, huge = self.run_json("bench suite.csv --list")["rows"]

@@ -1,0 +1,101 @@
+// From the arguments to rows and to calls.
+#include "cli/workload.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cli/gemm_words.hpp"
+
+namespace heddle::cli {
+namespace {
+
+using harness::SuiteRow;
+
+bool is_shape(const std::string& word) {
+  std::error_code ignored;
+  return !word.empty() && word.find_first_not_of("0123456789xX") == std::string::npos &&
+         !std::filesystem::exists(word, ignored);
+}
+
+}  // namespace
+
+void Workload::declare(Arguments& arguments) {
+  arguments.add("SUITE", input, "A table with the columns group, type, m, n, k, a and b; or one shape, MxNxK")
+      .required();
+  arguments.add("--group", groups, "Only this group's rows; may be repeated").value("NAME");
+  arguments.add("--shape", shapes, "Only rows of this shape; may be repeated").value("MxNxK");
+  arguments.add("--type", type, "Of one shape's inputs (default bf16)").choices(harness::input_type_names());
+  arguments.add("--a-order", a_order, "Of one shape's A (default row)").choices({"row", "col"});
+  arguments.add("--b-order", b_order, "Of one shape's B (default col)").choices({"row", "col"});
+  arguments.add("--kernel", kernel, "Which family of kernels").choices(kernel_words.all);
+}
+
+void Workload::declare_variants(Arguments& arguments) {
+  arguments.add("--b-type", b_type, "B's, to mix s8 with u8 or e4m3 with e5m2").choices({"e4m3", "e5m2", "s8", "u8"});
+  arguments.add("--out-type", out_type, "D's").choices(harness::output_type_names());
+  arguments.add("--batch", batch, "How many products in each call").value("N");
+  arguments.add("--beta", beta, "Anything but 0 adds a C like D").value("Y");
+  arguments.add("--a-scale", a_scale, "One scale for all of A, or one for each row").choices({"one", "rows"});
+  arguments.add("--b-scale", b_scale, "The same for B").choices({"one", "columns"});
+  arguments.add("--fast-fp8", fast_fp8, "Leave fp8 sums to the tensor cores");
+  arguments.add("--reduce", reduce, "How K is shared").choices(share_k_words.all);
+  arguments.add("--sum-order", sum_order, "What is promised of the last bits").choices(sum_order_words.all);
+}
+
+void Workload::read() {
+  std::vector<SuiteRow> all;
+  if (is_shape(input)) {
+    all.push_back({"", harness::parse_shape(input, {.type = harness::parse_type(type.empty() ? "bf16" : type),
+                                                    .a = a_order == "col" ? Order::col : Order::row,
+                                                    .b = b_order == "row" ? Order::row : Order::col})});
+  } else if (!type.empty() || !a_order.empty() || !b_order.empty()) {
+    throw Error("--type, --a-order and --b-order go with one shape; a suite has its own");
+  } else {
+    all = harness::read_suite(input);
+  }
+
+  const auto keep = [&](const std::vector<std::string>& wanted, const char* what, auto spelled, auto key_of) {
+    std::vector<std::string> keys;
+    for (const std::string& word : wanted) {
+      if (std::ranges::count(all, keys.emplace_back(spelled(word)), key_of) == 0) {
+        throw Error("no chosen row of " + input + " has the " + what + " " + word);
+      }
+    }
+    if (!keys.empty()) std::erase_if(all, [&](const auto& row) { return std::ranges::count(keys, key_of(row)) == 0; });
+  };
+  keep(groups, "group", harness::lower_case, [](const SuiteRow& row) { return row.group; });
+  keep(
+      shapes, "shape", [](const std::string& word) { return harness::parse_shape(word).shape(); },
+      [](const SuiteRow& row) { return row.problem.shape(); });
+
+  if (batch < 1 || batch > harness::largest_extent)
+    throw Error("--batch must be 1 to " + std::to_string(harness::largest_extent));
+  for (SuiteRow& row : all) {
+    row.problem.batch = batch;
+    if (!b_type.empty()) row.problem.other_b_type = harness::parse_type(b_type);
+    if (!out_type.empty()) row.problem.other_d_type = harness::parse_output_type(out_type);
+  }
+  rows = std::move(all);
+}
+
+GemmOptions Workload::options(
+    const harness::Problem& problem,
+    const std::function<ConstMatrixView(const harness::MatrixShape&, unsigned)>& place) const {
+  constexpr harness::Pitch tight = harness::Pitch::tight;
+  GemmOptions call = {.beta = beta,
+                      .fast_fp8 = fast_fp8,
+                      .reduce = share_k_words.read(reduce),
+                      .order = sum_order_words.read(sum_order),
+                      .kernel = kernel_words.read(kernel)};
+  if (beta != 0) call.c = place(harness::Operands(problem, tight).d, 4);
+  if (!a_scale.empty()) call.a_scale = place({Type::f32, a_scale == "one" ? 1 : problem.m, 1, Order::col, tight}, 5);
+  if (!b_scale.empty()) call.b_scale = place({Type::f32, 1, b_scale == "one" ? 1 : problem.n, Order::row, tight}, 6);
+  return call;
+}
+
+ops::GemmProblem Workload::describe(const harness::Problem& problem) const {
+  const auto [a, b, c, d] = harness::Operands(problem, harness::Pitch::tight).placeholders();
+  return ops::describe_gemm(a, b, d, options(problem, &harness::MatrixShape::placeholder));
+}
+
+}  // namespace heddle::cli
