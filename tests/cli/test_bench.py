@@ -80,7 +80,7 @@ class Bench(ProgramTest):
         (self.folder / "run.csv").write_text(heading + rows)
         self.run_heddle("chart run.csv -o chart.svg")
         picture = ElementTree.parse(self.folder / "chart.svg").getroot()
-        self.assertLessEqual({"<b>&", "2.00×", "roofline"}, set(picture.itertext()))
+        self.assertLessEqual({"<b>&", "2.00\N{MULTIPLICATION SIGN}", "roofline"}, set(picture.itertext()))
         track, ours, peer, _, _ = (float(bar.attrib["width"]) for bar in picture.findall("{*}rect")[3:])
         self.assertEqual((ours / track, peer / track), (0.5, 0.25))
         self.assert_refused("chart run.csv -o chart.png", ".svg")
