@@ -29,3 +29,10 @@ target_link_libraries(chain_speed PRIVATE heddle heddle_harness)
 target_compile_options(chain_speed PRIVATE -O0)
 heddle_link_standalone(chain_speed)
 heddle_ship(chain_speed chain_speed)
+
+add_library(conv_plans MODULE conv_plans.cpp)
+target_link_libraries(conv_plans PRIVATE heddle heddle_harness)
+target_compile_options(conv_plans PRIVATE -O0)
+# Its copy of the C++ library must not meet PyTorch's.
+target_link_options(conv_plans PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
+heddle_link_standalone(conv_plans)

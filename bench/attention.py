@@ -1,28 +1,21 @@
 #!/usr/bin/env python3
 """Times examples/attention.cu beside PyTorch's FlashAttention and cuDNN back ends. It needs a Hopper GPU and PyTorch.
 
-All three run in one process, in turns, on the same normal random inputs, and are verified against float32 first. Each
-time is the median of 7: rest 15 ms, replay a CUDA graph of about 1 ms untimed, and time a second replay.
+All three are verified against float32, and then timed by the protocol in torch_race.py.
 """
 
 import argparse
 import ctypes
-import importlib
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from include_cost import CHECKOUT, nvcc_command
+from torch_race import Rival, Tensor, input_sets, race, torch
 
-torch = importlib.import_module("torch")  # By name, as the linters run without it.
-
-Tensor = Any
-Attend = Callable[[Tensor, Tensor, Tensor, bool], Tensor]
 HEAD_SIZE = 128
 
 
@@ -33,7 +26,7 @@ def build(folder: Path) -> Path:
     return library
 
 
-def example(function: Any) -> Attend:
+def example(function: Any) -> Rival:
     function.argtypes = [
         *[ctypes.c_void_p] * 4,
         ctypes.c_int,
@@ -54,7 +47,7 @@ def example(function: Any) -> Attend:
     return attend
 
 
-def peer(back_end: str) -> Attend:
+def peer(back_end: str) -> Rival:
     def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
         with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, back_end)):
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
@@ -62,7 +55,7 @@ def peer(back_end: str) -> Attend:
     return attend
 
 
-def wrong_ones(rivals: dict[str, Attend], q: Tensor, k: Tensor, v: Tensor, causal: bool) -> list[str]:
+def wrong_ones(rivals: dict[str, Rival], q: Tensor, k: Tensor, v: Tensor, causal: bool) -> list[str]:
     """Weights and results are each rounded to 8 bits, which bounds the error of every element."""
     results = {name: attend(q, k, v, causal) for name, attend in rivals.items()}
     length = q.shape[2]
@@ -77,45 +70,6 @@ def wrong_ones(rivals: dict[str, Attend], q: Tensor, k: Tensor, v: Tensor, causa
     return sorted(wrong)
 
 
-def replay(graph: Any) -> float:
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    time.sleep(0.015)
-    graph.replay()
-    start.record()
-    graph.replay()
-    stop.record()
-    stop.synchronize()
-    return float(1000 * start.elapsed_time(stop))
-
-
-def race(rivals: dict[str, Attend], batch: int, heads: int, length: int, causal: bool) -> dict[str, float]:
-    """Microseconds for each rival."""
-    shape = (batch, heads, length, HEAD_SIZE)
-    set_bytes = 3 * 2 * batch * heads * length * HEAD_SIZE
-    count = 2 * torch.cuda.get_device_properties(0).L2_cache_size // set_bytes + 1
-    sets = [[torch.randn(shape, dtype=torch.bfloat16, device="cuda") for _ in range(3)] for _ in range(count)]
-    if wrong := wrong_ones(rivals, sets[0][0], sets[0][1], sets[0][2], causal):
-        sys.exit(f"wrong results from {', '.join(wrong)}")
-
-    def capture(attend: Attend, runs: int) -> tuple[Any, int]:
-        runs = -(-max(runs, 2) // count) * count
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            graph.capture_begin()
-            for run in range(runs):
-                q, k, v = sets[run % count]
-                attend(q, k, v, causal)
-            graph.capture_end()
-        return graph, runs
-
-    graphs = {}
-    for name, attend in rivals.items():
-        trial, runs = capture(attend, 2)
-        graphs[name] = capture(attend, round(1000 * runs / replay(trial)))
-    rounds = [{name: replay(graph) / runs for name, (graph, runs) in graphs.items()} for _ in range(7)]
-    return {name: statistics.median(times[name] for times in rounds) for name in rivals}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=4)
@@ -127,8 +81,12 @@ def main() -> None:
         library = ctypes.CDLL(str((options.library or build(Path(folder))).resolve()))
     rivals = {"heddle": example(library.attend_128), "Flash": peer("FLASH_ATTENTION"), "cuDNN": peer("CUDNN_ATTENTION")}
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    sets = input_sets(*[(options.batch, options.heads, options.length, HEAD_SIZE)] * 3)
+    q, k, v = sets[0]
     for causal in (False, True):
-        times = race(rivals, options.batch, options.heads, options.length, causal)
+        if wrong := wrong_ones(rivals, q, k, v, causal):
+            sys.exit(f"wrong results from {', '.join(wrong)}")
+        times = race({name: partial(rival, causal=causal) for name, rival in rivals.items()}, sets)
         flop = (2 if causal else 4) * options.batch * options.heads * options.length**2 * HEAD_SIZE
         for name, us in times.items():
             kind = "causal" if causal else "full"

@@ -1,0 +1,81 @@
+// heddle::conv with a choice of plans, behind C functions, for conv.py. A case is a square bf16 convolution with "same"
+// padding, given by six numbers: batch, side, channels, filters, the filter's side, and the stride.
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "harness/compile_ahead.hpp"
+#include "harness/matrix.hpp"
+#include "ops/conv.hpp"
+
+namespace {
+
+using namespace heddle;
+
+struct Call {
+  ConvOptions options;
+  ImageView x, w, y;
+
+  explicit Call(const int* numbers) : options{.stride = {numbers[5]}, .padding = {numbers[4] / 2}} {
+    const auto somewhere = [](unsigned slot) { return harness::MatrixShape{}.placeholder(slot).data; };
+    x = {somewhere(0), Type::bf16, {numbers[0], numbers[1], numbers[1], numbers[2]}};
+    w = {somewhere(1), Type::bf16, {numbers[3], numbers[4], numbers[4], numbers[2]}};
+    y = {somewhere(2), Type::bf16, conv_output_shape(x, w, options)};
+  }
+
+  [[nodiscard]] ops::ConvProblem problem() const { return ops::describe_conv(x, w, y, options); }
+};
+
+std::vector<std::pair<Call, ops::GemmPlan>> chosen;
+
+/// An exception cannot cross into Python, so it is printed and gives -1.
+template <class Action>
+int reported(Action action) try {
+  return action();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return -1;
+}
+
+}  // namespace
+
+/// Calls `take(plan, predicted microseconds)` for each legal plan, fastest first.
+extern "C" int list_plans(const int* numbers, void (*take)(const char*, double)) {
+  return reported([&] {
+    for (const auto& plan : ops::plan_gemm(Call(numbers).problem().product, runtime::current_gpu().info())) {
+      take(to_string(plan).c_str(), plan.predicted_us);
+    }
+    return 0;
+  });
+}
+
+/// Gives the number by which `run` knows the plan.
+extern "C" int choose(const int* numbers, const char* plan) {
+  return reported([&] {
+    const Call call(numbers);
+    chosen.emplace_back(call, ops::parse_plan(plan, call.problem().product, runtime::current_gpu().info()));
+    return static_cast<int>(chosen.size()) - 1;
+  });
+}
+
+extern "C" int compile_chosen() {
+  return reported([] {
+    std::vector<runtime::KernelSource> sources;
+    for (const auto& [call, plan] : chosen) {
+      for (const runtime::KernelSource& source : kernel_sources(call.problem(), plan)) sources.push_back(source);
+    }
+    harness::compile_together(sources, {runtime::current_gpu().info().arch});
+    return 0;
+  });
+}
+
+extern "C" int run(int which, void* x, void* w, void* y, void* workspace, std::size_t bytes, Stream stream) {
+  return reported([&] {
+    auto& [call, plan] = chosen.at(which);
+    call.x.data = x, call.w.data = w, call.y.data = y;
+    call.options.workspace = Workspace{workspace, bytes};
+    call.options.stream = stream;
+    ops::conv(runtime::current_gpu(), call.x, call.w, call.y, call.options, &plan);
+    return 0;
+  });
+}
