@@ -180,7 +180,8 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .tile_n = full.tile_n * choice.cluster_n,
                    .gated = full.gated,
                    .d_map = full.d_map},
-          .ways = terms <= 8    ? 1
+          .ways = terms <= 4    ? 1
+                  : terms <= 8  ? 2
                   : terms <= 32 ? 4
                                 : 8};
 }

@@ -55,9 +55,7 @@ runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& pr
 
 KernelClass class_of(const HopperGemm& kernel) {
   return {
-      "hopper_gemm",
-      "HopperGemm",
-      "HopperGemmArguments",
+      "hopper_gemm", "HopperGemm", "HopperGemmArguments",
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
           ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .store_depth = {}, "
@@ -65,8 +63,8 @@ KernelClass class_of(const HopperGemm& kernel) {
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
           kernel.stages, kernel.lag, kernel.store_depth, kernel.deferred_strips),
-      kernel.threads(),
-      kernel.shared_bytes()};
+      // A higher bound keeps ptxas from taking the registers that the kernel means to leave.
+      kernel.consumers == 2 && !kernel.trades_registers() ? 512 : kernel.threads(), kernel.shared_bytes()};
 }
 
 KernelClass class_of(const AmpereGemm& kernel) {

@@ -282,7 +282,7 @@ class HopperGemmKernel {
     shared.ring.init();
     let_later_kernels_start();
 
-    constexpr bool trades = Config.consumers > 1;
+    constexpr bool trades = Config.trades_registers();
     if (role == Config.consumers) {
       if constexpr (trades) lower_registers_to<Config.producer_registers()>();
       if constexpr (Config.copies_a()) {

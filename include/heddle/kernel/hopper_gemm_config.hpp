@@ -49,7 +49,13 @@ struct HopperGemm {
     return form.a_order == Order::col && bits(form.a) != 16;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool copies_a() const { return !form.a_map.plain() && !im2col; }
-  /// With several consumers, the accumulators need the registers that the producer's warpgroup has no use for.
+  /// With several consumers, the accumulators need the registers that the producer's warpgroup has no use for. A kernel
+  /// that only leaves small partial sums does better to leave room on the SM for the one that adds them up.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool trades_registers() const {
+    const bool light =
+        form.sharing == Sharing::all && !gathers() && sum_registers() <= 96 && !promotes && !loads_a() && !copies_a();
+    return consumers > 2 || (consumers == 2 && !light);
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
     if (copies_a())
       return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);

@@ -20,7 +20,7 @@ class SumOfRunsKernel {
 
   /// Every `ways`th slot of a range. Loads go out in batches, since the time is all in their latency.
   HEDDLE_DEVICE static auto sum_slots(const GemmOutput& output, u32 first, u32 end, int i, int j) {
-    constexpr int batch = ways == 1 ? 4 : 8;
+    constexpr int batch = ways <= 2 ? 4 : 8;
     auto sum = fragment<Term, rows, cols>(lanes);
     for (u32 slot = first; slot < end; slot += batch * ways) {
       decltype(sum) terms[batch] = {};
