@@ -10,7 +10,6 @@
 #include "ops/gemm.hpp"
 #include "ops/gemm_trial.hpp"
 #include "ops/test_device.hpp"
-#include "runtime/emulated.hpp"
 #include "support.hpp"
 
 namespace heddle::test {
@@ -39,15 +38,6 @@ struct Fused {
   std::vector<Named> outputs = {};
   double tolerance = 0;  ///< Relative, before the result is rounded.
 };
-
-void expect_clean(runtime::Device& on) {
-  on.synchronize();
-  if (on_gpu()) return;
-  emulator::Machine& machine = dynamic_cast<runtime::EmulatedDevice&>(on).machine();
-  const emulator::Report report = machine.report();
-  machine.clear_report();
-  EXPECT_TRUE(report.faults.empty() && report.warnings.empty()) << to_text(report);
-}
 
 class FusedTrial {
  public:
@@ -81,7 +71,7 @@ class FusedTrial {
                                    ? ops::best_plan(problem, test_.planned_device())
                                    : ops::parse_plan(test_.plan_text, problem, test_.planned_device());
     ops::gemm(test_.device(), plan, a, b, d, options_);
-    expect_clean(test_.device());
+    test::finish(test_.device());
     check_output(2, fused_.reference);
     for (std::size_t i = 0; i < fused_.outputs.size(); ++i) {
       check_output(matrices_.size() - fused_.outputs.size() + i, fused_.outputs[i].reference);

@@ -116,28 +116,17 @@ class AmpereGemmKernel {
   };
 
   /// The same for an A whose rows are mapped.
-  class MappedSource {
-   public:
-    HEDDLE_DEVICE MappedSource(const Arguments& arguments, int first_row, int batch, const Work& work)
-        : matrix_(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>(arguments.a, arguments.a_map,
-                                                                                          batch)),
-          i_(first_row / ATile::rows),
-          step_(work.first_step) {
-      matrix_.extents[1] = min(matrix_.cols(), (work.first_step + work.steps) * tile_k);
-    }
+  template <class Fetcher>
+  struct MappedSource {
+    Fetcher rows;
+    int step;
 
     HEDDLE_DEVICE int whole_steps() const { return 0; }
 
     template <bool Whole>
     HEDDLE_DEVICE void fetch(const ATile& to) {
-      constexpr Coalesced<Config.threads(), Order::row, Config.a_alignment / sizeof(A)> who;
-      copy_async(matrix_.template tile<ATile::rows, tile_k>(i_, step_++), to, who);
+      rows.copy_async(step++, to);
     }
-
-   private:
-    decltype(mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>({}, {}, 0)) matrix_;
-    int i_;
-    int step_;
   };
 
   HEDDLE_DEVICE static auto a_source(const Arguments& arguments, Place corner, const Work& work) {
@@ -145,7 +134,10 @@ class AmpereGemmKernel {
     if constexpr (form.a_map.plain()) {
       return Source<A, form.a_order, Config.a_alignment, form.tile_m>(arguments.a, corner.row, corner.batch, work);
     } else {
-      return MappedSource(arguments, corner.row, corner.batch, work);
+      auto a = mapped_matrix_of<const A, form.a_order, form.a_map, true>(arguments.a, arguments.a_map, corner.batch);
+      a.extents[1] = min(a.cols(), (work.first_step + work.steps) * tile_k);
+      const auto rows = row_fetcher<ATile::rows, tile_k>(a, corner.row / ATile::rows, by_threads<Config.threads()>);
+      return MappedSource<decltype(rows)>{rows, work.first_step};
     }
   }
 

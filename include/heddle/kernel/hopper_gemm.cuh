@@ -112,6 +112,16 @@ class HopperGemmKernel {
     }
   }
 
+  HEDDLE_DEVICE static auto rows_to_gather(const Arguments& arguments, Place at) {
+    if constexpr (Config.copies_a()) {
+      const auto a = mapped_matrix_of<const A, Config.form.a_order, Config.form.a_map, true>(arguments.a_rows,
+                                                                                             arguments.a_map, at.batch);
+      return row_fetcher<ATile::rows, tile_k>(a, at.row / ATile::rows, by_threads<128>);
+    } else {
+      return 0;
+    }
+  }
+
   HEDDLE_DEVICE static void produce(const Arguments& arguments, Shared& shared, bool is_leader) {
     constexpr RowMapForm a_map = Config.form.a_map;
     const Coordinate mine = Jobs::place_in_cluster();
@@ -138,6 +148,7 @@ class HopperGemmKernel {
         }
         wait_for_earlier_kernels();
       }
+      [[maybe_unused]] const auto gathered = rows_to_gather(arguments, at);
       for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
         Stage& stage = ring.acquire();
         int k = step * tile_k;
@@ -147,10 +158,7 @@ class HopperGemmKernel {
           ring.copy(tap.place, stage.a);
           k = tap.k;
         } else if constexpr (Config.copies_a()) {
-          const auto a =
-              mapped_matrix_of<const A, Config.form.a_order, a_map, true>(arguments.a_rows, arguments.a_map, at.batch);
-          copy_async(a.template tile<ATile::rows, tile_k>(at.row / ATile::rows, step), stage.a,
-                     Coalesced<128, Order::row, a_map.alignment / sizeof(A)>{});
+          gathered.copy_async(step, stage.a);
         }
         if (is_leader) plain_operands(k, stage, [&](const auto&... what) { ring.copy(what...); });
         if constexpr (Config.copies_a()) {

@@ -52,8 +52,8 @@ struct HopperGemm {
   /// With several consumers, the accumulators need the registers that the producer's warpgroup has no use for. A kernel
   /// that only leaves small partial sums does better to leave room on the SM for the one that adds them up.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool trades_registers() const {
-    const bool light =
-        form.sharing == Sharing::all && !gathers() && sum_registers() <= 96 && !promotes && !loads_a() && !copies_a();
+    const bool light = form.sharing == Sharing::all && !gathers() &&
+                       sum_registers() <= (consumer_rows() == 64 ? 96 : 64) && !promotes && !loads_a() && !copies_a();
     return consumers > 2 || (consumers == 2 && !light);
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {

@@ -7,38 +7,57 @@
 
 namespace heddle {
 
-/// What depends on the row and what on the column are summed apart, so that a mainloop does the first only once.
+/// Locates the elements of windows, or with no taps, of pixels.
 template <RowMapForm Form, bool HasTaps>
 struct Windows {
   /// A vector of channels is present whole or not at all.
   static constexpr bool whole_vectors = HasTaps;
 
+  /// A window's first pixel, which may lie in the padding.
+  struct Corner {
+    i64 offset;
+    int at[Form.axes];
+  };
+
   const RowMap* map;
   i64 row_stride;  ///< Of the indexed matrix.
 
-  HEDDLE_DEVICE Location operator()(int row, int col) const {
-    u32 pixel = row, tap = col;
-    const int channel = HasTaps ? map->channels.take_from(tap) : col;
-    i64 corner = 0, within = 0;
-    bool present = true;
+  HEDDLE_DEVICE Corner find(int row) const {
+    u32 pixel = row;
+    Corner corner{};
 #pragma unroll
     for (int i = 0; i < Form.axes; ++i) {
       const WindowAxis& axis = map->axes[i];
       const int output = axis.outputs.take_from(pixel);
-      const int start = HasTaps ? output * axis.stride - axis.padding : output;
-      const int step = HasTaps ? axis.taps.take_from(tap) * axis.dilation : 0;
-      if constexpr (HasTaps) present &= static_cast<u32>(start + step) < static_cast<u32>(axis.extent);
-      corner += start * axis.pitch;
-      within += step * axis.pitch;
+      corner.at[i] = HasTaps ? output * axis.stride - axis.padding : output;
+      corner.offset += corner.at[i] * axis.pitch;
     }
-    corner += pixel * map->image_pitch;
+    corner.offset += pixel * map->image_pitch;
+    return corner;
+  }
+
+  HEDDLE_DEVICE Location within(const Corner& corner, int col) const {
+    u32 tap = col;
+    const int channel = HasTaps ? map->channels.take_from(tap) : col;
+    i64 further = 0;
+    bool present = true;
+#pragma unroll
+    for (int i = 0; HasTaps && i < Form.axes; ++i) {
+      const WindowAxis& axis = map->axes[i];
+      const int step = axis.taps.take_from(tap) * axis.dilation;
+      present &= static_cast<u32>(corner.at[i] + step) < static_cast<u32>(axis.extent);
+      further += step * axis.pitch;
+    }
     if constexpr (Form.indexed) {
-      present &= static_cast<u64>(corner + within) < static_cast<u64>(map->index_count);
-      const i64 index = present ? __ldg(map->indices + (corner + within)) : -1;
+      const i64 pixel = corner.offset + further;
+      present &= static_cast<u64>(pixel) < static_cast<u64>(map->index_count);
+      const i64 index = present ? __ldg(map->indices + pixel) : -1;
       return {index * row_stride + channel, static_cast<u64>(index) < static_cast<u64>(map->indexed_rows)};
     }
-    return {corner + (within + channel), present};
+    return {corner.offset + (further + channel), present};
   }
+
+  HEDDLE_DEVICE Location operator()(int row, int col) const { return within(find(row), col); }
 };
 
 /// One matrix of a batch, whose rows lie as the map says. Unless `Along` is row order, the alignment is an element's.

@@ -12,6 +12,17 @@ HEDDLE_DEVICE T* opaque(T* pointer) {
   return pointer;
 }
 
+/// The same value, which the compiler must keep in registers rather than compute again.
+template <class T>
+HEDDLE_DEVICE T settled(T value) {
+  u32 words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (u32 i = 0; i < sizeof(T) / 4; ++i) asm volatile("" : "+r"(words[i]));
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 HEDDLE_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 // An access narrower than a word uses the word's low bytes.
@@ -54,6 +65,17 @@ template <bool Near>
 HEDDLE_DEVICE void prefetch_global(const void* address) {
   if constexpr (Near) asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
   if constexpr (!Near) asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+template <class T>
+HEDDLE_DEVICE void add_to_global(T* to, T value) {
+  if constexpr (detail::same<T, float>) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(to), "f"(value) : "memory");
+  } else if constexpr (detail::same<T, double>) {
+    asm volatile("red.global.add.f64 [%0], %1;" ::"l"(to), "d"(value) : "memory");
+  } else {
+    asm volatile("red.global.add.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+  }
 }
 
 template <bool Transposed>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heddle/tile/barrier.cuh"
-#include "heddle/tile/partition.cuh"
+#include "heddle/tile/copy.cuh"
 
 namespace heddle {
 
@@ -28,11 +28,15 @@ HEDDLE_DEVICE void add_atomically(const Fragment<T, O>& from, const To& to) {
   if constexpr (O::partial) {
     HEDDLE_FAIL("heddle: partial sums cannot be stored", detail::explain_partial(O::value()));
   } else if constexpr (detail::tiles_match<Fragment<T, O>, To>()) {
-    if (!detail::Transfer<O, To, true>::active()) return;
-    const auto mine = partition(to, O{});
+    using Plan = detail::Transfer<O, To, true, CopyDemand{CopyDemand::Method::vector, sizeof(T)}>;
+    if (!Plan::active()) return;
+    Fragment<T, O> in_order;
+    detail::gather<bits_of<T>, O::values>(in_order.words, from.words, Plan::slots());
+    const To mine = Plan::from_thread(to);
 #pragma unroll
-    for (int slot = 0; slot < O::values; ++slot) {
-      if (mine.contains(slot)) atomicAdd(&mine[slot], from[slot]);
+    for (int access = 0; access < Plan::accesses; ++access) {
+      const auto [row, col] = Plan::place(access);
+      if (mine.contains(row, col)) ptx::add_to_global(mine.pointer(row, col), in_order[access]);
     }
   }
 }

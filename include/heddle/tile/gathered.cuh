@@ -5,7 +5,7 @@
 //   copy(result, gathered(out, indices, count).tile<128, 64>(i, j));  // a scatter
 #pragma once
 
-#include "heddle/tile/global.cuh"
+#include "heddle/tile/copy.cuh"
 
 namespace heddle {
 
@@ -31,7 +31,13 @@ struct GatheredTile {
   int valid_rows;
   int valid_cols;
 
-  HEDDLE_DEVICE Location at(int row, int col) const { return locate(first_row + row, first_col + col); }
+  HEDDLE_DEVICE Location at(int row, int col) const {
+    if constexpr (requires { locate.recall(0, 0); }) {
+      return locate.recall(row, first_col + col);
+    } else {
+      return locate(first_row + row, first_col + col);
+    }
+  }
   HEDDLE_DEVICE T* pointer(int row, int col) const { return data + at(row, col).offset; }
 
   // With & for &&, no branch stands between the compiler and the arithmetic that it can hoist or share.
@@ -98,10 +104,14 @@ struct RowIndices {
   i64 row_stride;
   i64 col_stride;
 
-  HEDDLE_DEVICE Location operator()(int row, int col) const {
+  HEDDLE_DEVICE Location find(int row) const {
     const int index = __ldg(indices + min(row, count - 1));
-    return {index * row_stride + col * col_stride, static_cast<u64>(i64{index}) < static_cast<u64>(rows)};
+    return {index * row_stride, static_cast<u64>(i64{index}) < static_cast<u64>(rows)};
   }
+  HEDDLE_DEVICE Location within(const Location& row, int col) const {
+    return {row.offset + col * col_stride, row.present};
+  }
+  HEDDLE_DEVICE Location operator()(int row, int col) const { return within(find(row), col); }
 };
 
 /// The tensor whose row i is row `indices[i]` of a matrix, for at least one index. The kernel must not write the
@@ -112,6 +122,57 @@ HEDDLE_HOST_DEVICE auto gathered(const GlobalTensor<T, Along, 2, Alignment>& mat
   const RowIndices locate{indices, count, matrix.rows(), Along == Order::col ? 1 : matrix.strides[0],
                           Along == Order::row ? 1 : matrix.strides[1]};
   return GatheredTensor<T, RowIndices, alignment>{matrix.data, locate, {count, static_cast<int>(matrix.cols())}};
+}
+
+/// For a mainloop that fetches tile after tile of the same rows: each of a group's threads finds its rows only once.
+/// The locator must also work in two steps, as `within(find(row), col)`.
+template <int Rows, int Cols, int Threads, class T, class Locate, int Alignment>
+class RowFetcher {
+  using Who = Coalesced<Threads, Order::row, Alignment / sizeof(T)>;
+  using O = decltype(owners<Rows, Cols>(Who{}));
+  using Found = decltype(static_cast<const Locate*>(nullptr)->find(0));
+  /// From one of a thread's rows to the next.
+  static constexpr int apart =
+      detail::gcd(Rows, Threads / detail::gcd(Cols / detail::gcd(Cols, Alignment / sizeof(T)), Threads));
+
+  /// A copy counts a thread's rows from its first, in constants.
+  struct Recalled {
+    static constexpr bool whole_vectors = requires { requires Locate::whole_vectors; };
+
+    const RowFetcher* fetcher;
+
+    HEDDLE_DEVICE Location recall(int row, int col) const {
+      return fetcher->tensor_.locate.within(fetcher->found_[row / apart], col);
+    }
+  };
+
+ public:
+  HEDDLE_DEVICE RowFetcher(const GatheredTensor<T, Locate, Alignment>& tensor, int i)
+      : tensor_(tensor), valid_rows_(detail::clamped(tensor.rows() - i * Rows, Rows)) {
+#pragma unroll
+    for (int n = 0; n < Rows / apart; ++n)
+      found_[n] = ptx::settled(tensor.locate.find(i * Rows + O::coordinate(0).row + n * apart));
+  }
+
+  /// As `copy_async` of tile (i, j).
+  template <detail::SharedOperand To>
+  HEDDLE_DEVICE void copy_async(int j, const To& to) const {
+    using Tile = GatheredTile<T, Rows, Cols, Recalled, Promise{Alignment}>;
+    static_assert(detail::Transfer<O, Tile, false>::separable);
+    heddle::copy_async(Tile{tensor_.data, {this}, 0, j * Cols, valid_rows_, tensor_.cols() - j * Cols}, to, Who{});
+  }
+
+ private:
+  GatheredTensor<T, Locate, Alignment> tensor_;
+  int valid_rows_;
+  Found found_[Rows / apart];
+};
+
+/// For the tiles (i, 0), (i, 1) and so on.
+template <int Rows, int Cols, int Threads, class T, class Locate, int Alignment>
+HEDDLE_DEVICE auto row_fetcher(const GatheredTensor<T, Locate, Alignment>& tensor, int i,
+                               ByThreads<Threads> /*group*/) {
+  return RowFetcher<Rows, Cols, Threads, T, Locate, Alignment>(tensor, i);
 }
 
 namespace detail {
