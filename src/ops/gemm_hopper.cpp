@@ -101,8 +101,9 @@ Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available)
   const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
   const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
   const int least = std::max(for_sums, 2);
-  // Clusters that left room for a second block on each SM would be packed onto half of the SMs.
-  const int filling = kernel.cluster_blocks() > 1 ? available / 2 / kernel.stage_bytes() + 1 : 0;
+  // Small stages fill about half of the memory. Clusters that left room for a second block on each SM would be packed
+  // onto half of the SMs.
+  const int filling = available / 2 / kernel.stage_bytes() + (kernel.cluster_blocks() > 1 ? 1 : -1);
   if (choice.stages == open) choice.stages = std::min(most, std::max({least, filling, 8}));
   if (choice.stages < least || choice.stages > most) {
     return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};

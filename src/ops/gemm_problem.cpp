@@ -1,5 +1,9 @@
 #include "ops/gemm_problem.hpp"
 
+#include <cmath>
+#include <limits>
+#include <utility>
+
 #include "heddle/atom/mma.hpp"
 #include "ops/views.hpp"
 
@@ -181,6 +185,11 @@ GemmProblem describe_checked(const GemmCall& call) {
       refuse("beta needs a C as wide as A times B, which D is not");
     problem.formula = &formula_for(scaled_epilogue(problem, d, options),
                                    {.cols = b.cols, .sum = GemmForm{.a = a.type}.sum(), .result = d});
+  }
+  for (const auto& [name, factor] : {std::pair{"alpha", options.alpha}, {"beta", options.beta}}) {
+    if (!problem.linear.in_double && std::isfinite(factor) && std::abs(factor) > std::numeric_limits<float>::max()) {
+      refuse(name, " is too large for f32, in which it is applied");
+    }
   }
   if (problem.empty()) return problem;
 

@@ -64,6 +64,7 @@ TEST_F(Arguments, Shapes) {
   EXPECT_TRUE(refused([](Call& call) { call.a.cols = 40; }, {"A", "64x40", "B", "480x32"}));
   EXPECT_TRUE(refused([](Call& call) { call.d.rows = 63; }, {"D", "63x32"}));
   EXPECT_TRUE(refused([](Call& call) { call.a.rows = -1; }, {"A"}));
+  EXPECT_TRUE(refused([](Call& call) { call.options.alpha = 1e39; }, {"alpha", "f32"}));
   EXPECT_TRUE(refused([](Call& call) { call.a.cols = call.b.rows = i64{1} << 40; }, {"A"}));
   EXPECT_TRUE(refused([](Call& call) { call.options.c->cols = 31; }, {"C"}));
   EXPECT_TRUE(refused([](Call& call) { call.options.a_scale->rows = 63; }, {"a_scale"}));

@@ -237,6 +237,8 @@ class HopperGemmKernel {
     auto ring = shared.ring.consumer();
     auto turn = shared.turns.of(consumer);
     Sender sender(arguments, shared.outputs[consumer]);
+    // Threads take long over a strip that TMA cannot store, so the consumers do that at different steps.
+    const int delay = Config.plain_stores ? consumer * arguments.strip_spacing / Config.consumers : 0;
     Sum sum = {};
     Jobs jobs(arguments.output.schedule);
     Work work;
@@ -254,7 +256,7 @@ class HopperGemmKernel {
       if (ping_pong && work.steps > 0) turn.wait();
       multiply(sum, ring, work.steps, mine, [&](int step) {
         if (ping_pong && step + 1 == work.steps) turn.pass();
-        sender.send_due(step);
+        sender.send_due(step - delay);
       });
       sender.send_rest();
 
