@@ -33,6 +33,18 @@ HEDDLE_DEVICE u16 pack_e5m2(float low, float high) {
   return pair;
 }
 
+/// Saturates two integers to bytes, and shifts `rest` up above them.
+template <bool Signed>
+HEDDLE_DEVICE u32 pack_bytes(int low, int high, u32 rest) {
+  u32 bytes;
+  if constexpr (Signed) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(high), "r"(low), "r"(rest));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(high), "r"(low), "r"(rest));
+  }
+  return bytes;
+}
+
 HEDDLE_DEVICE float widen_f16(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -134,6 +134,22 @@ HEDDLE_DEVICE auto cast(const Fragment<T, O>& from) {
   } else if constexpr (O::partial && (bits_of<U> < 16 || detail::same<U, int> || detail::same<U, u32>)) {
     detail::all_whole<Fragment<T, O>>();
     return Invalid{};
+  } else if constexpr ((detail::same<U, s8> || detail::same<U, u8>) && O::values % 4 == 0 &&
+                       (detail::same<T, float> || detail::same<T, int>)) {
+    const auto whole = [&](int slot) {
+      if constexpr (detail::same<T, float>) {
+        return __float2int_rn(from[slot]);  // Which saturates, and gives 0 for NaN.
+      } else {
+        return from[slot];
+      }
+    };
+    Fragment<U, O> to;
+#pragma unroll
+    for (int slot = 0; slot < O::values; slot += 4) {
+      const u32 upper = ptx::pack_bytes<detail::same<U, s8>>(whole(slot + 2), whole(slot + 3), 0);
+      to.words[slot / 4] = ptx::pack_bytes<detail::same<U, s8>>(whole(slot), whole(slot + 1), upper);
+    }
+    return to;
   } else {
     Fragment<U, O> to{};
     constexpr bool in_pairs = [] {
