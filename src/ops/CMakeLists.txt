@@ -2,6 +2,8 @@
 set(expression expression/check.cpp expression/formula.cpp expression/functions.cpp expression/program.cpp)
 set_source_files_properties(${expression} PROPERTIES COMPILE_OPTIONS -O0)
 
+set_source_files_properties(chain_text.cpp PROPERTIES COMPILE_OPTIONS -O0) # The same goes for a plan's words.
+
 add_library(heddle STATIC
   chain.cpp chain_fit.cpp chain_plan.cpp chain_problem.cpp chain_text.cpp
   conv.cpp images.cpp

@@ -19,6 +19,8 @@ constexpr double memory_latency = 900;
 constexpr double l2_latency = 500;
 constexpr double l2_bytes_per_ns = 42;  ///< For each SM.
 
+constexpr int both_weights = ChainChoice::keep_w0 + ChainChoice::keep_w1;
+
 /// A smooth maximum, so that the lesser bounds still break ties.
 double longest(std::initializer_list<double> times) {
   double sum = 0;
@@ -153,9 +155,9 @@ double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
   const double tile = hopper != nullptr ? tile_time(*hopper, plan.problem)
                                         : tile_time(std::get<AmpereChain>(plan.kernel), plan.problem, device.arch,
                                                     ceil_div(plan.blocks, device.sm_count));
-  const auto kept_bytes = static_cast<double>((form.keeps_w0 ? form.w0_stages * form.w0_stage_bytes() : 0) +
-                                              (form.keeps_w1 ? form.w1_stages * form.w1_stage_bytes() : 0));
-  const double computing = ceil_div(plan.tiles, plan.blocks) * tile + kept_bytes / l2_bytes_per_ns / 4;
+  // A block's first tile waits for some of the weights, kept or not.
+  const double weights = 1.0 * form.w0_steps() * form.w0_stage_bytes() + 1.0 * form.w1_steps() * form.w1_stage_bytes();
+  const double computing = ceil_div(plan.tiles, plan.blocks) * tile + std::min(weights, 2e5) / l2_bytes_per_ns / 4;
 
   const auto other_bits = [](const GemmProblem& product) {
     return product.formula != nullptr ? product.formula->matrix_bits : 0;
@@ -199,16 +201,25 @@ std::vector<ChainPlan> plan_chain(const ChainProblem& problem, const runtime::De
   const bool ampere = family == KernelFamily::ampere || (family == KernelFamily::automatic && device.arch != 90);
   ChainPlan plan{problem};
   for_each_shape(problem, ampere, [&](ChainChoice choice) {
-    // Whatever is illegal with nothing kept is illegal with more.
-    for (choice.keep = 0; choice.keep < (choice.chunk < problem.second.k ? 8 : 4); ++choice.keep) {
+    const auto consider = [&](int keep) {
       plan.choice = choice;
+      plan.choice.keep = keep;
       if (const Refusal why = complete(plan, device)) {
         last_reason = why;
-        if (choice.keep == 0) return;
-      } else if (plans.size() < most || plan.predicted_us < plans.back().predicted_us) {
+        return false;
+      }
+      const bool gains_nothing = choice.cluster > 1 && (keep & both_weights) == both_weights;
+      if (!gains_nothing && (plans.size() < most || plan.predicted_us < plans.back().predicted_us)) {
         plans.insert(std::ranges::upper_bound(plans, plan.predicted_us, {}, &ChainPlan::predicted_us), plan);
         if (plans.size() > most) plans.pop_back();
       }
+      return true;
+    };
+    // Weights that fit are kept. If only one fits, its room may be better spent on deeper rings.
+    for (int x = choice.chunk < problem.second.k ? ChainChoice::keep_x : 0; x >= 0; x -= ChainChoice::keep_x) {
+      if (consider(x + both_weights) || !consider(x)) continue;
+      consider(x + ChainChoice::keep_w0);
+      consider(x + ChainChoice::keep_w1);
     }
   });
   if (plans.empty()) throw Error(text("chain: the route that was asked for is not possible: ", last_reason));
