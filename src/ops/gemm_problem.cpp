@@ -115,7 +115,9 @@ ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView
   if (problem.k > 0 && options.a_scale) add(whole.accumulator.factors, ".a_scale", *options.a_scale);
   if (problem.k > 0 && options.b_scale) add(whole.accumulator.factors, ".b_scale", *options.b_scale);
   if (options.beta != 0) {
-    add(whole.accumulator.addend, ".c", options.c.value_or(d));
+    ConstMatrixView c = options.c.value_or(d);
+    if (c.row_stride == 0 && c.rows > 1) c.rows = 1;  // A bias is then read as a vector.
+    add(whole.accumulator.addend, ".c", c);
     add(whole.accumulator.addend, ".beta", options.beta);
   }
   return whole;
@@ -204,7 +206,8 @@ GemmProblem describe_checked(const GemmCall& call) {
     const ConstMatrixView c = options.c.value_or(d);
     problem.linear.reads_c = true;
     problem.linear.c = c.type;
-    problem.linear.c_order = order_of(c);
+    problem.linear.c_is_row = c.row_stride == 0;
+    problem.linear.c_order = c.row_stride != 0 ? order_of(c) : c.col_stride == 1 ? Order::row : Order::any;
   }
   if (problem.k > 0) {
     problem.a = form_of(a);

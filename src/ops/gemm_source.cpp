@@ -25,9 +25,9 @@ std::string declare_epilogue(const GemmProblem& problem) {
       "#include \"heddle/kernel/linear_epilogue.cuh\"\n"
       "using namespace heddle;\n"
       "using Epilogue = LinearEpilogue<LinearForm{{.output = {}, .in_double = {}, .reads_c = {}, .c = {}, "
-      ".c_order = {}, .a_scale = {}, .b_scale = {}}}>;\n",
-      spell(form.output), form.in_double, form.reads_c, spell(form.c), spell(form.c_order), spell(form.a_scale),
-      spell(form.b_scale));
+      ".c_order = {}, .c_is_row = {}, .a_scale = {}, .b_scale = {}}}>;\n",
+      spell(form.output), form.in_double, form.reads_c, spell(form.c), spell(form.c_order), form.c_is_row,
+      spell(form.a_scale), spell(form.b_scale));
 }
 
 /// A kernel class that takes its arguments and an epilogue.

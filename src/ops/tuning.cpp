@@ -108,7 +108,7 @@ std::optional<std::string> problem_key(const GemmProblem& problem) {
   if (problem.batch != 1) key += " batch=" + std::to_string(problem.batch);
   key += " A=" + operand_key(problem.a, problem.a.order) + " B=" + operand_key(problem.b, opposite(problem.b.order));
   key += " D=" + storage(problem.output, problem.d_order) + (problem.plain_stores ? ",unaligned" : "");
-  if (linear.reads_c) key += " C=" + storage(linear.c, linear.c_order);
+  if (linear.reads_c) key += " C=" + storage(linear.c, linear.c_order) + (linear.c_is_row ? ",bias" : "");
   return key + word(linear.a_scale, {"", " a_scale=one", " a_scale=rows"}) +
          word(linear.b_scale, {"", " b_scale=one", " b_scale=columns"}) + (problem.fast_fp8 ? " fast_fp8" : "") +
          word(problem.reduce, {"", " reduce=none", " reduce=sliced", " reduce=split", " reduce=stream"}) +

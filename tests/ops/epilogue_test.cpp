@@ -182,6 +182,7 @@ TEST(Epilogue, GatedPairsInEveryKernel) {
   check("13x74x600 B=row,pad:6 batch=2 plan=64x16,swap,splits=10", swiglu("13", 74));
   check("35x74x40 f64 arch=80 B=row alpha=0.25 beta=-2 C=f16,col a_scale= b_scale= plan=32x32,ampere",
         swiglu("35", 74));
+  check("35x74x40 beta=1 C=same_rows", swiglu("35", 74));
 }
 
 TEST(Epilogue, ThePlannersChoiceOverSeveralWaves) {

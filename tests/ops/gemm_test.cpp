@@ -125,6 +125,12 @@ const Cases strides({"70x50x40 A=step:3,up B=back D=step:2,col,back C=same_rows 
                     every({{"130x150x70"}, {"A=up B=up D=up", "s8 A=step:2 B=same_cols D=step:2,back"}, both_kernels}));
 TEST(Gemm, StridesThatAreNegativeOrZeroOrNeverOne) { EXPECT_TRUE(strides.pass()); }
 
+const Cases biases({"130x300x70 beta=2 C=same_rows plan=128x128",
+                    "13x150x70 beta=1 C=same_rows,offset:1 plan=64x16,swap",
+                    "70x72x40 s8 batch=2 beta=1 C=same_rows arch=80"},
+                   every({{"130x150x300 beta=1 C=same_rows,f32 reduce=stream"}, both_kernels}));
+TEST(Gemm, ACOfOneRowIsABias) { EXPECT_TRUE(biases.pass()); }
+
 const Cases batches(every({{"70x72x40 batch=3 beta=1 plan=64x64,blocks=2"},
                            {"C=", "A=one C=one", "B=one C=reversed", "A=interleaved B=interleaved C= D=interleaved"}}),
                     every({{"130x140x200 batch=5"},

@@ -1,6 +1,7 @@
 // The epilogue of BLAS, with scales: alpha * a_scale * b_scale * sum + beta * C.
 #pragma once
 
+#include "heddle/kernel/epilogue_operand.cuh"
 #include "heddle/kernel/linear_epilogue.hpp"
 #include "heddle/kernel/output.cuh"
 #include "heddle/tile/reduce.cuh"
@@ -22,15 +23,32 @@ struct LinearEpilogue : LinearArguments {
     scale<Form.a_scale, Sum::rows, 1>(result, a_scale, {at.row, 0, at.batch}, each_row);
     scale<Form.b_scale, 1, Sum::cols>(result, b_scale, {0, at.col, at.batch}, each_col);
     if constexpr (Form.reads_c) {
-      const auto old = matrix_of<const ElementOf<Form.c>, Form.c_order>(c, at.batch);
-      const auto part = cast<Real>(load(old.template tile_at<Sum::rows, Sum::cols>(at.row, at.col), sum.owners));
+      const auto part = cast<Real>(read_c(sum, at));
       // Spelled out, so that every kernel rounds alike whatever its compiler would have fused.
       result = map([&](Real x, Real y) { return fma(y, real(beta), x); }, result, part);
     }
     return cast<Output>(result);
   }
 
+  template <int Rows, int Cols, int Threads>
+    requires(Form.c_is_row)
+  HEDDLE_DEVICE void prefetch(Place at) const {
+    Bias{c}.template prefetch<Rows, Cols, Threads>(at);
+  }
+
  private:
+  using Bias = EpilogueOperand<ElementOf<Form.c>, Extent::row, Form.c_order>;
+
+  template <class Sum>
+  HEDDLE_DEVICE auto read_c(const Sum& sum, Place at) const {
+    if constexpr (Form.c_is_row) {
+      return Bias{c}.read(sum, at);
+    } else {
+      const auto old = matrix_of<const ElementOf<Form.c>, Form.c_order>(c, at.batch);
+      return load(old.template tile_at<Sum::rows, Sum::cols>(at.row, at.col), sum.owners);
+    }
+  }
+
   HEDDLE_DEVICE static Real real(const Factor& factor) {
     if constexpr (Form.in_double) return factor.wide;
     return factor.narrow;

@@ -14,6 +14,7 @@ struct LinearForm {
   bool reads_c = false;
   Type c = Type::bf16;
   Order c_order = Order::row;
+  bool c_is_row = false;  ///< All its rows are one, as with a bias.
   Scaling a_scale = Scaling::none;
   Scaling b_scale = Scaling::none;
 
