@@ -18,8 +18,8 @@ elseif(NOT nanobind_FOUND)
   return()
 endif()
 
-nanobind_add_module(heddle_python STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN heddle
-                    src/array.cpp src/batches.cpp src/call.cpp src/layouts.cpp src/matmul.cpp src/module.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(heddle_python STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN heddle ${sources})
 # As one file, nanobind's own library compiles in half the time.
 get_target_property(nanobind heddle_python LINK_LIBRARIES)
 set_target_properties(${nanobind} PROPERTIES SOURCES ${NB_DIR}/src/nb_combined.cpp)

@@ -1,7 +1,7 @@
 """Tensor-core kernels that derive their own data movement.
 
-`matmul` and `linear` take PyTorch, CuPy, JAX and NumPy arrays, `heddle.torch` has a drop-in layer, and the rest is the
-layout algebra with its atoms, solver and pictures. No array library is imported until one of its arrays is passed.
+`matmul`, `linear`, `chain` and `conv` take PyTorch, CuPy, JAX and NumPy arrays, and `heddle.torch` has a drop-in layer.
+The rest is the layout algebra with its atoms, solver and pictures. Importing heddle imports no array library.
 """
 
 import os
@@ -46,7 +46,7 @@ from heddle._algebra import (
     zipped_product,
 )
 from heddle._atoms import CopyAtom, MmaAtom, Partition, atom, atoms, partition
-from heddle._operations import configure_emulator, linear, matmul
+from heddle._operations import chain, configure_emulator, conv, linear, matmul
 from heddle._pictures import Picture, draw
 from heddle._solver import Access, BankCount, Explanation, Phase, Solution, WayOut, banks, explain, solve
 
@@ -70,12 +70,14 @@ __all__ = [
     "atoms",
     "banks",
     "blocked_product",
+    "chain",
     "coalesce",
     "coalesce_modes",
     "col_major",
     "complement",
     "composition",
     "configure_emulator",
+    "conv",
     "crd2idx",
     "downcast",
     "draw",

@@ -90,16 +90,25 @@ def _library(array_type: Any) -> _core.Library:
     raise TypeError(f"heddle takes PyTorch, CuPy, JAX and NumPy arrays, not a {array_type.__name__}")
 
 
-def _check_jax(jax: Any, a: Any, b: Any, out: Any, options: dict[str, Any]) -> None:
-    if any(isinstance(x, jax.core.Tracer) for x in (a, b, *options.values(), *options.get("inputs", {}).values())):
-        raise TypeError("heddle takes JAX's concrete arrays, so it cannot run under jit, grad or vmap")
-    if isinstance(a, jax.Array) and (out is not None or options.get("outputs")):
-        raise TypeError("JAX's arrays cannot be changed, so they cannot be out or outputs")
+def with_dtype_names(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: dtype_name(value) if key in ("out_dtype", "intermediate") else value for key, value in options.items()}
+
+
+def _library_for(operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> _core.Library:
+    if jax := sys.modules.get("jax"):
+        if any(
+            isinstance(x, jax.core.Tracer) for x in (*operands, *options.values(), *options.get("inputs", {}).values())
+        ):
+            raise TypeError("heddle takes JAX's concrete arrays, so it cannot run under jit, grad or vmap")
+        if isinstance(operands[0], jax.Array) and (out is not None or options.get("outputs")):
+            raise TypeError("JAX's arrays cannot be changed, so they cannot be out or outputs")
+    return _library(operands[0].__class__)
 
 
 def multiply(a: Any, b: Any, transposed: bool, out: Any, options: dict[str, Any]) -> Any:
-    if "jax" in sys.modules:
-        _check_jax(sys.modules["jax"], a, b, out, options)
-    if "out_dtype" in options:
-        options["out_dtype"] = dtype_name(options["out_dtype"])
-    return _core.matmul(_library(a.__class__), a, b, transposed, out, options)
+    return _core.matmul(_library_for((a, b), out, options), a, b, transposed, out, with_dtype_names(options))
+
+
+def operate(name: str, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
+    """chain or conv."""
+    return getattr(_core, name)(_library_for(operands, out, options), *operands, out, with_dtype_names(options))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from heddle import _arrays, _core
@@ -41,39 +41,42 @@ def _is_number(value: object) -> bool:
     return isinstance(value, (float, int)) or (not hasattr(value, "__dlpack__") and isinstance(value, numbers.Real))
 
 
-def _settled(function: str, given: Mapping[str, Any], out: object) -> dict[str, Any]:
-    """The options without those that are None, with `beta` wherever there is a `c`, and with numbers as floats."""
-    options = {}
-    for keyword, value in given.items():
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what is None, and with an epilogue's numbers as floats."""
+    given = {keyword: value for keyword, value in options.items() if value is not None}
+    if "inputs" in given:
+        given["inputs"] = {name: float(x) if _is_number(x) else x for name, x in given["inputs"].items()}
+    if "outputs" in given:
+        given["outputs"] = dict(given["outputs"])
+    return given
+
+
+def _settled(function: str, options: Mapping[str, Any], out: object) -> dict[str, Any]:
+    """With `beta` wherever there is a `c`, and with scales that are numbers in `alpha`."""
+    for keyword in options:
         if keyword not in _KEYWORDS:
             raise TypeError(f"{function}() got an unexpected keyword argument '{keyword}'")
-        if value is not None:
-            options[keyword] = value
-    if "c" in options:
-        options["beta"] = options.get("beta", 1.0)
-    elif options.get("beta", 0) != 0:
+    settled = _given(options)
+    if "c" in settled:
+        settled["beta"] = settled.get("beta", 1.0)
+    elif settled.get("beta", 0) != 0:
         if out is None:
             raise ValueError("beta needs c, or out with its old values")
-        options["c"] = out
+        settled["c"] = out
     for scale in ("a_scale", "b_scale"):
-        if scale in options and _is_number(options[scale]):
-            options["alpha"] = options.get("alpha", 1.0) * float(options.pop(scale))
-    if "inputs" in options:
-        options["inputs"] = {name: float(x) if _is_number(x) else x for name, x in options["inputs"].items()}
-    if "outputs" in options:
-        options["outputs"] = dict(options["outputs"])
-    if "epilogue" in options and not isinstance(options["epilogue"], str):
-        raise TypeError("epilogue must be a string, such as 'gelu(acc + bias)'")
-    return options
+        if scale in settled and _is_number(settled[scale]):
+            settled["alpha"] = settled.get("alpha", 1.0) * float(settled.pop(scale))
+    return settled
 
 
-def _multiply_for(array: object) -> Callable[[Any, Any, bool, Any, dict[str, Any]], Any]:
+def _backend(array: object) -> Any:
+    """A module with `multiply` and `operate`."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         import heddle._torch
 
-        return heddle._torch.multiply
-    return _arrays.multiply
+        return heddle._torch
+    return _arrays
 
 
 def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Options]) -> Array:
@@ -97,7 +100,7 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     reduce     Who shares K: "auto", "none", "sliced", "split" or "stream".
     kernel     "auto", "ampere" or "hopper".
     """
-    result: Array = _multiply_for(a)(a, b, False, out, _settled("matmul", options, out) if options else {})
+    result: Array = _backend(a).multiply(a, b, False, out, _settled("matmul", options, out) if options else {})
     return result
 
 
@@ -111,7 +114,90 @@ def linear(
         raise TypeError("linear() takes bias in the place of c and beta; an epilogue can add a residual")
     else:
         settled = _settled("linear", {**options, "c": bias}, out)
-    result: Array = _multiply_for(x)(x, weight, True, out, settled)
+    result: Array = _backend(x).multiply(x, weight, True, out, settled)
+    return result
+
+
+def chain(
+    x: Array,
+    w0: Array,
+    w1: Array,
+    *,
+    activation: str | None = None,
+    b0: Array | None = None,
+    b1: Array | None = None,
+    first: str | None = None,
+    second: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, Array] | None = None,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    intermediate: Any = None,
+    route: Literal["auto", "registers", "shared_memory", "two_gemms"] = "auto",
+    kernel: Literal["auto", "ampere", "hopper"] = "auto",
+) -> Array:
+    """activation(x @ w0 + b0) @ w1 + b1, in one kernel wherever that is faster than two. It has no gradient.
+
+    `activation` is a function of the epilogues, such as "gelu" or "swiglu". Or give whole expressions as `first` and
+    `second`; each gets the `inputs` and `outputs` that it names. `intermediate` is the dtype that the first result is
+    rounded to, by default x's, and `route` is where it waits. The rest is as for `matmul`.
+    """
+    if first is not None and (activation is not None or b0 is not None):
+        raise TypeError("chain() takes first in the place of activation and b0")
+    if second is not None and b1 is not None:
+        raise TypeError("chain() takes second in the place of b1")
+    if activation is not None and not activation.isidentifier():
+        raise ValueError(f"activation is {activation!r}, but must be a function's name; first takes an expression")
+    if activation is not None or b0 is not None:
+        first = f"{activation or ''}({'acc' if b0 is None else 'acc + b0'})"
+    if b1 is not None:
+        second = "acc + b1"
+    options: dict[str, Any] = {
+        "first": first,
+        "second": second,
+        "inputs": {**(inputs or {}), **_given({"b0": b0, "b1": b1})},
+    }
+    options.update(outputs=outputs, out_dtype=out_dtype, intermediate=intermediate, route=route, kernel=kernel)
+    result: Array = _backend(x).operate("chain", (x, w0, w1), out, _given(options))
+    return result
+
+
+def _per_axis(numbers: int | Sequence[int]) -> list[int]:
+    return list(numbers) if isinstance(numbers, (tuple, list)) else [numbers]  # type: ignore[list-item]
+
+
+def conv(
+    x: Array,
+    w: Array,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    epilogue: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, Array] | None = None,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    tf32: bool = False,
+    fast_fp8: bool = False,
+    reduce: Literal["auto", "none", "sliced", "split", "stream"] = "auto",
+    order: Literal["repeatable", "batch_invariant", "atomic"] = "repeatable",
+    kernel: Literal["auto", "ampere", "hopper"] = "auto",
+) -> Array:
+    """Forward convolution with 1 to 3 spatial axes, channels last. It has no gradient.
+
+    In 2D, x is N x H x W x C, w is K x R x S x C and the result is N x P x Q x K. A view whose channels are not side by
+    side is copied first. `stride`, `padding` and `dilation` have one number, or one for each spatial axis. The rest is
+    as for `matmul`.
+    """
+    options: dict[str, Any] = {
+        "stride": _per_axis(stride),
+        "padding": _per_axis(padding),
+        "dilation": _per_axis(dilation),
+    }
+    options.update(epilogue=epilogue, inputs=inputs, outputs=outputs, out_dtype=out_dtype, tf32=tf32)
+    options.update(fast_fp8=fast_fp8, reduce=reduce, order=order, kernel=kernel)
+    result: Array = _backend(x).operate("conv", (x, w), out, _given(options))
     return result
 
 

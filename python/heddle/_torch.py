@@ -6,6 +6,7 @@ fraction of an operator's dispatch. Whatever else PyTorch has to see goes throug
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from heddle._torch_operators import FLAGS, autocast, dtype_of, run
+from heddle._torch_operators import autocast, dtype_of, run, run_matmul
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_ADDED = ("c", "a_scale", "b_scale")
+_DTYPES = ("out_dtype", "intermediate")
 
 
 def _assume_so() -> bool:
@@ -30,36 +33,56 @@ _tracing = getattr(torch._C, "_is_tracing", _assume_so)
 _any_autocast = getattr(torch._C, "_is_any_autocast_enabled", _assume_so)
 
 
-def _tensors(a: Tensor, b: Tensor, out: Tensor | None, options: dict[str, Any]) -> dict[str, Any]:
-    named = {"a": a, "b": b} if out is None else {"a": a, "b": b, "out": out}
+def _tensors(factors: Sequence[Any], out: Any, options: dict[str, Any]) -> list[Any]:
+    """All that should be tensors."""
+    found = [*factors] if out is None else [*factors, out]
     for keyword, value in options.items():
-        if keyword in ("c", "a_scale", "b_scale"):
-            named[keyword] = value
+        if keyword in _ADDED:
+            found.append(value)
         elif keyword in ("inputs", "outputs"):
-            named.update({f"{keyword}['{name}']": x for name, x in value.items() if not isinstance(x, float)})
-    return named
+            found += [x for x in value.values() if not isinstance(x, float)]
+    return found
+
+
+def _route(tensors: Sequence[Any]) -> str:
+    """One of "direct", "autograd" and "operator"."""
+    if is_dynamo_compiling():
+        return "operator"
+    if getattr(forward_ad, "_current_level", 0) >= 0:
+        _refuse_tangents(tensors)
+    if _dispatch_modes() or _function_modes() or _transforms() or _tracing():
+        return "operator"
+    needs_gradient = False
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.is_neg() or tensor.is_meta:
+            return "operator"
+        needs_gradient = needs_gradient or tensor.requires_grad
+    return "autograd" if needs_gradient and is_grad_enabled() else "direct"
 
 
 def multiply(a: Tensor, b: Tensor, transposed: bool, out: Tensor | None, options: dict[str, Any]) -> Tensor:
-    if is_dynamo_compiling() or _dispatch_modes() or _function_modes() or _transforms() or _tracing():
-        return _dispatch(a, b, transposed, out, options)
-    needs_gradient = False
-    for tensor in (a, b) if out is None and not options else _tensors(a, b, out, options).values():
-        if type(tensor) not in _PLAIN or tensor.is_neg() or tensor.is_meta:
-            return _dispatch(a, b, transposed, out, options)
-        needs_gradient = needs_gradient or tensor.requires_grad
-    if getattr(forward_ad, "_current_level", 0) >= 0:
-        _refuse_tangents(a, b, out, options)
+    route = _route((a, b) if out is None and not options else _tensors((a, b), out, options))
+    if route == "operator":
+        flip = transposed and isinstance(b, Tensor) and b.dim() > 1
+        return _dispatch("matmul", (a, b.mT if flip else b), out, options)
     if _any_autocast() and out is None:
-        a, b, c = autocast(a, b, options.get("c"), options.get("out_dtype"))
-        if c is not None:
-            options["c"] = c
-    if needs_gradient and is_grad_enabled():
-        _require_gradient(a, out, options)
+        (a, b), c = autocast((a, b), options.get("c"), options.get("out_dtype"))
+        options = options if c is None else {**options, "c": c}
+    if route == "autograd":
+        _require_gradient("matmul", a, out, options)
         return _Product.apply(a, b, options.get("c"), transposed, options)
-    result = run(a, b, transposed, out, options)
+    result = run_matmul(a, b, transposed, out, options)
     if out is not None or "outputs" in options:
         _mark_changed(out, options)
+    return result
+
+
+def operate(name: str, factors: Sequence[Tensor], out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    """chain or conv."""
+    if _route(_tensors(factors, out, options)) != "direct":
+        return _dispatch(name, factors, out, options)
+    result = run(name, factors if out is not None else autocast(factors, None, None)[0], out, options)
+    _mark_changed(out, options)
     return result
 
 
@@ -70,75 +93,75 @@ def _mark_changed(out: Tensor | None, options: dict[str, Any]) -> None:
             torch.autograd.graph.increment_version(tensor)
 
 
-def _refuse_tangents(a: Tensor, b: Tensor, out: Tensor | None, options: dict[str, Any]) -> None:
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in _tensors(a, b, out, options).values()):
+def _refuse_tangents(tensors: Sequence[Any]) -> None:
+    if any(isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in tensors):
         raise NotImplementedError("heddle has no forward-mode gradients")
 
 
-def _require_gradient(a: Tensor, out: Tensor | None, options: dict[str, Any]) -> None:
+def _require_gradient(name: str, a: Tensor, out: Tensor | None, options: dict[str, Any]) -> None:
     """Some tensor requires a gradient, so there has to be one."""
-    if out is not None:
-        obstacle = "out="
+    if name != "matmul":
+        subject = name
+    elif out is not None:
+        subject = "a product with out="
     elif options.get("epilogue"):
-        obstacle = "an epilogue"
+        subject = "a product with an epilogue"
     elif "a_scale" in options or "b_scale" in options:
-        obstacle = "a_scale or b_scale"
+        subject = "a product with a_scale or b_scale"
     elif a.dtype.itemsize == 1:
-        obstacle = "8-bit inputs"
+        subject = "a product of 8-bit inputs"
     else:
         return
     raise NotImplementedError(
-        f"heddle has no gradient for a product with {obstacle}, but a tensor requires one; "
-        "detach it, or call under torch.no_grad()"
+        f"heddle has no gradient for {subject}, but a tensor requires one; detach it, or call under torch.no_grad()"
     )
 
 
-def _dispatch(a: Tensor, b: Tensor, transposed: bool, out: Tensor | None, options: dict[str, Any]) -> Tensor:
-    tensors = _tensors(a, b, out, options)
-    for name, tensor in tensors.items():
+def _dispatch(name: str, factors: Sequence[Tensor], out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    tensors = _tensors(factors, out, options)
+    for tensor in tensors:
         if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a torch.Tensor like the first operand")
+            raise TypeError(
+                f"the first operand is a torch.Tensor, so all must be, but one is a {type(tensor).__name__}"
+            )
         if type(tensor).__name__ == "DTensor":
             import heddle._torch_sharding  # noqa: F401  It is slow to import, and only DTensor needs it.
-    if not is_dynamo_compiling() and getattr(forward_ad, "_current_level", 0) >= 0:
-        _refuse_tangents(a, b, out, options)
-    if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values()):
-        _require_gradient(a, out, options)
-
-    flags = {"family" if flag == "kernel" else flag: options[flag] for flag in FLAGS if flag in options}
-    if "out_dtype" in flags:
-        flags["out_dtype"] = dtype_of(flags["out_dtype"])
-    if out is not None:
-        if flags.setdefault("out_dtype", out.dtype) != out.dtype:
-            raise TypeError(f"out is {out.dtype}, but must be {flags['out_dtype']}")
-        if _any_autocast_on(a):  # As in PyTorch, a call with out= is not cast.
-            with torch.autocast(a.device.type, enabled=False):
-                return _dispatch(a, b, transposed, out, options)
-    operands = (a, b.mT if transposed and b.dim() > 1 else b, *[options.get(x) for x in ("c", "a_scale", "b_scale")])
-    if options.get("epilogue") or options.get("inputs") or options.get("outputs"):
-        result = _fused(operands, options, flags)
-    else:
-        result = torch.ops.heddle.matmul.default(*operands, **flags)
+    if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        _require_gradient(name, factors[0], out, options)
     if out is None:
-        return result
+        return _call_operator(name, factors, options)
+
+    if dtype_of(options.get("out_dtype", out.dtype)) != out.dtype:
+        raise TypeError(f"out is {out.dtype}, but must be {options['out_dtype']}")
+    with torch.autocast(
+        "cuda" if out.is_cuda else "cpu", enabled=False
+    ):  # As in PyTorch, a call with out= is not cast.
+        result = _call_operator(name, factors, {**options, "out_dtype": out.dtype})
     if out.shape != result.shape:
         raise ValueError(f"out has the shape {tuple(out.shape)}, but must have {tuple(result.shape)}")
     return out.copy_(result)
 
 
-def _any_autocast_on(tensor: Tensor) -> bool:
-    return tensor.device.type in ("cpu", "cuda") and bool(torch.is_autocast_enabled(tensor.device.type))
-
-
-def _fused(operands: tuple[Tensor | None, ...], options: dict[str, Any], flags: dict[str, Any]) -> Tensor:
+def _call_operator(name: str, factors: Sequence[Tensor], options: dict[str, Any]) -> Tensor:
+    flags = {
+        "family" if keyword == "kernel" else keyword: dtype_of(value) if keyword in _DTYPES else value
+        for keyword, value in options.items()
+        if keyword not in (*_ADDED, "inputs", "outputs")
+    }
     inputs, outputs = options.get("inputs", {}), options.get("outputs", {})
-    arrays = {name: x for name, x in inputs.items() if isinstance(x, Tensor)}
-    numbers = {name: x for name, x in inputs.items() if not isinstance(x, Tensor)}
-    names = ",".join([*arrays, *numbers, *outputs])
-    arguments = (*operands, options.get("epilogue", ""), names, list(arrays.values()), list(numbers.values()))
+    operands = list(factors)
+    if name == "matmul":
+        operands += [options.get(keyword) for keyword in _ADDED]
+        if not options.get("epilogue") and not inputs and not outputs:
+            flags.pop("epilogue", None)
+            return torch.ops.heddle.matmul.default(*operands, **flags)
+        name = "fused_matmul"
+    arrays = {word: x for word, x in inputs.items() if isinstance(x, Tensor)}
+    numbers = {word: x for word, x in inputs.items() if not isinstance(x, Tensor)}
+    operands += [",".join([*arrays, *numbers, *outputs]), list(arrays.values()), list(numbers.values())]
     if outputs:
-        return torch.ops.heddle.fused_matmul_saving.default(*arguments, list(outputs.values()), **flags)
-    return torch.ops.heddle.fused_matmul.default(*arguments, **flags)
+        return getattr(torch.ops.heddle, f"{name}_saving").default(*operands, list(outputs.values()), **flags)
+    return getattr(torch.ops.heddle, name).default(*operands, **flags)
 
 
 def _gradients(
@@ -176,7 +199,7 @@ def _summed(gradient: Tensor, like: Tensor) -> Tensor:
 def _save(context: Any, a: Tensor, b: Tensor, c: Tensor | None, options: dict[str, Any]) -> None:
     context.save_for_backward(a, b)
     context.c_shape = None if c is None else c.shape
-    context.options = {flag: options[flag] for flag in FLAGS if flag in options}
+    context.options = {**options, "c": None}
 
 
 def _backward(context: Any, gradient: Tensor, transposed: bool = False) -> tuple[Tensor | None, ...]:
@@ -198,7 +221,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     ) -> Tensor:
         _save(context, a, b, c, options)
         context.transposed = transposed
-        return run(a, b, transposed, None, options)
+        return run_matmul(a, b, transposed, None, options)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -208,7 +231,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, Any], output: Tensor) -> None:
     a, b, c, a_scale, b_scale = inputs
     scales = {} if a_scale is None and b_scale is None else {"a_scale": None}
-    _require_gradient(a, None, scales)
+    _require_gradient("matmul", a, None, scales)
     _save(ctx, a, b, c, {**keyword_only_inputs, "kernel": keyword_only_inputs["family"]})
 
 

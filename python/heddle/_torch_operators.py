@@ -5,14 +5,15 @@ Nothing here links PyTorch. Tensors cross by DLPack, so one build serves every r
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from heddle import _core
-from heddle._arrays import dtype_name
+from heddle._arrays import dtype_name, with_dtype_names
 
 if torch.__version__ < "2.4":  # That string compares as a version.
     raise ImportError(f"heddle needs PyTorch 2.4 or later, and this is {torch.__version__}")
@@ -29,7 +30,7 @@ def dtype_of(dtype: Any) -> torch.dtype:
     if not isinstance(dtype, torch.dtype):
         dtype = _DTYPES.get(dtype_name(dtype), dtype)
     if dtype not in _DTYPES.values():
-        raise TypeError(f"out_dtype is {dtype}, but heddle's dtypes are {', '.join(_DTYPES)}")
+        raise TypeError(f"the dtype {dtype} was asked for, but heddle's are {', '.join(_DTYPES)}")
     return dtype
 
 
@@ -58,35 +59,33 @@ def _allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.allow_tf32)
 
 
-def run(a: Tensor, b: Tensor, transposed: bool, out: Tensor | None, options: dict[str, Any]) -> Tensor:
+def run_matmul(a: Tensor, b: Tensor, transposed: bool, out: Tensor | None, options: dict[str, Any]) -> Tensor:
     if a.dtype is torch.float32 and a.is_cuda and "tf32" not in options:
         options = {**options, "tf32": _allows_tf32()}
-    if "out_dtype" in options:
-        options = {**options, "out_dtype": dtype_name(options["out_dtype"])}
-    return _core.matmul(_LIBRARY, a, b, transposed, out, options)
+    return _core.matmul(
+        _LIBRARY, a, b, transposed, out, with_dtype_names(options) if "out_dtype" in options else options
+    )
 
 
-def autocast(a: Tensor, b: Tensor, c: Tensor | None, out_dtype: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The operands as autocast wants them. C has the result's dtype, so it is left if that is given."""
-    device = "cuda" if a.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device) or a.dtype not in _CAST or b.dtype not in _CAST:
-        return a, b, c
+def run(name: str, operands: Sequence[Tensor], out: Tensor | None, options: dict[str, Any]) -> Tensor:
+    """chain or conv."""
+    return getattr(_core, name)(_LIBRARY, *operands, out, with_dtype_names(options))
+
+
+def autocast(factors: Sequence[Tensor], c: Tensor | None, out_dtype: Any) -> tuple[Sequence[Tensor], Tensor | None]:
+    """As autocast wants them. C goes with the result, so it is left if that has a dtype of its own."""
+    device = "cuda" if factors[0].is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device) or any(factor.dtype not in _CAST for factor in factors):
+        return factors, c
     dtype = torch.get_autocast_dtype(device)
-    return a.to(dtype), b.to(dtype), c.to(dtype) if c is not None and out_dtype is None and c.dtype in _CAST else c
+    if c is not None and out_dtype is None and c.dtype in _CAST:
+        c = c.to(dtype)
+    return [factor.to(dtype) for factor in factors], c
 
 
-# The operators call the last one family, since Inductor cannot pass on a keyword named kernel.
-FLAGS = ("alpha", "beta", "out_dtype", "tf32", "fast_fp8", "reduce", "order", "kernel")
-_FLAGS_SCHEMA = (
-    "*, float alpha=1., float beta=1., ScalarType? out_dtype=None, bool? tf32=None, bool fast_fp8=False, "
-    'str reduce="auto", str order="repeatable", str family="auto"'
-)
-
-# `names` has those of the inputs, the numbers and the outputs in turn, with commas between them.
-_FUSED_SCHEMA = (
-    "Tensor a, Tensor b, Tensor? c, Tensor? a_scale, Tensor? b_scale, str epilogue, str names, Tensor[] inputs, "
-    "float[] numbers"
-)
+def _options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The operators say family, since Inductor cannot pass on a keyword named kernel."""
+    return {"kernel" if flag == "family" else flag: value for flag, value in flags.items() if value is not None}
 
 
 def _matmul(
@@ -98,26 +97,17 @@ def _matmul(
     **flags: Any,
 ) -> Tensor:
     beta = 0.0 if c is None else flags.get("beta", 1.0)
-    options = {
-        "kernel": flags.pop("family", None),
-        **flags,
-        "c": c,
-        "beta": beta,
-        "a_scale": a_scale,
-        "b_scale": b_scale,
-    }
-    return run(a, b, False, None, {keyword: value for keyword, value in options.items() if value is not None})
+    return run_matmul(
+        a, b, False, None, _options({**flags, "c": c, "beta": beta, "a_scale": a_scale, "b_scale": b_scale})
+    )
 
 
-def _fused_matmul(*arguments: Any, **flags: Any) -> Tensor:
-    *operands, epilogue, names, inputs, numbers = arguments[:9]
-    outputs = arguments[9] if len(arguments) > 9 else []
-    words, values = names.split(",") if names else [], [*inputs, *numbers]
-    if len(words) != len(values) + len(outputs):
-        raise ValueError(f"'{names}' does not have one name for each input, number and output")
-    named_inputs = dict(zip(words, values, strict=False))
-    named_outputs = dict(zip(words[len(values) :], outputs, strict=True))
-    return _matmul(*operands, epilogue=epilogue, inputs=named_inputs, outputs=named_outputs, **flags)
+def _chain(*operands: Tensor, **flags: Any) -> Tensor:
+    return run("chain", operands, None, _options(flags))
+
+
+def _conv(*operands: Tensor, **flags: Any) -> Tensor:
+    return run("conv", operands, None, _options(flags))
 
 
 def result_shape(a: Any, b: Any) -> list[int]:
@@ -134,43 +124,95 @@ def result_dtype(a: torch.dtype, scaled: bool, out_dtype: torch.dtype | None) ->
     return out_dtype or (a if a.is_floating_point else torch.float32 if scaled else torch.int32)
 
 
+def _after(epilogue: str | None, shape: list[int]) -> list[int]:
+    return [*shape[:-1], shape[-1] // 2] if epilogue and _core.is_gated(epilogue) else shape
+
+
 def _fake_matmul(a: Tensor, b: Tensor, *others: Tensor | None, **flags: Any) -> Tensor:
     if a.dtype != b.dtype and (a.dtype.itemsize, b.dtype.itemsize) != (1, 1):
         raise TypeError(f"cannot multiply {dtype_name(a.dtype)} by {dtype_name(b.dtype)}: convert one to the other")
     dtype = result_dtype(a.dtype, any(scale is not None for scale in others[1:]), flags.get("out_dtype"))
-    return a.new_empty(result_shape(a.shape, b.shape), dtype=dtype)
+    return a.new_empty(_after(flags.get("epilogue"), result_shape(a.shape, b.shape)), dtype=dtype)
 
 
-def _fake_fused_matmul(*arguments: Any, **flags: Any) -> Tensor:
-    product, epilogue = _fake_matmul(*arguments[:5], **flags), arguments[5]
-    if epilogue and _core.is_gated(epilogue):
-        return product.new_empty((*product.shape[:-1], product.shape[-1] // 2))
-    return product
+def _fake_chain(x: Tensor, w0: Tensor, w1: Tensor, **flags: Any) -> Tensor:
+    hidden = _after(flags.get("first"), result_shape(x.shape if x.dim() > 1 else (1, *x.shape), w0.shape))
+    shape = _after(flags.get("second"), result_shape(hidden, w1.shape))
+    inner = flags.get("intermediate") or x.dtype
+    usual = x.dtype if x.dtype.is_floating_point and inner.is_floating_point else inner
+    dtype = result_dtype(usual, False, flags.get("out_dtype"))
+    return x.new_empty(shape if x.dim() > 1 else [*shape[:-2], shape[-1]], dtype=dtype)
 
 
-def _casting(operator: Callable[..., Tensor], device: str) -> Callable[..., Tensor]:
-    def cast(a: Tensor, b: Tensor, c: Tensor | None = None, *others: Any, **flags: Any) -> Tensor:
-        operands = autocast(a, b, c, flags.get("out_dtype"))
-        with torch.autocast(device, enabled=False):
-            return operator(*operands, *others, **flags)
+def _fake_conv(x: Tensor, w: Tensor, **flags: Any) -> Tensor:
+    if not 3 <= x.dim() == w.dim() <= 5:
+        raise ValueError(f"x and w have {x.dim()} and {w.dim()} dimensions, but both must have 3, 4 or 5")
 
-    return cast
+    def per_axis(name: str, otherwise: int) -> list[int]:
+        numbers: list[int] = flags.get(name, [otherwise])
+        return numbers * (x.dim() - 2) if len(numbers) == 1 else numbers
+
+    windows = per_axis("stride", 1), per_axis("padding", 0), per_axis("dilation", 1)
+    extents = [
+        (extent + 2 * padding - (taps - 1) * dilation - 1) // stride + 1
+        for extent, taps, stride, padding, dilation in zip(x.shape[1:-1], w.shape[1:-1], *windows, strict=True)
+    ]
+    shape = _after(flags.get("epilogue"), [x.shape[0], *extents, w.shape[0]])
+    return x.new_empty(shape, dtype=result_dtype(x.dtype, False, flags.get("out_dtype")))
 
 
+_Kernel = Callable[..., "Tensor"]
 _operators = torch.library.Library("heddle", "FRAGMENT")
 
 
-def _define(name: str, tensors: str, kernel: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
-    _operators.define(f"{name}({tensors}, {_FLAGS_SCHEMA}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
+def _define(name: str, parameters: str, kernel: _Kernel, fake: _Kernel) -> None:
+    _operators.define(f"{name}({parameters}) -> Tensor", tags=torch.Tag.pt2_compliant_tag)
     _operators.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"heddle::{name}", fake, lib=_operators)
+    operator, factors = getattr(torch.ops.heddle, name).default, parameters.count("Tensor ")
+
+    def cast(device: str, *arguments: Any, **flags: Any) -> Tensor:
+        others = list(arguments[factors:])
+        has_c = "Tensor? c" in parameters and bool(others)
+        tensors, c = autocast(arguments[:factors], others.pop(0) if has_c else None, flags.get("out_dtype"))
+        with torch.autocast(device, enabled=False):
+            return operator(*tensors, *[c] * has_c, *others, **flags)
+
     for device in "cpu", "cuda":
-        _operators.impl(name, _casting(getattr(torch.ops.heddle, name).default, device), f"Autocast{device.upper()}")
+        _operators.impl(name, functools.partial(cast, device), f"Autocast{device.upper()}")
 
 
-_define(
-    "matmul", "Tensor a, Tensor b, Tensor? c=None, Tensor? a_scale=None, Tensor? b_scale=None", _matmul, _fake_matmul
-)
-_define("fused_matmul", _FUSED_SCHEMA, _fused_matmul, _fake_fused_matmul)
-# Apart, since Inductor fails on an empty list of tensors to write.
-_define("fused_matmul_saving", f"{_FUSED_SCHEMA}, Tensor(a!)[] outputs", _fused_matmul, _fake_fused_matmul)
+def _define_fused(name: str, operands: str, flags: str, kernel: _Kernel, fake: _Kernel) -> None:
+    """An operator with an epilogue's values. `names` has theirs in turn, with commas between them."""
+    count = operands.count("Tensor")
+
+    def fused(*arguments: Any, **keywords: Any) -> Tensor:
+        names, inputs, numbers, *saved = arguments[count:]
+        outputs = saved[0] if saved else []
+        words, values = names.split(",") if names else [], [*inputs, *numbers]
+        if len(words) != len(values) + len(outputs):
+            raise ValueError(f"'{names}' does not have one name for each input, number and output")
+        keywords["inputs"] = dict(zip(words, values, strict=False))
+        keywords["outputs"] = dict(zip(words[len(values) :], outputs, strict=True))
+        return kernel(*arguments[:count], **keywords)
+
+    def shaped(*arguments: Any, **keywords: Any) -> Tensor:
+        return fake(*arguments[:count], **keywords)
+
+    values = "str names, Tensor[] inputs, float[] numbers"
+    _define(name, f"{operands}, {values}, *, {flags}", fused, shaped)
+    # Apart, since Inductor fails on an empty list of tensors to write.
+    _define(f"{name}_saving", f"{operands}, {values}, Tensor(a!)[] outputs, *, {flags}", fused, shaped)
+
+
+_ANY = 'ScalarType? out_dtype=None, str family="auto"'
+_SUMS = f'{_ANY}, bool? tf32=None, bool fast_fp8=False, str reduce="auto", str order="repeatable"'
+_PRODUCT = f"float alpha=1., float beta=1., {_SUMS}"
+_CHAIN = f'str first="", str second="", ScalarType? intermediate=None, str route="auto", {_ANY}'
+_CONV = f'int[] stride=[1], int[] padding=[0], int[] dilation=[1], str epilogue="", {_SUMS}'
+_OPERANDS = "Tensor a, Tensor b, Tensor? c=None, Tensor? a_scale=None, Tensor? b_scale=None"
+
+_define("matmul", f"{_OPERANDS}, *, {_PRODUCT}", _matmul, _fake_matmul)
+_define_fused("fused_matmul", _OPERANDS.replace("=None", ""), f'str epilogue="", {_PRODUCT}', _matmul, _fake_matmul)
+_define_fused("chain", "Tensor x, Tensor w0, Tensor w1", _CHAIN, _chain, _fake_chain)
+_define_fused("conv", "Tensor x, Tensor w", _CONV, _conv, _fake_conv)

@@ -155,7 +155,7 @@ void Call::emulate(const std::function<void(runtime::Device&, Stream)>& work) co
 }
 
 // The library's allocator orders memory by stream, so this may be freed as soon as the kernels are queued.
-std::optional<Workspace> Call::workspace(std::size_t bytes) {
+Workspace Call::workspace_of(std::size_t bytes) {
   if (bytes > workspace_.bytes) {
     const nb::gil_scoped_acquire locked;
     const std::int64_t extent[] = {static_cast<std::int64_t>(bytes)};
@@ -163,7 +163,7 @@ std::optional<Workspace> Call::workspace(std::size_t bytes) {
     nb::object owner;
     workspace_ = {library_.read("the workspace", workspace_array_, true, owner).data, bytes};
   }
-  return bytes == 0 ? std::nullopt : std::optional(workspace_);
+  return workspace_;
 }
 
 void bind_emulator(nb::module_& module) {

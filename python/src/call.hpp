@@ -24,9 +24,13 @@ class Call {
 
   /// Calls `work` without the GIL. `flops` says whether the emulator will be slow enough to warn of.
   void run(double flops, const std::function<void(runtime::Device&, Stream)>& work);
-  /// From within `work`. It is empty where heddle is to allocate for itself.
-  std::optional<Workspace> workspace(std::size_t bytes);
-  [[nodiscard]] bool lends_workspace() const { return device_ != on_host && !library_.stream.is_none(); }
+  /// From within `work`: gives an operation its workspace from the library's allocator, where that is on a stream.
+  template <class Bytes>
+  void lend(std::optional<Workspace>& workspace, Bytes needed) {
+    if (device_ == on_host || library_.stream.is_none()) return;
+    workspace.reset();
+    if (const std::size_t bytes = needed(); bytes > 0) workspace = workspace_of(bytes);
+  }
 
  private:
   struct Use {
@@ -37,6 +41,7 @@ class Call {
   };
 
   Array add(const char* name, nb::handle array, bool written);
+  Workspace workspace_of(std::size_t bytes);
   void emulate(const std::function<void(runtime::Device&, Stream)>& work) const;
 
   const Library& library_;

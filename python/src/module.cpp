@@ -10,7 +10,8 @@ namespace {
 
 /// An operation puts its own name before what it says of its arguments.
 bool blames_an_argument(std::string_view message) {
-  return message.starts_with("gemm: ") || message.starts_with("epilogue");
+  const std::string_view first = message.substr(0, message.find_first_of(":,"));
+  return first == "gemm" || first == "chain" || first == "conv" || first == "epilogue";
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
@@ -36,6 +37,7 @@ NB_MODULE(_core, module) {
     return static_cast<int>(heddle::cli::run_program(std::move(copied)));
   });
   bind_arrays(module);
+  bind_conv(module);
   bind_emulator(module);
   bind_layouts(module);
   bind_matmul(module);

@@ -135,6 +135,78 @@ def test_epilogues(xp):
     assert_equal(heddle.linear(x, w, epilogue="reglu(acc)"), np.maximum(product[..., :16], 0) * product[..., 16:])
 
 
+@pytest.mark.parametrize(
+    "shapes", [((2, 16, 32), (32, 32), (32, 16)), ((32,), (2, 32, 32), (32, 16)), ((32, 32), (32, 32), (2, 32, 16))]
+)
+def test_chain(xp, shapes):
+    arrays = [integers(*shape) for shape in shapes]
+    b0, b1 = integers(32), integers(16)
+    result = heddle.chain(*map(xp.asarray, arrays), activation="relu", b0=xp.asarray(b0), b1=xp.asarray(b1))
+    assert_equal(result, np.maximum(exact(*arrays[:2]) + b0, 0) @ arrays[2] + b1)
+
+
+def test_a_chains_epilogues_get_what_they_name():
+    x, w0, w1 = (integers(32, 32, dtype=np.int8) for _ in range(3))
+    hidden, options = np.full((32, 32), -1, np.int32), {"first": "h = relu(acc) * s; h", "second": "acc * s + s2"}
+    result = heddle.chain(x, w0, w1, inputs={"s": 2, "s2": x}, outputs={"h": hidden}, intermediate="uint8", **options)
+    assert result.dtype == np.int32
+    assert_equal(hidden, 2 * np.maximum(exact(x, w0), 0))
+    assert_equal(result, 2 * exact(hidden, w1) + x)
+    with pytest.raises(ValueError, match="inner extents 16 and 32"):
+        heddle.chain(x, w0, w1, activation="swiglu")
+    with pytest.raises(TypeError, match="in the place of"):
+        heddle.chain(x, w0, w1, activation="relu", **options)
+
+
+def correlation(x, w, stride=(1, 1), padding=0):
+    padded = np.pad(x.astype(np.float64), [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1:3], (1, 2))[:, :: stride[0], :: stride[1]]
+    return np.einsum("npqcrs,krsc->npqk", windows, w.astype(np.float64))
+
+
+def test_conv_takes_any_view(xp):
+    images, filters = integers(2, 7, 6, 16), integers(16, 3, 3, 16)
+    expected = correlation(images, filters, (2, 1), 1)
+
+    def channels_first(array):
+        return xp.asarray(array.transpose(0, 3, 1, 2).copy()).transpose(0, 2, 3, 1)
+
+    def mirrored(array):
+        return xp.asarray(array[:, :, ::-1].copy())[:, :, ::-1]
+
+    for view in xp.asarray, channels_first, mirrored:
+        out = view(np.full(expected.shape, np.nan, np.float16))
+        assert heddle.conv(view(images), view(filters), stride=(2, 1), padding=1, out=out) is out
+        assert_equal(out, expected)
+    assert heddle.conv(xp.asarray(images[:0]), xp.asarray(filters)).shape == (0, 5, 4, 16)
+
+
+def test_conv_with_an_epilogue(xp):
+    images, filters, bias, gain = integers(2, 7, 6, 16), integers(16, 3, 3, 16), integers(16), integers(2, 1, 1, 16)
+    before = xp.full((2, 4, 5, 16), np.nan, np.float16).transpose(0, 2, 1, 3)
+    inputs = {"bias": xp.asarray(bias), "gain": xp.asarray(gain)}
+    options = {"epilogue": "pre = acc + bias; relu(pre) * gain", "inputs": inputs, "outputs": {"pre": before}}
+    result = heddle.conv(xp.asarray(images), xp.asarray(filters), **options)
+    assert_equal(before, correlation(images, filters) + bias)
+    assert_equal(result, np.maximum(correlation(images, filters) + bias, 0) * gain)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "words"),
+    [
+        ((8, 3, 3, 4), {}, "8 channels, but W has 4"),
+        ((8, 8), {}, "2 dimensions"),
+        ((8, 3, 3, 8), {"stride": (1, 1, 1)}, "stride has 3 numbers"),
+        ((8, 3, 3, 8), {"padding": "same"}, "padding must have integers"),
+        ((8, 3, 3, 8), {"dilation": 2**31}, "dilation must have integers"),
+        ((8, 3, 3, 8), {"out": np.empty((1, 4, 4, 8), np.float16)}, r"must have \(1, 2, 2, 8\)"),
+    ],
+)
+def test_a_bad_conv_is_refused(shape, options, words):
+    with pytest.raises(ValueError, match=words):
+        heddle.conv(integers(1, 4, 4, 8), integers(*shape), **options)
+
+
 def test_the_emulator_stands_for_other_gpus():
     heddle.configure_emulator("sm_80", checks=True)
     a, b = integers(32, 32), integers(32, 32)

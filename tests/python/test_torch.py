@@ -117,7 +117,7 @@ def test_where_there_is_no_gradient_it_says_so(integers):
     forward = torch.autograd.forward_ad
     with forward.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         heddle.matmul(forward.make_dual(a.detach(), a.detach()), a)
-    with pytest.raises(TypeError, match="b is a ndarray"):
+    with pytest.raises(TypeError, match="one is a ndarray"):
         heddle.matmul(a, a.detach().cpu().numpy())
 
 
@@ -138,9 +138,33 @@ def test_opcheck_of_epilogues(integers):
         [integers(32), integers(2, 16, 1, dtype=torch.float32)],
         [integers(2, 16, 32, dtype=torch.float32)],
     )
-    saving = (*operands, EXPRESSION, "bias,gain,shift,pre", inputs, [3.0], outputs)
-    torch.library.opcheck(torch.ops.heddle.fused_matmul_saving.default, saving)
-    torch.library.opcheck(torch.ops.heddle.fused_matmul.default, (*operands, "reglu(acc)", "", [], []))
+    saving = (*operands, "bias,gain,shift,pre", inputs, [3.0], outputs)
+    torch.library.opcheck(torch.ops.heddle.fused_matmul_saving.default, saving, {"epilogue": EXPRESSION})
+    torch.library.opcheck(torch.ops.heddle.fused_matmul.default, (*operands, "", [], []), {"epilogue": "reglu(acc)"})
+
+
+def test_chain_and_conv(integers, device):
+    def layers(x, w0, w1, b0, images, filters):
+        mlp = heddle.chain(x, w0, w1, activation="reglu", b0=b0, out_dtype=torch.float32)
+        return mlp, heddle.conv(images.permute(0, 2, 3, 1), filters.permute(0, 2, 3, 1), stride=(2, 1), padding=1)
+
+    tensors = integers(2, 16, 32), integers(32, 64), integers(32, 32), integers(64)
+    tensors += integers(2, 16, 7, 6), integers(16, 16, 3, 3)
+    x, w0, w1, b0, images, filters = map(wide, tensors)
+    gate, up = (x @ w0 + b0).chunk(2, -1)
+    expected = gate.relu() * up @ w1, F.conv2d(images, filters, stride=(2, 1), padding=1).permute(0, 2, 3, 1)
+    with torch.autocast(device, torch.float16):
+        cast = layers(*(x if x.dim() == 1 else x.float() for x in tensors))
+    for results in layers(*tensors), compiled(layers, device, inductor=True)(*tensors), cast:
+        assert_equal(results[0], expected[0])
+        assert_equal(results[1], expected[1])
+
+    flags = {"first": "reglu(acc + b0)", "out_dtype": torch.float32}
+    torch.library.opcheck(torch.ops.heddle.chain.default, (*tensors[:3], "b0", [tensors[3]], []), flags)
+    operands = *(x.permute(0, 2, 3, 1) for x in tensors[4:]), "", [], []
+    torch.library.opcheck(torch.ops.heddle.conv.default, operands, {"stride": [2, 1], "padding": [1]})
+    with pytest.raises(NotImplementedError, match="no gradient for chain"):
+        heddle.chain(tensors[0].requires_grad_(), *tensors[1:3], activation="reglu")
 
 
 def test_compile_with_gradients_and_changing_shapes(integers, device):

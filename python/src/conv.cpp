@@ -1,0 +1,146 @@
+// conv. Its kernels want channels side by side, so any other view is copied, by the array's own library.
+#include "ops/conv.hpp"
+
+#include <algorithm>
+
+#include "operands.hpp"
+
+namespace heddle::python {
+namespace {
+
+std::vector<int> per_axis(const Keywords& keywords, const char* name, int otherwise) {
+  if (!keywords[name].is_valid()) return {otherwise};
+  std::vector<int> numbers;
+  for (const nb::handle number : keywords[name]) {
+    if (!nb::try_cast(number, numbers.emplace_back())) raise_value_error(name, " must have integers of 32 bits");
+  }
+  return numbers;
+}
+
+/// Whether the last `dense_axes` are packed, and each one before lies beyond the next.
+bool is_channels_last(const Array& array, int dense_axes) {
+  std::int64_t covered = 1;
+  for (int back = 1; back <= array.rank; ++back) {
+    const std::int64_t extent = array.extents[array.rank - back], stride = array.strides[array.rank - back];
+    if (extent == 1) continue;
+    if (back <= dense_axes ? stride != covered : stride < covered) return array.memory().empty();
+    covered = stride * extent;
+  }
+  return true;
+}
+
+ImageView images_of(const Array& array) {
+  ImageView view{array.data, array.type, {array.shape().begin(), array.shape().end()}};
+  view.strides.assign(array.strides.begin(), array.strides.begin() + array.rank);
+  // Libraries give an extent of 1, and an empty array, whatever stride they like.
+  std::int64_t covered = 1;
+  for (int axis = array.rank - 1; axis >= 0; --axis) {
+    if (view.shape[axis] == 1 || array.memory().empty()) view.strides[axis] = covered;
+    covered = view.strides[axis] * view.shape[axis];
+  }
+  return view;
+}
+
+/// With a row for each pixel of the result, if one stride can say so.
+std::optional<MatrixView> pixel_rows(Operand operand, const Product& product) {
+  const Batches batches(product.batch(), product.m, {&operand, 1});
+  const bool repeats =
+      operand.matrix.rows == 1 && operand.matrix.batch == 1 && std::ranges::count(operand.steps, 0) == max_batch_rank;
+  std::int64_t pixels = product.m;
+  for (const std::int64_t extent : product.batch()) pixels *= extent;
+  return repeats || operand.matrix.rows == pixels ? std::optional(operand.matrix) : std::nullopt;
+}
+
+/// Dense stand-ins for arrays, which last until the call is queued.
+class Copies {
+ public:
+  explicit Copies(Call& call) : call_(call) {}
+
+  Array of_input(const char* name, nb::handle object, std::span<const std::int64_t> shape, Type type) {
+    const nb::object& copy = kept_.emplace_back(call_.new_array(shape, type));
+    copy[nb::ellipsis()] = object;
+    return call_.input(name, copy);
+  }
+
+  Array of_output(const char* name, nb::handle object, const Array& array) {
+    outputs_.emplace_back(object, call_.new_array(array.shape(), array.type));
+    return call_.output(name, outputs_.back().second);
+  }
+
+  void write_back() const {
+    for (const auto& [object, copy] : outputs_) object[nb::ellipsis()] = copy;
+  }
+
+ private:
+  Call& call_;
+  std::vector<nb::object> kept_;
+  std::vector<std::pair<nb::handle, nb::object>> outputs_;
+};
+
+void add_epilogue(Call& call, const Keywords& keywords, Epilogue& epilogue, const Product& product, Copies& copies) {
+  const auto place = [&]<class View>(const char* name, nb::handle object, View& view) {
+    constexpr bool is_output = std::is_same_v<View, MatrixView>;
+    Array array = is_output ? call.output(name, object) : call.input(name, object);
+    const Product whole = product.with_cols(array.rank > 0 ? array.shape().back() : 1);
+    const auto rows = [&] {
+      return pixel_rows(is_output ? written(name, array, whole) : broadcast(name, array, product), product);
+    };
+    if (!rows())
+      array =
+          is_output ? copies.of_output(name, object, array) : copies.of_input(name, object, whole.shape(), array.type);
+    if (!rows()) raise_value_error(name, " has too many pixels");
+    view = *rows();
+  };
+  read_epilogue(keywords, epilogue, [](const std::string&) { return true; }, place);
+}
+
+nb::object conv(const Library& library, nb::handle x_object, nb::handle w_object, nb::object out,
+                const nb::dict& given) {
+  const Keywords keywords(given);
+  ConvOptions options{.stride = per_axis(keywords, "stride", 1),
+                      .padding = per_axis(keywords, "padding", 0),
+                      .dilation = per_axis(keywords, "dilation", 1),
+                      .epilogue = {keywords.words("epilogue")}};
+  keywords.read_plan_choices(options);
+
+  Call call(library, x_object);
+  Copies copies(call);
+  Array x = call.input("x", x_object), w = call.input("w", w_object);
+  require_multipliable(x.type, w.type);
+  const auto shape_only = [](const Array& array) {
+    return ConstImageView{nullptr, array.type, {array.shape().begin(), array.shape().end()}};
+  };
+  const std::vector<std::int64_t> shape = conv_output_shape(shape_only(x), shape_only(w), options);
+  Product product{.batch_rank = x.rank - 2, .m = shape.end()[-2], .n = shape.back()};
+  std::ranges::copy(shape, product.extents.begin());
+  const Product result = product.after(options.epilogue);
+  Array y = result_array(call, out, result, keywords, is_integer(x.type) ? Type::s32 : x.type);
+  written("out", y, result);
+  if (y.memory().empty()) return out;
+
+  if (!is_channels_last(x, 1)) x = copies.of_input("x", x_object, x.shape(), x.type);
+  if (!is_channels_last(w, w.rank - 1)) w = copies.of_input("w", w_object, w.shape(), w.type);
+  if (!is_channels_last(y, 1)) y = copies.of_output("out", out, y);
+  add_epilogue(call, keywords, options.epilogue, product, copies);
+  if (x.type == Type::f32 && keywords.flag("tf32")) x.type = w.type = Type::tf32;
+
+  std::int64_t filter = 1;
+  for (const std::int64_t extent : w.shape().subspan(1)) filter *= extent;
+  const ImageView images = images_of(x), filters = images_of(w), results = images_of(y);
+  call.run(product.flops(filter), [&](runtime::Device& device, Stream stream) {
+    options.stream = stream;
+    call.lend(options.workspace, [&] { return ops::conv_workspace_bytes(device, images, filters, results, options); });
+    ops::conv(device, images, filters, results, options);
+  });
+  copies.write_back();
+  return out;
+}
+
+}  // namespace
+
+void bind_conv(nb::module_& module) {
+  const auto any = nb::arg().none();
+  module.def("conv", conv, any, any, any, any, any);
+}
+
+}  // namespace heddle::python
