@@ -13,13 +13,12 @@ constexpr int open = GemmChoice::open;
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (kernel.loads_a() ? 40 : 32) : 0;
-  const int for_formula = problem.formula != nullptr ? std::min(problem.formula->registers, 96) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
   const int all = kernel.consumers == 1 ? 208 : kernel.consumer_registers() - (kernel.consumers == 3 ? 28 : 32);
-  return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) - std::max(for_memory, for_formula) -
-         for_product - for_a - for_runs;
+  return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) -
+         std::max(for_memory, kernel.epilogue_registers) - for_product - for_a - for_runs;
 }
 
 Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
@@ -153,6 +152,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   }
   kernel.promotes = detail::is_fp8(kernel.form.a) && !problem.fast_fp8;
   kernel.consumers = choice.consumers;
+  kernel.epilogue_registers = problem.formula != nullptr ? std::min(problem.formula->registers, 96) : 0;
   kernel.cluster_m = choice.cluster_m;
   kernel.cluster_n = choice.cluster_n;
   kernel.cluster_k = choice.cluster_k;

@@ -59,10 +59,10 @@ KernelClass class_of(const HopperGemm& kernel) {
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
           ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .store_depth = {}, "
-          ".deferred_strips = {}",
+          ".deferred_strips = {}, .epilogue_registers = {}",
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
-          kernel.stages, kernel.lag, kernel.store_depth, kernel.deferred_strips),
+          kernel.stages, kernel.lag, kernel.store_depth, kernel.deferred_strips, kernel.epilogue_registers),
       // A higher bound keeps ptxas from taking the registers that the kernel means to leave.
       kernel.consumers == 2 && !kernel.trades_registers() ? 512 : kernel.threads(), kernel.shared_bytes()};
 }

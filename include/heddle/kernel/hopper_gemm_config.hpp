@@ -28,9 +28,10 @@ struct HopperGemm {
   int cluster_n = 1;  ///< Blocks across, which share their tile of A.
   int cluster_k = 1;  ///< Or else blocks that share one tile's steps.
   int stages = 4;
-  int lag = 0;              ///< Steps that a consumer leaves running as it goes on to the next: 0 or 1.
-  int store_depth = 2;      ///< Strips of output that each consumer can have in shared memory.
-  int deferred_strips = 0;  ///< Strips of a finished tile that wait in registers and leave during the next one.
+  int lag = 0;                 ///< Steps that a consumer leaves running as it goes on to the next: 0 or 1.
+  int store_depth = 2;         ///< Strips of output that each consumer can have in shared memory.
+  int deferred_strips = 0;     ///< Strips of a finished tile that wait in registers and leave during the next one.
+  int epilogue_registers = 0;  ///< What a consumer needs for it, beyond what a plain store does.
 
   constexpr bool operator==(const HopperGemm&) const = default;
 
@@ -59,7 +60,7 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
     if (copies_a())
       return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
-    return im2col || (consumers == 2 && sum_registers() <= 192 && !promotes) ? 40 : 24;
+    return im2col || (consumers == 2 && sum_registers() + epilogue_registers <= 192 && !promotes) ? 40 : 24;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {
     return (65536 / threads() / 8 * 8 * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
