@@ -1,7 +1,7 @@
 // Forward convolution, channels last, as a matrix product that never builds its A. Link heddle::heddle.
 //
-//   conv({x, Type::bf16, {n, h, w, c}}, {filters, Type::bf16, {k, 3, 3, c}}, {y, Type::bf16, {n, h, w, k}}, {.padding =
-//   {1}});
+//   conv({x, Type::bf16, {n, h, w, c}}, {filters, Type::bf16, {k, 3, 3, c}}, {y, Type::bf16, {n, h, w, k}},
+//        {.padding = {1}});
 #pragma once
 
 #include <cstdint>
@@ -60,7 +60,7 @@ struct ConvOptions {
 /// argument is wrong.
 void conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options = {});
 
-/// The shape that Y must have. Only the shapes of X and W matter.
+/// The shape that Y must have. Of X and W, only the shapes matter.
 std::vector<std::int64_t> conv_output_shape(const ConstImageView& x, const ConstImageView& w,
                                             const ConvOptions& options = {});
 

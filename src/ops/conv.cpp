@@ -276,7 +276,9 @@ std::size_t conv_workspace_bytes(runtime::Device& device, const ConstImageView& 
 std::vector<std::int64_t> heddle::conv_output_shape(const ConstImageView& x, const ConstImageView& w,
                                                     const ConvOptions& options) {
   const ops::Images images = ops::checked("X", x), filters = ops::checked("W", w);
-  return ops::output_shape(images, filters, ops::windows_of(images, filters, options));
+  std::vector<std::int64_t> shape = ops::output_shape(images, filters, ops::windows_of(images, filters, options));
+  if (is_gated(options.epilogue.expression)) shape.back() /= 2;
+  return shape;
 }
 
 void heddle::conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options) {
