@@ -57,8 +57,9 @@ harness::NpyMatrix read_file(const std::string& path, bool batched) try {
   return harness::read_npy(path, harness::AlsoTake::batch);
 }
 
-GemmInput read_matrix(const Binding& binding, const MatrixShape& product) {
-  harness::NpyMatrix file = read_file(binding.value, product.batch > 1);
+GemmInput read_matrix(const Binding& binding, const MatrixShape& product, bool takes_images) {
+  harness::NpyMatrix file = takes_images ? harness::read_npy(binding.value, harness::AlsoTake::any)
+                                         : read_file(binding.value, product.batch > 1);
   if (binding.is_column && file.rows != 1 && file.cols != 1) throw Error("only a vector can be taken as a column");
   if (binding.is_column && file.rows == 1) std::swap(file.rows, file.cols);
   // A double holds what NumPy has and heddle lacks, such as int16.
@@ -69,7 +70,7 @@ GemmInput read_matrix(const Binding& binding, const MatrixShape& product) {
   return {shape, std::move(matrix)};
 }
 
-std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixShape& product) {
+std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixShape& product, bool takes_images) {
   std::string_view rest = binding.value;
   take_sign(rest, '+');
   if (double number = 0; take(rest, number) && rest.empty()) {
@@ -85,7 +86,7 @@ std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixS
   if (!harness::lower_case(binding.value).ends_with(".npy") && !std::filesystem::exists(binding.value)) {
     throw Error("the value must be a number, a .npy file, or ROWSxCOLS for random numbers");
   }
-  return read_matrix(binding, product);
+  return read_matrix(binding, product, takes_images);
 }
 
 /// An output is as wide as the product, unless its value comes from the halves.
@@ -145,7 +146,7 @@ EpilogueFiles EpilogueOptions::read(const MatrixShape& product, const std::strin
   const expression::Program program = expression::parse(*expression);
   if (program.gated()) files.result.cols /= 2;
   for_each_binding("--input", inputs, [&](const Binding& binding) {
-    files.inputs.push_back({binding.name, read_value(binding, product)});
+    files.inputs.push_back({binding.name, read_value(binding, product, takes_images)});
   });
   for_each_binding("--also", outputs, [&](const Binding& binding) {
     if (binding.is_column) throw Error("an output is a whole matrix");

@@ -36,6 +36,7 @@ struct EpilogueFiles {
 struct EpilogueOptions {
   std::optional<std::string> expression;
   std::vector<std::string> inputs, outputs;
+  bool takes_images = false;  ///< Whether a file's leading dimensions together are its rows.
 
   void declare(Arguments& arguments);
   /// `product` is what the command would store with no epilogue, and `result_path` where. Errors name the option.

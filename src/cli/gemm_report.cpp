@@ -44,6 +44,7 @@ Json to_json(const GemmReport& report, const ops::GemmPlan& plan) {
               {"batch", problem.batch},
               {"a", harness::name(problem.a)},
               {"b", harness::name(problem.b)}};
+  for (const auto& [key, numbers] : report.lists) out[key] = numbers;
   out.update(to_json(plan));
   out["tuned"] = report.tuned;
   return out;
@@ -54,9 +55,11 @@ void print_setting(const GemmReport& report, const ops::GemmPlan& plan) {
   std::string types = name(problem.type);
   if (problem.b_type() != problem.type) types += fmt::format(" by {}", name(problem.b_type()));
   if (problem.d_type() != problem.type) types += fmt::format(" to {}", name(problem.d_type()));
-  print_item("problem", fmt::format("{}{} {}, A in {} order, B in {} order",
-                                    problem.batch == 1 ? "" : fmt::format("{} of ", problem.batch), problem.shape(),
-                                    types, harness::name(problem.a), harness::name(problem.b)));
+  if (!report.operation.empty()) print_item("problem", report.operation);
+  print_item(report.operation.empty() ? "problem" : "product",
+             fmt::format("{}{} {}, A in {} order, B in {} order",
+                         problem.batch == 1 ? "" : fmt::format("{} of ", problem.batch), problem.shape(), types,
+                         harness::name(problem.a), harness::name(problem.b)));
   print_item("device",
              fmt::format("{} (sm_{}, {} SMs)", report.device.name, report.device.arch, report.device.sm_count));
   print_item("plan", ops::summary(plan) + (report.tuned ? "\nchosen by " + ops::tuning_path().string() : ""));

@@ -34,6 +34,9 @@ struct GemmReport {
   runtime::DeviceInfo device;
   bool json = false;
   bool tuned = false;  ///< Whether the plan is the tuning file's.
+  /// For an operation that only runs as this product: what it is, in words and as lists of numbers for the JSON.
+  std::string operation = {};
+  std::vector<std::pair<std::string, std::vector<std::int64_t>>> lists = {};
 
   void print_result(const ops::GemmPlan& plan, const GemmResult& result) const;
   /// The plan, and the best of the others among the planner's candidates.

@@ -157,6 +157,32 @@ void separate_matrices(NpyMatrix& matrix) {
   matrix.bytes = std::move(apart);
 }
 
+void from_fortran_order(NpyMatrix& matrix) {
+  std::vector<std::byte> ordered(matrix.bytes.size());
+  const int width = 8 * matrix.element_bytes;
+  for (i64 from = 0; from < matrix.rows * matrix.cols; ++from) {
+    i64 rest = from, to = 0;
+    for (const std::int64_t extent : matrix.shape) {
+      to = to * extent + rest % extent;
+      rest /= extent;
+    }
+    store_bits(width, ordered.data(), to, load_bits(width, matrix.bytes.data(), from));
+  }
+  matrix.bytes = std::move(ordered);
+  matrix.order = Order::row;
+}
+
+/// The last dimension, and all others together.
+std::vector<std::int64_t> as_matrix(const std::vector<std::int64_t>& shape) {
+  std::int64_t rows = 1;
+  for (std::size_t d = 0; d + 1 < shape.size(); ++d) {
+    rows *= shape[d];
+    if (rows > largest_extent)
+      throw Error("its leading dimensions have over " + std::to_string(largest_extent) + " elements");
+  }
+  return {rows, shape.empty() ? 1 : shape.back()};
+}
+
 }  // namespace
 
 std::string NpyMatrix::dtype() const {
@@ -185,21 +211,22 @@ NpyMatrix read_npy(std::istream& in, AlsoTake also) {
     throw Error("its dtype, '" + *header.descr + "', is not an integer or a float of up to 64 bits" +
                 (code.starts_with('V') ? "; save bf16 or fp8 as float32 and pass --type" : ""));
   }
-  std::vector<std::int64_t> shape = *header.shape;
+  std::vector<std::int64_t> shape = also == AlsoTake::any ? as_matrix(*header.shape) : *header.shape;
   if (shape.size() < (also == AlsoTake::vector ? 0 : 2) || shape.size() > (also == AlsoTake::batch ? 3 : 2)) {
     throw Error("its array is " + std::to_string(shape.size()) + "-dimensional, but a matrix has 2 dimensions" +
                 (also == AlsoTake::batch ? " and a batch 3" : ""));
   }
   shape.insert(shape.begin(), 3 - shape.size(), 1);
 
-  NpyMatrix matrix = {code[0], code[1] - '0', shape[1], shape[2], *header.fortran_order ? Order::col : Order::row,
-                      {},      shape[0]};
+  NpyMatrix matrix = {code[0], code[1] - '0', shape[1],     shape[2], *header.fortran_order ? Order::col : Order::row,
+                      {},      shape[0],      *header.shape};
   const std::size_t size =
       bytes_of(Type::u8, matrix.rows, matrix.cols, matrix.batch) * static_cast<std::size_t>(matrix.element_bytes);
   matrix.bytes = read_bytes<std::vector<std::byte>>(in, size, "the elements");
   for (auto at = matrix.bytes.begin(); big_endian && at != matrix.bytes.end(); at += matrix.element_bytes) {
     std::reverse(at, at + matrix.element_bytes);
   }
+  if (also == AlsoTake::any && matrix.order == Order::col) from_fortran_order(matrix);
   if (matrix.batch > 1 && matrix.order == Order::col) separate_matrices(matrix);
   return matrix;
 }
@@ -243,6 +270,12 @@ HostMatrix convert(NpyMatrix matrix, Type type) {
 }
 
 void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, bool as_batch) {
+  std::vector<std::int64_t> shape = {matrix.rows, matrix.cols};
+  if (as_batch || matrix.batch != 1) shape.insert(shape.begin(), matrix.batch);
+  write_npy(path, matrix, shape);
+}
+
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, const std::vector<std::int64_t>& shape) {
   const Dtype* dtype = std::ranges::find(dtypes, matrix.type, &Dtype::type);
   if (dtype == std::end(dtypes)) {
     HostMatrix wide = {Type::f32, matrix.rows, matrix.cols, matrix.order, {}, matrix.batch};
@@ -251,14 +284,14 @@ void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, bool
       const double value = decode(matrix.type, load_bits(bits(matrix.type), matrix.bytes.data(), i));
       store_bits(bits(Type::f32), wide.bytes.data(), i, encode(Type::f32, value));
     }
-    write_npy(path, wide, as_batch);
+    write_npy(path, wide, shape);
     return;
   }
   std::ostringstream dictionary;
   dictionary << "{'descr': '" << (bits(matrix.type) == 8 ? '|' : '<') << dtype->kind << bits(matrix.type) / 8
-             << "', 'fortran_order': " << (matrix.order == Order::row ? "False" : "True") << ", 'shape': ("
-             << (as_batch || matrix.batch != 1 ? std::to_string(matrix.batch) + ", " : "") << matrix.rows << ", "
-             << matrix.cols << "), }";
+             << "', 'fortran_order': " << (matrix.order == Order::row ? "False" : "True") << ", 'shape': (";
+  for (std::size_t d = 0; d < shape.size(); ++d) dictionary << (d == 0 ? "" : ", ") << shape[d];
+  dictionary << (shape.size() == 1 ? ",), }" : "), }");
   // Spaces and a newline bring the elements to a multiple of 64 bytes.
   std::string header = dictionary.str();
   const std::size_t prefix = magic.size() + 4;

@@ -21,6 +21,7 @@ struct NpyMatrix {
   Order order = Order::row;
   std::vector<std::byte> bytes = {};
   std::int64_t batch = 1;
+  std::vector<std::int64_t> shape = {};  ///< As the file has it.
 
   /// Such as "float32".
   [[nodiscard]] std::string dtype() const;
@@ -28,8 +29,9 @@ struct NpyMatrix {
   [[nodiscard]] std::optional<Type> type() const;
 };
 
-/// What a file may hold apart from a matrix: a number or a vector, which reads as one row, or a batch of matrices.
-enum class AlsoTake : std::uint8_t { nothing, vector, batch };
+/// What a file may hold apart from a matrix: a number or a vector, which reads as one row, a batch of matrices,
+/// or an array of any rank, which reads in row order with its last dimension as the columns.
+enum class AlsoTake : std::uint8_t { nothing, vector, batch, any };
 
 /// Takes either order, either byte order, and versions 1.0 to 3.0.
 NpyMatrix read_npy(std::istream& in, AlsoTake also = AlsoTake::nothing);
@@ -42,5 +44,7 @@ HostMatrix convert(NpyMatrix matrix, Type type);
 /// Version 1.0, written atomically. A type that NumPy lacks is saved as float32, which holds it exactly.
 /// A batch, which must be in row order, has three dimensions; `as_batch` gives a single matrix three too.
 void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, bool as_batch = false);
+/// With this shape, which must have as many elements.
+void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, const std::vector<std::int64_t>& shape);
 
 }  // namespace heddle::harness

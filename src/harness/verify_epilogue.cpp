@@ -59,7 +59,7 @@ class Downloads {
 
   Operand operator()(const std::optional<ConstMatrixView>& view) {
     Operand operand = operand_of(view);
-    if (!view || view->rows * view->cols * view->batch == 0) return operand;
+    if (!view || view->data == nullptr || view->rows * view->cols * view->batch == 0) return operand;
     const i64 reach = (view->rows - 1) * operand.row_stride + (view->cols - 1) * operand.col_stride +
                       (view->batch - 1) * operand.batch_stride + 1;
     auto& bytes = copies_.emplace_back(bytes_of(view->type, 1, reach));
@@ -76,7 +76,7 @@ class Downloads {
 class Evaluator {
  public:
   Evaluator(const Product& product, const Epilogue& epilogue, Downloads& download, bool narrow_results)
-      : program_(expression::parse(epilogue.expression)),
+      : program_(expression::parse(epilogue.empty() ? "acc" : epilogue.expression)),
         product_(product),
         unit_(product.d.type == Type::f64 ? 0x1p-52 : 0x1p-23),
         narrow_results_(narrow_results) {
@@ -164,11 +164,22 @@ class Evaluator {
   i64 row_ = 0;
 };
 
+bool others_untouched(const Operand& stored, const MatrixView& view, const std::vector<std::int64_t>& named) {
+  std::vector<bool> is_named(view.rows);
+  for (const std::int64_t row : named) {
+    if (row >= 0) is_named[row] = true;
+  }
+  for (i64 i = 0; i < view.rows * view.cols; ++i) {
+    if (!is_named[i / view.cols] && !stored.poisoned(i / view.cols, i % view.cols)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Verdict verify_epilogue(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
                         const std::vector<const DeviceMatrix*>& results, const GemmOptions& options,
-                        const std::function<void()>& run) {
+                        const std::function<void()>& run, const MovedRows& moved) {
   device.synchronize();
   for (const DeviceMatrix* result : results) result->poison();
   run();
@@ -182,6 +193,8 @@ Verdict verify_epilogue(runtime::Device& device, const ConstMatrixView& a, const
   Downloads download(device);
   Product product = product_of(a, b, results[0]->view(), options, std::ref(download));
   product.d.type = in_double ? Type::f64 : Type::f32;
+  std::vector<std::byte> gathered(moved.gather ? bytes_of(a.type, 1, a.cols) : 0);
+  if (moved.gather) product.a = {gathered.data(), a.type, bits(a.type), 0, 1};
   Evaluator evaluator(product, options.epilogue, download,
                       !any_result([](Type type) { return is_integer(type) || bits(type) > 16; }));
 
@@ -197,15 +210,20 @@ Verdict verify_epilogue(runtime::Device& device, const ConstMatrixView& a, const
     for (i64 first = 0; first < elements; first += run_length, ++verdict.checked) {
       const i64 index = first + static_cast<i64>(scramble(first) % std::min(run_length, elements - first));
       const i64 row = index / view.cols, col = index % view.cols;
+      const i64 place = i == 0 && moved.scatter ? (*moved.scatter)[row] : row % product.m;
+      if (place < 0) continue;
+      if (moved.gather) moved.gather(row, gathered.data());
       const Estimate wanted = evaluator.at(evaluator.node_of(name), row, col);
       const double exact = saturated(view.type, wanted.value);
       const double bound = is_finite(exact) ? with_rounding(view.type, exact, wanted.error) : wanted.error;
-      const Sample sample{row, col, stored(row / product.m, row % product.m, col), exact, bound};
+      const Sample sample{row, col, stored(row / product.m, place, col), exact, bound};
       const double error = error_of(sample, view.type);
       verdict.wrong += error > 1 ? 1 : 0;
       if (error > std::max(verdict.worst, 1.0)) verdict.fault = describe(sample, product, i == 0 ? "D" : name);
       verdict.worst = std::max(verdict.worst, error);
     }
+    if (i == 0 && moved.scatter && !others_untouched(stored, view, *moved.scatter))
+      verdict.fault = "a row that no index names was written";
     if (!results[i]->guards_intact()) verdict.fault = "memory just outside an output was written";
   }
   return verdict;

@@ -1,0 +1,187 @@
+#include "cli/conv_inputs.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <numeric>
+
+#include "harness/npy.hpp"
+#include "harness/numbers.hpp"
+#include "ops/images.hpp"
+
+namespace heddle::cli {
+namespace {
+
+using harness::MatrixShape;
+using harness::NpyMatrix;
+using ops::spell_shape;
+
+MatrixShape dense(Type type, std::int64_t rows, std::int64_t cols) {
+  return {type, rows, cols, Order::row, harness::Pitch::tight};
+}
+
+/// The shape must have been checked, or this could overflow.
+std::int64_t pixels_of(const Extents& shape) {
+  return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies<>());
+}
+
+/// Whole numbers with commas or x's between them, or nothing if the word is anything else.
+std::optional<std::vector<int>> parse_numbers(const std::string& word) {
+  std::vector<int> numbers;
+  for (const char *at = word.data(), *const end = at + word.size();; ++at) {
+    while (at != end && *at == ' ') ++at;
+    const auto [next, error] = std::from_chars(at, end, numbers.emplace_back());
+    if (error != std::errc{}) return std::nullopt;
+    at = next;
+    if (at == end) return numbers;
+    if (*at != ',' && *at != 'x' && *at != 'X') return std::nullopt;
+  }
+}
+
+std::vector<int> for_each_axis(const char* option, const std::string& word, std::size_t axes) {
+  const std::optional<std::vector<int>> numbers = parse_numbers(word);
+  if (!numbers) throw Error(std::string(option) + " takes a whole number, or one for each axis as in 2,1");
+  return numbers->size() == 1 ? std::vector(axes, numbers->front()) : *numbers;
+}
+
+GemmInput converted(const std::string& path, NpyMatrix file, Type type) try {
+  harness::HostMatrix matrix = harness::convert(std::move(file), type);
+  const MatrixShape shape = dense(type, matrix.rows, matrix.cols);
+  return {shape, std::move(matrix)};
+} catch (const Error& error) {
+  throw Error(path + ": " + error.what());
+}
+
+ConvArray read_array(const std::string& word, const std::string& type_name) {
+  std::optional<Type> type;
+  if (!type_name.empty()) type = harness::parse_type(type_name);
+  if (const std::optional<std::vector<int>> numbers = parse_numbers(word)) {
+    const Extents shape(numbers->begin(), numbers->end());
+    const std::int64_t rows =
+        shape.size() == 2 ? shape[0] : ops::Images(word.c_str(), {nullptr, Type::f32, shape}).pixels();
+    if (std::min(rows, shape.back()) < 0) throw Error(word + " has a negative extent");
+    return {shape, {dense(type.value_or(Type::bf16), rows, shape.back())}};
+  }
+  NpyMatrix file = harness::read_npy(word, harness::AlsoTake::any);
+  if (!type) type = file.type();
+  if (!type || type == Type::s32 || type == Type::u32) {
+    throw Error(word + ": there is no convolution of " + file.dtype() + " arrays; pass --type to convert them");
+  }
+  Extents shape = file.shape;
+  return {std::move(shape), converted(word, std::move(file), *type)};
+}
+
+/// The indices, and the shape of their grid.
+std::pair<GemmInput, Extents> read_indices(const std::string& path) {
+  NpyMatrix file = harness::read_npy(path, harness::AlsoTake::any);
+  if (file.kind != 'i' && file.kind != 'u') throw Error(path + " holds " + file.dtype() + ", but indices are integers");
+  Extents grid = file.shape;
+  return {converted(path, std::move(file), Type::s32), std::move(grid)};
+}
+
+std::int64_t index_at(const GemmInput& indices, std::int64_t at) {
+  return static_cast<std::int32_t>(harness::load_bits(32, indices.given->bytes.data(), at));
+}
+
+void gather_from(ConvArray& x, const std::string& path, const std::string& table) {
+  if (x.shape.size() != 2) throw Error("with --gather, " + table + " must be a table of rows x channels");
+  std::tie(x.indices, x.shape) = read_indices(path);
+  if (x.shape.size() < 2 || x.shape.size() > 4)
+    throw Error(path + " must have the batch and 1 to 3 spatial dimensions");
+  x.shape.push_back(x.pixels.shape.cols);
+}
+
+void scatter_to(ConvArray& y, const std::string& path, std::optional<std::int64_t> rows) {
+  Extents grid;
+  std::tie(y.indices, grid) = read_indices(path);
+  if (const Extents wanted(y.shape.begin(), y.shape.end() - 1); grid != wanted) {
+    throw Error(path + " is " + spell_shape(grid) + ", but the output's grid is " + spell_shape(wanted));
+  }
+  std::vector<std::int64_t> named = {-1};
+  for (std::int64_t pixel = 0; pixel < pixels_of(y.shape); ++pixel) {
+    const std::int64_t row = index_at(*y.indices, pixel);
+    if (row >= 0 && (!rows || row < *rows)) named.push_back(row);
+  }
+  std::ranges::sort(named);
+  if (const auto twice = std::ranges::adjacent_find(named); twice != named.end()) {
+    throw Error(path + " names row " + std::to_string(*twice) + " twice, which leaves open what is stored there");
+  }
+  y.pixels.shape.rows = rows.value_or(named.back() + 1);
+}
+
+}  // namespace
+
+std::int64_t ConvArray::row_of(std::int64_t pixel) const {
+  const std::int64_t row = indices ? index_at(*indices, pixel) : pixel;
+  return row >= 0 && row < pixels.shape.rows ? row : -1;
+}
+
+harness::Problem ConvInputs::product() const {
+  harness::Problem problem = {.type = x.pixels.shape.type, .m = pixels_of(y.shape), .n = w.shape[0]};
+  problem.k = pixels_of({w.shape.begin() + 1, w.shape.end()}) * w.shape.back();
+  problem.other_b_type = w.pixels.shape.type;
+  problem.other_d_type = y.pixels.shape.type;
+  return problem;
+}
+
+void ConvInputs::copy_window(std::int64_t pixel, const std::byte* pixels, std::byte* window) const {
+  const std::size_t bytes = harness::bytes_of(x.pixels.shape.type, 1, x.shape.back());
+  const std::int64_t taps =
+      std::accumulate(w.shape.begin() + 1, w.shape.end() - 1, std::int64_t{1}, std::multiplies<>());
+  for (std::int64_t tap = 0; tap < taps; ++tap, window += bytes) {
+    std::int64_t outputs = pixel, steps = tap, under = 0, pitch = 1;
+    bool inside = true;
+    for (std::size_t d = x.shape.size() - 2; d > 0; --d) {
+      const std::int64_t at = outputs % y.shape[d] * options.stride[d - 1] - options.padding[d - 1] +
+                              steps % w.shape[d] * options.dilation[d - 1];
+      inside = inside && at >= 0 && at < x.shape[d];
+      under += at * pitch;
+      pitch *= x.shape[d];
+      outputs /= y.shape[d];
+      steps /= w.shape[d];
+    }
+    const std::int64_t row = inside ? x.row_of(under + outputs * pitch) : -1;
+    row < 0 ? std::memset(window, 0, bytes) : std::memcpy(window, pixels + row * bytes, bytes);
+  }
+}
+
+void ConvInputOptions::declare(Arguments& arguments) {
+  arguments.add("INPUT", operands, "X.npy (NxHxWxC) and W.npy (KxRxSxC), or their shapes for random ones").required();
+  arguments.add("--stride", stride, "One number, or one for each spatial axis (default 1)").value("N");
+  arguments.add("--padding", padding, "Zeros on both sides, likewise (default 0)").value("N");
+  arguments.add("--dilation", dilation, "Between a filter's taps, likewise (default 1)").value("N");
+  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)")
+      .choices(harness::input_type_names());
+  arguments.add("--out-type", out_type, "Y's (default: s32 for integers, bf16 for fp8, else the inputs')")
+      .choices(harness::output_type_names());
+  arguments.add("--gather", gather, "For each pixel of an NxHxW grid, its row of X, which is then rows x C; or -1")
+      .value("I.npy");
+  arguments.add("--scatter", scatter, "For each output pixel, its row of Y, which is then rows x K; or -1")
+      .value("J.npy");
+  arguments.add("--output-rows", output_rows, "How many rows that has (default: up to the greatest index)").value("N");
+}
+
+ConvInputs ConvInputOptions::read() const {
+  if (operands.size() != 2) throw Error("conv takes two files or shapes, X and W");
+  if (output_rows && (scatter.empty() || *output_rows < 0))
+    throw Error("--output-rows takes a count, and goes with --scatter");
+  ConvInputs inputs = {read_array(operands[0], type), read_array(operands[1], type), {}, {}};
+  auto& [x, w, y, options] = inputs;
+  const Type x_type = x.pixels.shape.type, w_type = w.pixels.shape.type;
+  if (x_type != w_type && (bits(x_type) != 8 || bits(w_type) != 8)) {
+    throw Error(operands[0] + " is " + name(x_type) + " but " + operands[1] + " is " + name(w_type) +
+                "; pass --type to convert both");
+  }
+  if (!gather.empty()) gather_from(x, gather, operands[0]);
+  const std::size_t axes = std::max<std::size_t>(x.shape.size(), 2) - 2;
+  options.stride = for_each_axis("--stride", stride, axes);
+  options.padding = for_each_axis("--padding", padding, axes);
+  options.dilation = for_each_axis("--dilation", dilation, axes);
+  y.shape = conv_output_shape({nullptr, x_type, x.shape}, {nullptr, w_type, w.shape}, options);
+  const Type y_type = out_type.empty() ? harness::result_type(x_type) : harness::parse_output_type(out_type);
+  y.pixels.shape = dense(y_type, ops::Images("Y", {nullptr, y_type, y.shape}).pixels(), y.shape.back());
+  if (!scatter.empty()) scatter_to(y, scatter, output_rows);
+  return inputs;
+}
+
+}  // namespace heddle::cli
