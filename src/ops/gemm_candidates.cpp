@@ -52,15 +52,6 @@ class Candidates {
   void add(const GemmPlan& plan) {
     found_ = true;
     take_(plan);
-    // With fewer stages, a small tile may leave room for the next kernel.
-    const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel);
-    if (kernel == nullptr || kernel->cluster_blocks() > 1 || leaves_room(*kernel, device_)) return;
-    GemmChoice fewer = plan.choice;
-    fewer.stages = (device_.shared_bytes_per_block / 2 - 512 - kernel->shared_bytes()) / kernel->stage_bytes() +
-                   kernel->stages - 1;
-    if (fewer.stages < 4 || kernel->consumers > 1) return;
-    if (const auto light = completed(fewer); light && leaves_room(std::get<HopperGemm>(light->kernel), device_))
-      take_(*light);
   }
 
   /// Adds the choice with some fields changed, if that is legal.
@@ -173,7 +164,7 @@ class Candidates {
     for (int tile_m = 256; tile_m >= 16; tile_m /= 2) {
       for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
         if ((tile_m > 32 && tile_m >= 2 * problem_.m) || (tile_n > 32 && tile_n >= 2 * problem_.n)) continue;
-        if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128) continue;
+        if (tile_m * tile_n < 1024 || (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128)) continue;
         add_tile({.tile_m = tile_m, .tile_n = tile_n, .ampere = 1});
         if (may_repack && misaligned != 0)
           add_tile({.tile_m = tile_m, .tile_n = tile_n, .ampere = 1, .repack = misaligned});

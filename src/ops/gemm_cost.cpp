@@ -11,56 +11,60 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1430;
-constexpr double cluster_launch_time = 164;
-constexpr double early_start_time = 419;  ///< Saved where the next kernel's blocks fit beside this one's.
-constexpr double second_kernel_time = 965;
-constexpr double sum_bytes_per_ns = 6040;
-constexpr double repack_time = 1680;
-constexpr double repack_efficiency = 0.792;
-constexpr double scattered_blocks_factor = 1.055;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double launch_time = 794;
+constexpr double cluster_launch_time = 313;
+constexpr double teamwork_time = 270;  ///< A block that takes all of an SM's registers starts later.
+constexpr double teamwork_after_repacking = 6.46;
+constexpr double second_kernel_time = 458;
+constexpr double sum_bytes_per_ns = 11700;
+constexpr double repack_time = 2270;
+constexpr double repack_efficiency = 0.849;
+constexpr double scattered_blocks_factor = 1.049;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.867;
-constexpr double memory_latency = 1100;
-constexpr double l2_latency = 599;
-constexpr double refetch_cost = 0.107;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.188;
-constexpr double l2_bytes_per_cycle = 6480;
+constexpr double memory_efficiency = 0.863;
+constexpr double memory_latency = 2390;
+constexpr double l2_latency = 168;
+constexpr double refetch_cost = 0.162;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.377;
+constexpr double l2_bytes_per_cycle = 6390;
 
-constexpr double cycle_time = 0.42;
-constexpr double step_time = 48.6;
-constexpr double line_energy = 0.455;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 156;
-constexpr double lone_wait_cycles = 188;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 2.11;
-constexpr double short_line_cycles = 1.9;
-constexpr double gathered_vector_cycles = 0.2;
-constexpr double shared_read_factor = 1;
-constexpr double odd_width_factor = 1.026;
-constexpr double promotion_factor = 1.097;
-constexpr double loaded_a_factor = 0.9976;
-constexpr double multicast_down_factor = 1.003;
-constexpr double multicast_across_factor = 0.9779;
-constexpr double ping_pong_factor = 0.9502;
-constexpr double three_consumers_factor = 1.054;
-constexpr double two_rows_factor = 1.055;
-constexpr double stream_factor = 1.3;  ///< Runs that start at different steps share less in L2.
+constexpr double cycle_time = 0.385;
+constexpr double step_time = 46.7;
+constexpr double line_energy = 0.393;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 153;
+constexpr double lone_wait_cycles = 61.9;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 2.14;
+constexpr double short_line_cycles = 1.33;
+constexpr double gathered_vector_cycles = 0.203;
+constexpr double shared_read_share = 0.199;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.112;
+constexpr double loaded_a_factor = 1.013;
+constexpr double multicast_down_factor = 1.004;
+constexpr double multicast_across_factor = 0.9722;
+constexpr double ping_pong_factor = 0.9674;
+constexpr double three_consumers_factor = 1.062;
+constexpr double two_rows_factor = 1.048;
+constexpr double stream_factor = 1.126;  ///< Runs that start at different steps share less in L2.
 
-constexpr double strip_time = 57;
-constexpr double output_byte_time = 0.0101;
-constexpr double rounding_time = 0.0212;      ///< Of one element, which no deferring hides.
-constexpr double instruction_time = 0.00548;  ///< Of an epilogue, for one element.
-constexpr double plain_store_factor = 6.01;
-constexpr double gather_time = 1060;
-constexpr double gather_block_time = 124;
-constexpr double gather_byte_time = 0.0607;
-constexpr double partial_byte_time = 0.0534;
+constexpr double strip_time = 143;
+constexpr double output_byte_time = 0.00549;
+constexpr double rounding_time = 0.0328;      ///< Of one element, which no deferring hides.
+constexpr double instruction_time = 0.00554;  ///< Of an epilogue, for one element.
+constexpr double short_store_factor = 1.69;
+constexpr double plain_store_share = 0.468;  ///< What neither deferring nor ping-pong hides of it.
+constexpr double plain_store_factor = 12.4;
+constexpr double gather_time = 331;
+constexpr double gather_block_time = 369;
+constexpr double gather_byte_time = 0.0636;
+constexpr double partial_byte_time = 0.0719;
 
-constexpr double ampere_cycle_time = 0.484;
-constexpr double ampere_step_cycles = 295;
-constexpr double ampere_tile_time = 845;
-constexpr double ampere_memory_factor = 1.196;
-constexpr double f64_rate_on_hopper = 124;
+constexpr double ampere_cycle_time = 0.476;
+constexpr double ampere_step_cycles = 285;
+constexpr double ampere_tile_time = 535;
+constexpr double narrow_load_bytes = 7.5;  ///< In a cycle, for each byte of alignment.
+constexpr double narrow_load_time = 1.77;
+constexpr double narrow_memory_factor = 1.45;
+constexpr double f64_rate_on_hopper = 120;
 
 /// A smooth maximum, so that the lesser bound still breaks ties.
 double longer(double a, double b) {
@@ -119,8 +123,8 @@ double formula_time(const GemmPlan& plan) {
 double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const GemmForm& form = kernel.form;
   const double rows = form.tile_m, cols = form.tile_n;
-  double multiplying = std::max(rows * cols / 32 * (form.tile_n % 32 == 0 ? 1 : odd_width_factor),
-                                shared_read_factor * rows / 64 * (64 + cols));
+  const double reading = rows / 64 * (64 + cols);
+  double multiplying = std::max(rows * cols / 32, reading);
   multiplying *= kernel.consumers == 3 ? three_consumers_factor : kernel.consumer_rows() > 64 ? two_rows_factor : 1;
   multiplying *= (kernel.promotes ? promotion_factor : 1) * (kernel.loads_a() ? loaded_a_factor : 1);
   const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
@@ -132,7 +136,7 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
   const double fetching =
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
-  return std::max({multiplying, loading, gathering, fetching, least_step_cycles});
+  return std::max({multiplying, loading, gathering, fetching, least_step_cycles}) + shared_read_share * reading;
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -154,12 +158,16 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
     computing += (load.whole_tiles + load.runs - 1) * (last + memory_latency);
   } else if (load.whole_tiles > 0) {
     const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
-    const double store =
-        (strip_time * kernel.strips() + output_byte_time * bytes) * (kernel.plain_stores ? plain_store_factor : 1);
+    const bool has_short_lines = form.tile_order() == Order::row && kernel.strip_cols() * bits(form.output) < 1024;
+    const double store = strip_time * kernel.strips() + output_byte_time * bytes *
+                                                            (kernel.plain_stores ? plain_store_factor
+                                                             : has_short_lines   ? short_store_factor
+                                                                                 : 1);
     const double tile = plan.schedule.steps * step;
     const double deferred = std::min(store * kernel.deferred_strips / kernel.strips(), tile / 2);
     const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
-    const double exposed = kernel.teamwork == Teamwork::tiles ? std::max(busy - tile, 0.0) : busy - deferred;
+    const double exposed = std::max(kernel.teamwork == Teamwork::tiles ? busy - tile : busy - deferred,
+                                    kernel.plain_stores ? plain_store_share * store : 0);
     computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy;
   }
@@ -168,7 +176,8 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
                (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
                (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) *
                (plan.repacks() && kernel.cluster_blocks() == 1 ? scattered_blocks_factor : 1);
-  last += kernel.cluster_blocks() > 1 ? cluster_launch_time : leaves_room(kernel, device) ? -early_start_time : 0;
+  last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
+  last += kernel.consumers > 1 ? teamwork_time * (plan.repacks() ? teamwork_after_repacking : 1) : 0;
 
   const GemmProblem& problem = plan.problem;
   const auto filled = [](std::int64_t extent, int tile) {
@@ -195,11 +204,14 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const double multiplying = 1.0 * form.tile_m * form.tile_n * kernel.tile_k / rate(kernel.atom, device.arch) *
                              std::max(4 / (kernel.warps() * together), 1.0);
   const double reading = line * kernel.warps_m * kernel.warps_n * (kernel.warp_rows() + kernel.warp_cols()) / 128;
-  const auto fetching = [&](int rows, int alignment) { return rows * line / std::min(64, 16 * alignment); };
+  const auto fetching = [&](int rows, int alignment) {
+    return rows * line / std::min(64.0, narrow_load_bytes * alignment);
+  };
   const double loading = fetching(form.tile_m, kernel.a_alignment) + fetching(form.tile_n, kernel.b_alignment);
   // Without cp.async, a block waits for each operand's loads as it makes them.
   const int waits = (kernel.a_alignment < 4 ? 1 : 0) + (kernel.b_alignment < 4 ? 1 : 0);
-  const double latency = (waits > 0 ? waits * l2_latency : 0.5 * memory_latency / kernel.stages) / together;
+  const double latency =
+      (waits > 0 ? waits * l2_latency + loading * narrow_load_time : 0.5 * memory_latency / kernel.stages) / together;
   const double step =
       std::max(ampere_cycle_time * (longer(multiplying, reading + loading) + ampere_step_cycles / together), latency);
 
@@ -209,7 +221,7 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
   return longer(load.longest_steps * step + tiles / together,
-                ampere_memory_factor * streaming_time(plan, device, in_flight));
+                (waits > 0 ? narrow_memory_factor : 1) * streaming_time(plan, device, in_flight));
 }
 
 }  // namespace

@@ -100,9 +100,8 @@ Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available)
   const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
   const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
   const int least = std::max(for_sums, 2);
-  // Small stages fill about half of the memory. Clusters that left room for a second block on each SM would be packed
-  // onto half of the SMs.
-  const int filling = available / 2 / kernel.stage_bytes() + (kernel.cluster_blocks() > 1 ? 1 : -1);
+  // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
+  const int filling = available / 2 / kernel.stage_bytes() + 1;
   if (choice.stages == open) choice.stages = std::min(most, std::max({least, filling, 8}));
   if (choice.stages < least || choice.stages > most) {
     return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};
@@ -162,9 +161,11 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
-  // Consumers that work together fill one another's gaps, and gain more from freeing a stage at once.
+  // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once.
+  const bool has_gaps =
+      kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles || choice.tile_m * choice.tile_n <= 128 * 96;
   const int most_lag = kernel.promotes || kernel.loads_a() ? 0 : 1;
-  if (choice.lag == open) choice.lag = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ? most_lag : 0;
+  if (choice.lag == open) choice.lag = has_gaps ? most_lag : 0;
   if (choice.lag > most_lag) return {"this kernel can lag by at most {}", {most_lag}};
   kernel.lag = choice.lag;
   return defer_strips(kernel, choice, problem);

@@ -28,10 +28,12 @@ class AmpereGemmKernel {
   static constexpr Order b_order = Config.form.b_order == Order::col ? Order::col : Order::row;
 
   /// Gives a thread neighbouring rows of an operand in column order, where that widens its loads: pairs of bytes for
-  /// ldmatrix.trans, pairs of wider elements, and fours for plain FMAs.
+  /// ldmatrix.trans, pairs of words, and fours for plain FMAs.
   template <Order Along, int Lanes>
   HEDDLE_HOST_DEVICE static constexpr auto neighbours() {
-    constexpr int run = Along == Order::row || bits_of<A> == 16 ? 1 : Config.atom.kind == MmaAtom::Kind::fma ? 4 : 2;
+    constexpr int run = Along == Order::row || bits_of<A> == 16 || bits_of<A> == 64 ? 1
+                        : Config.atom.kind == MmaAtom::Kind::fma                    ? 4
+                                                                                    : 2;
     return lift([] { return make_layout(Layout(Lanes, run), Layout(run, 1)); });
   }
 
