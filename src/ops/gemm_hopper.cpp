@@ -94,7 +94,7 @@ Refusal choose_gathering(HopperGemm& kernel, GemmChoice& choice, const GemmProbl
 }
 
 /// Stages come first, and what is left goes to the output.
-Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available) {
+Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem, int available) {
   kernel.store_depth = 1;
   kernel.stages = 0;
   const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
@@ -102,7 +102,10 @@ Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, int available)
   const int least = std::max(for_sums, 2);
   // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
   const int filling = available / 2 / kernel.stage_bytes() + 1;
-  if (choice.stages == open) choice.stages = std::min(most, std::max({least, filling, 8}));
+  // Where an epilogue takes as long as the other consumer's products, room for its strips is worth a fifth stage.
+  const bool hurried = kernel.teamwork == Teamwork::tiles && problem.formula != nullptr && most == 5 &&
+                       80 * problem.formula->cost >= problem.k * kernel.form.parts();
+  if (choice.stages == open) choice.stages = std::min(hurried ? 4 : most, std::max({least, filling, 8}));
   if (choice.stages < least || choice.stages > most) {
     return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};
   }
@@ -160,7 +163,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = check_tile(kernel, problem)) return why;
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
-  if (const Refusal why = fit_shared_memory(kernel, choice, device.shared_bytes_per_block)) return why;
+  if (const Refusal why = fit_shared_memory(kernel, choice, problem, device.shared_bytes_per_block)) return why;
   // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once.
   const bool has_gaps =
       kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles || choice.tile_m * choice.tile_n <= 128 * 96;

@@ -215,11 +215,11 @@ TEST(Epilogue, PrecedenceIsPythons) {
 }
 
 TEST(Epilogue, FastGeluKeepsItsBoundInTheTail) {
-  check("64x64x16 f16 plan=32x32,ampere", {"gelu(acc * s + x / 64)",
-                                           [](const Element& e) { return gelu(e.acc(false) * e[0] + e[1] / 64); },
-                                           {{"s", "0.125"}, {"x", "64x64"}},
-                                           {},
-                                           0x1p-12});
+  check("130x80x16 f16 plan=128x32,pingpong", {"gelu(acc * s + x / 64)",
+                                               [](const Element& e) { return gelu(e.acc(false) * e[0] + e[1] / 64); },
+                                               {{"s", "0.125"}, {"x", "1x80"}},
+                                               {},
+                                               0x1p-12});
 }
 
 /// Column i goes through function i. The command line's checker is the reference, and must also catch a wrong result.

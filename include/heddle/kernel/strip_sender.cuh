@@ -21,6 +21,14 @@ class StripSender {
   static constexpr int strips = Config.strips();
   static constexpr int first_deferred = strips - Config.deferred_strips;
 
+  /// Strips that go through the epilogue together, one below another, so that it waits only once for a bias. That suits
+  /// one which loads only vectors, and a consumer that has no other to cover its waits.
+  static constexpr int stacked = Config.teamwork == Teamwork::tiles && !Config.form.swapped && Sum::rows == 128 &&
+                                         Config.store_depth > 1 && Config.epilogue_registers >= 8 &&
+                                         Config.epilogue_registers <= 16
+                                     ? 2
+                                     : 1;
+
   using Tile = HardwareTile<Output, 64, cols, Config.form.tile_order()>;
   using Piece = decltype(Sum{}.template tile<64, cols>(0, 0));
   using Strip = decltype(cast<Output>(Piece{}));
@@ -36,19 +44,23 @@ class StripSender {
   HEDDLE_DEVICE void take(const Sum& sum, Place corner, const Epilogue& epilogue) {
     corner_ = corner;
 #pragma unroll
-    for (int strip = 0; strip < strips; ++strip) {
-      Piece parts[Config.form.parts()];
+    for (int top = 0; top < strips / stacked; ++top) {
+      decltype(sum.template tile<64 * stacked, cols>(0, 0)) parts[Config.form.parts()];
 #pragma unroll
       for (int part = 0; part < Config.form.parts(); ++part) {
-        const Coordinate which = Outputs::template piece_in<64, cols>(part, strip / across, strip % across);
-        parts[part] = sum.template tile<64, cols>(which.row, which.col);
+        const Coordinate which = Outputs::template piece_in<64 * stacked, cols>(part, top / across, top % across);
+        parts[part] = sum.template tile<64 * stacked, cols>(which.row, which.col);
       }
-      const auto result =
-          Outputs::finish(epilogue, parts, place_of(strip)).template relabelled<Output>(typename Piece::Holders{});
-      if (strip < first_deferred) {
-        send(strip, result);
-      } else {
-        waiting_[strip - first_deferred] = result;
+      const auto stack = Outputs::finish(epilogue, parts, place_of(top)).template relabelled<Output>(parts[0].owners);
+#pragma unroll
+      for (int i = 0; i < stacked; ++i) {
+        const int strip = top + i * across;
+        const Strip result = stack.template tile<64, cols>(i, 0).template relabelled<Output>(typename Piece::Holders{});
+        if (strip < first_deferred) {
+          send(strip, result);
+        } else {
+          waiting_[strip - first_deferred] = result;
+        }
       }
     }
     sent_ = 0;

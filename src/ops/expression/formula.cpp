@@ -77,6 +77,7 @@ class Generator {
     const std::string result = fragment(checked_.program.result, Side::whole);
     if (in_double_) formula_.cost *= 3;
     formula_.registers += in_double_ || formula_.cost > 32 ? 32 : 0;
+    formula_.registers = std::max(formula_.registers, 4);
     formula_.body = filled(
         R"(: FormulaEpilogue<{0}> {
   template <int Rows, int Cols, int Threads>
