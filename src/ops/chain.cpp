@@ -57,7 +57,6 @@ HopperChainArguments hopper_arguments(runtime::Device& device, const Prepared& p
   if (arguments.last.tma_reach > 0) arguments.last.d = encode(device, prepared.y_box, operands.y);
   arguments.last.output.d = argument(operands.y);
   arguments.tiles = prepared.plan.tiles;
-  arguments.x_is_read_once = prepared.plan.choice.evict != 0;
   return arguments;
 }
 

@@ -96,17 +96,20 @@ Refusal check_shared_memory(int bytes, const runtime::DeviceInfo& device) {
   return {"it needs {} bytes of shared memory, and there are {}", {bytes, device.shared_bytes_per_block}};
 }
 
-/// The most that a consumer holds at once of sums, the intermediate, and what the epilogues read.
+/// The most that a consumer holds at once of sums, the intermediate, strips of Y, and what the epilogues read.
 int data_registers(const HopperChain& kernel, const ChainProblem& problem) {
   const ChainForm& form = kernel.form;
   const int hidden = form.first.tile_n / 2, sum = form.second.tile_n / 2;
   const int held = form.through_shared ? 0 : form.chunk() * bits(form.second.a) / 64;
-  const int x = kernel.loads_x ? form.steps * form.tile_k * bits(form.first.a) / 64 : 0;
-  const int waiting = x + (form.folds() && form.chunks() > 1 ? sum : 0);
-  const int narrowing = bits(form.second.a) == 8 ? 24 : 0;
-  const int first = hidden + waiting + std::max(registers_of(problem.first) + narrowing, kernel.overlaps ? held : 0);
-  const int second = sum + (form.folds() ? 0 : held) + registers_of(problem.second) + (kernel.plain_stores ? 24 : 0);
-  return std::max({first, second, sum + held + (form.folds() ? x : 0)});
+  const int deferred = kernel.deferred_strips * kernel.last_product().strip_bytes() / 512;
+  const int storing = kernel.plain_stores ? 24 : 0;
+  const bool sums_throughout = form.folds() && form.chunks() > 1;
+  const int in_first = hidden + (sums_throughout ? sum : 0) + deferred + (deferred > 0 ? storing : 0);
+  const int in_g = hidden + (sums_throughout || kernel.interleaves ? sum : 0) + registers_of(problem.first) +
+                   (bits(form.second.a) == 8 ? 16 : 8);
+  const int in_second = sum + held + (form.folds() ? 8 : deferred);
+  const int in_f = sum + (form.folds() ? 0 : held) + registers_of(problem.second) + storing;
+  return std::max({in_first, in_g, in_second, in_f});
 }
 
 /// Starts every ring at the least depth that works, and deals out the rest so that each gets its share of spare bytes.
@@ -120,22 +123,20 @@ Refusal fit_rings(HopperChain& kernel, ChainChoice& choice, const runtime::Devic
     int share;
   };
   ChainForm& form = kernel.form;
-  const auto streamed = [&](int steps) { return std::max(kernel.takes_turns != 0 ? steps : 0, 2); };
-  const auto weights = [&](int& depth, int& chosen, bool kept, int all, int steps, int bytes) {
+  // A stage is released only when the next has been started on.
+  const auto weights = [&](int& depth, int& chosen, bool kept, int all, int bytes) {
     if (kept) chosen = all;
-    return Ring{depth, chosen, kept ? all : streamed(steps), std::min(streamed(steps) + (64 << 10) / bytes, 24),
-                bytes, 2};
+    return Ring{depth, chosen, kept ? all : 2, std::min(2 + (64 << 10) / bytes, 24), bytes, 2};
   };
-  const int least_x = kernel.loads_x ? 1 : form.keeps_x ? form.steps : streamed(form.steps);
+  const int least_x = form.keeps_x ? form.steps : 2;
   const HopperGemm last = kernel.last_product();
   const Ring rings[] = {
       {kernel.store_depth, choice.store_depth, 1, std::min(last.strips() + 1, 4),
        kernel.consumers() * last.strip_bytes(), 2},
       {form.x_stages, choice.x_stages, least_x, std::min(least_x + (96 << 10) / form.x_stage_bytes(), 24),
        form.x_stage_bytes(), 3},
-      weights(form.w0_stages, choice.w0_stages, form.keeps_w0, form.w0_steps(), form.steps, form.w0_stage_bytes()),
-      weights(form.w1_stages, choice.w1_stages, form.keeps_w1, form.w1_steps(), form.held_steps(),
-              form.w1_stage_bytes())};
+      weights(form.w0_stages, choice.w0_stages, form.keeps_w0, form.w0_steps(), form.w0_stage_bytes()),
+      weights(form.w1_stages, choice.w1_stages, form.keeps_w1, form.w1_steps(), form.w1_stage_bytes())};
   for (const Ring& ring : rings) {
     ring.depth = ring.chosen == open ? ring.least : ring.chosen;
     if (ring.depth < ring.least || ring.depth > 64)
@@ -168,27 +169,22 @@ Refusal configure(HopperChain& kernel, ChainChoice& choice, const ChainProblem& 
   const int widest = std::min(256, 384 - 64 * kernel.consumers());
   if (std::max(form.first.tile_n, form.second.tile_n) > widest)
     return {"with {} rows a product is at most {} wide", {choice.tile_m, widest}};
-  kernel.loads_x = choice.loads_x != 0;
-  if (kernel.loads_x && (!form.keeps_x || form.steps > 4))
-    return {"registers hold only an X that is kept, of up to 4 steps"};
   kernel.cluster = choice.cluster;
   kernel.plain_stores = problem.second.plain_stores;
 
   const int room = kernel.consumers() <= 2 ? 208 : kernel.consumers() == 3 ? 128 : 80;
-  kernel.overlaps = choice.overlap != 0 && form.folds() && form.chunks() > 1;
-  if (choice.overlap == open && data_registers(kernel, problem) > room) kernel.overlaps = false;
-  choice.overlap = kernel.overlaps ? 1 : 0;
-  if (const int held = data_registers(kernel, problem); held > room)
-    return {"a thread would hold {} registers of data, and there is room for {}", {held, room}};
-
-  if (choice.turns == open || kernel.consumers() == 1) choice.turns = 0;
-  kernel.takes_turns = choice.turns;
-  if (const Refusal why = fit_rings(kernel, choice, device)) return why;
-  if (choice.prefetch == open)
-    choice.prefetch = form.keeps_x && form.x_stages < (kernel.loads_x ? 1 : 2) * form.steps ? 1 : 0;
-  kernel.prefetches = choice.prefetch != 0;
-  if (choice.evict == open) choice.evict = form.keeps_x || form.chunks() == 1 ? 1 : 0;
-  return {};
+  const auto fits = [&] { return data_registers(kernel, problem) <= room; };
+  kernel.interleaves = choice.interleave != 0 && !form.through_shared && form.chunk_steps() > 1;
+  if (choice.interleave == open && !fits()) kernel.interleaves = false;
+  const int strips = kernel.last_product().strips();
+  kernel.deferred_strips = choice.deferred == open ? strips : std::min(choice.deferred, strips);
+  while (choice.deferred == open && kernel.deferred_strips > 0 && !fits()) --kernel.deferred_strips;
+  if (!fits())
+    return {"a thread would hold {} registers of data, and there is room for {}",
+            {data_registers(kernel, problem), room}};
+  choice.interleave = kernel.interleaves ? 1 : 0;
+  choice.deferred = kernel.deferred_strips;
+  return fit_rings(kernel, choice, device);
 }
 
 /// Gives each ring a stage for every one of its steps that can lie between the one in use and the one being fetched.

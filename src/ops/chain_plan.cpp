@@ -11,13 +11,18 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 3500;
+constexpr double launch_time = 2800;
 constexpr double repack_time = 2000;
-constexpr double cycle_time = 0.6;
-constexpr double memory_efficiency = 0.86;
+constexpr double cycle_time = 0.57;
+constexpr double memory_efficiency = 0.88;
 constexpr double memory_latency = 900;
 constexpr double l2_latency = 500;
-constexpr double l2_bytes_per_ns = 42;  ///< For each SM.
+constexpr double l2_bytes_per_ns = 60;       ///< For each SM.
+constexpr double loaded_byte_time = 0.0025;  ///< What a load takes from the products: power, and shared memory's turns.
+constexpr double chunk_time = 150;
+constexpr double inner_step_time = 70;
+constexpr double strip_time = 290;
+constexpr double ampere_cycle_time = 0.69;
 
 constexpr int both_weights = ChainChoice::keep_w0 + ChainChoice::keep_w1;
 
@@ -32,7 +37,8 @@ double longest(std::initializer_list<double> times) {
 struct Demands {
   double first_products;  ///< Multiply-adds, counted as of 16 bits.
   double second_products;
-  double instructions;  ///< Of both epilogues, for each row.
+  double g_instructions;  ///< For each row.
+  double f_instructions;
   double x_bytes;
   double w0_bytes;  ///< None if they are kept.
   double w1_bytes;
@@ -40,47 +46,53 @@ struct Demands {
 
 Demands demands_of(const ChainForm& form, const ChainProblem& problem) {
   const auto work = [](const GemmProblem& product) {
-    return (product.formula != nullptr ? product.formula->cost : 0) + (bits(product.output) == 8 ? 8.0 : 1.0);
+    return (product.formula != nullptr ? product.formula->cost : 0) + (bits(product.output) == 8 ? 1.5 : 0.5);
   };
   const double rows = form.first.tile_m;
   const double w0 = 1.0 * form.w0_steps() * form.w0_stage_bytes(), w1 = 1.0 * form.w1_steps() * form.w1_stage_bytes();
   return {.first_products = rows * w0 / 2,
           .second_products = rows * w1 / 2,
-          .instructions = form.chunks() * form.chunk() * (work(problem.first) + (form.through_shared ? 0.25 : 0)) +
-                          form.pieces * form.second.tile_n * work(problem.second),
-          .x_bytes = 1.0 * form.x_stage_bytes() * (form.keeps_x ? form.steps : form.w0_steps()),
+          .g_instructions = form.chunks() * form.chunk() * (work(problem.first) + (form.through_shared ? 0.25 : 0)),
+          .f_instructions = form.pieces * form.second.tile_n * work(problem.second),
+          .x_bytes = 1.0 * form.x_stage_bytes() * form.x_steps(),
           .w0_bytes = form.keeps_w0 ? 0 : w0,
           .w1_bytes = form.keeps_w1 ? 0 : w1};
 }
 
-/// The longest of the tensor cores' time, the schedulers', one consumer's from end to end, and the loads'.
+/// Consumers that share their stages drift little apart, so a tile takes all their products and one's epilogues.
 double tile_time(const HopperChain& kernel, const ChainProblem& problem) {
   const ChainForm& form = kernel.form;
   const Demands demands = demands_of(form, problem);
   // A narrow wgmma waits for shared memory, the more so if its A is there too.
-  const auto slowdown = [](int cols, bool shared_a) {
-    return std::max(1.0, shared_a ? 0.65 + 32.0 / cols : 32.0 / cols);
+  const auto product_time = [](double products, int cols, bool shared_a) {
+    return cycle_time * products / 2048 * std::max(1.0, shared_a ? 0.5 + 64.0 / cols : 48.0 / cols);
   };
-  const double multiplying = (demands.first_products * slowdown(form.first.tile_n, true) +
-                              demands.second_products * slowdown(form.second.tile_n, form.through_shared)) /
-                             2048;
-  const double strips = form.pieces * kernel.last_product().strips();
-  const double issuing = demands.instructions / 2 + 40.0 * form.chunks() * form.chunk_steps() +
-                         strips * (kernel.plain_stores ? 400 : 80) + 20.0 * (form.w0_steps() + form.w1_steps());
-  const double waiting = form.chunks() * ((kernel.overlaps ? 150.0 : 250.0) + (form.through_shared ? 100 : 0)) +
-                         100.0 * form.pieces + strips * (kernel.store_depth > 1 ? 100 : 300);
-  const double alone = multiplying / kernel.consumers() + 1.5 * issuing + waiting;
+  const double first = product_time(demands.first_products, form.first.tile_n, true);
+  const double second = product_time(demands.second_products, form.second.tile_n, form.through_shared);
 
-  // A ring's spare stages are what hides the latency of its loads.
-  const auto stalls = [](double bytes, int stage_bytes, int stages) {
-    return bytes / stage_bytes * l2_latency / (stages - 0.5);
+  const double g = cycle_time * demands.g_instructions / 2 + inner_step_time * form.chunks() * form.chunk_steps();
+  const double beside_g = second / form.pieces;
+  const double hidden = kernel.interleaves ? 0.7 * std::min(g, beside_g) * (1 - 1.0 / form.chunk_steps()) : 0;
+  const double strips =
+      kernel.last_product().strips() * (kernel.store_depth > 1 ? 1 : 1.4) * (kernel.plain_stores ? 2.5 : 1);
+  const double f =
+      cycle_time * demands.f_instructions / 2 + strip_time * form.pieces * (strips - 0.5 * kernel.deferred_strips);
+  const double epilogues = g - hidden + f + chunk_time * form.chunks() * (form.through_shared ? 1.7 : 1);
+
+  // A ring fills during the other product. From then on only its spare stages hide the time of a load.
+  const auto stalls = [](int steps, int in_a_row, int stages, int stage_bytes, double time) {
+    const double wait = (l2_latency + stage_bytes / l2_bytes_per_ns) / (stages - 1) - time / steps;
+    return std::max(wait, 0.0) * std::max(in_a_row - stages, 0) * steps / in_a_row;
   };
-  const double stalling = std::max(stalls(demands.w0_bytes, form.w0_stage_bytes(), form.w0_stages),
-                                   stalls(demands.w1_bytes, form.w1_stage_bytes(), form.w1_stages));
-  const double loading = (demands.x_bytes + (demands.w0_bytes + demands.w1_bytes) / kernel.cluster) / l2_bytes_per_ns;
-  return longest({cycle_time * multiplying, cycle_time * issuing * kernel.consumers(), cycle_time * alone, loading,
-                  stalling}) *
-         (kernel.cluster > 1 ? 1.01 : 1);
+  const double stalling =
+      (form.keeps_w0 ? 0 : stalls(form.w0_steps(), form.steps, form.w0_stages, form.w0_stage_bytes(), first)) +
+      (form.keeps_w1 ? 0 : stalls(form.w1_steps(), form.held_steps(), form.w1_stages, form.w1_stage_bytes(), second)) +
+      (form.x_stages > form.steps || !form.keeps_x ? 0 : memory_latency / 2);
+  const double weights = demands.w0_bytes + demands.w1_bytes;
+  const double fetched = demands.x_bytes + weights / kernel.cluster;
+  const double issuing = cycle_time * kernel.consumers() * (demands.g_instructions + demands.f_instructions) * 0.7;
+  return longest({first + second + epilogues + stalling + loaded_byte_time * (demands.x_bytes + weights), issuing,
+                  fetched / l2_bytes_per_ns});
 }
 
 /// For one of `together` blocks on an SM.
@@ -96,12 +108,12 @@ double tile_time(const AmpereChain& kernel, const ChainProblem& problem, int arc
        demands.second_products * (1 / rows + (form.through_shared ? across / form.second.tile_n : 0))) /
       64;
   const double bytes = demands.x_bytes + demands.w0_bytes + demands.w1_bytes;
-  const double issuing = demands.instructions * form.first.tile_m / 128 + bytes / 200;
+  const double issuing = (demands.g_instructions + demands.f_instructions) * form.first.tile_m / 128 + bytes / 200;
   const double steps = form.w0_steps() + form.w1_steps();
   const double busy = longest({multiplying, reading + bytes / 128}) + issuing * (together > 1 ? 0.5 : 1);
   const double alone = busy * std::max(4.0 / kernel.warps(), 1.0) + steps * (kernel.warps() > 4 ? 120 : 200);
-  return longest({cycle_time * together * busy, cycle_time * alone, together * bytes / l2_bytes_per_ns,
-                  steps * l2_latency / kernel.lead});
+  return longest({ampere_cycle_time * together * busy, ampere_cycle_time * alone, together * bytes / l2_bytes_per_ns,
+                  steps * memory_latency / kernel.lead});
 }
 
 /// The least that cuts an extent into as few parts as `most` would, in multiples of `unit`.
@@ -155,9 +167,10 @@ double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
   const double tile = hopper != nullptr ? tile_time(*hopper, plan.problem)
                                         : tile_time(std::get<AmpereChain>(plan.kernel), plan.problem, device.arch,
                                                     ceil_div(plan.blocks, device.sm_count));
-  // A block's first tile waits for some of the weights, kept or not.
-  const double weights = 1.0 * form.w0_steps() * form.w0_stage_bytes() + 1.0 * form.w1_steps() * form.w1_stage_bytes();
-  const double computing = ceil_div(plan.tiles, plan.blocks) * tile + std::min(weights, 2e5) / l2_bytes_per_ns / 4;
+  const double rate = memory_efficiency * device.memory_bytes_per_ns;
+  // Nothing hides the first tile's loads.
+  const double starting = memory_latency + 1.0 * plan.blocks * form.x_stage_bytes() * std::min(form.steps, 4) / rate;
+  const double computing = starting + ceil_div(plan.tiles, plan.blocks) * tile;
 
   const auto other_bits = [](const GemmProblem& product) {
     return product.formula != nullptr ? product.formula->matrix_bits : 0;
@@ -168,7 +181,6 @@ double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
                        8;
   const double in_flight =
       1.0 * plan.blocks * form.x_stage_bytes() * (hopper != nullptr ? form.x_stages : std::max(form.x_stages - 1, 1));
-  const double rate = memory_efficiency * device.memory_bytes_per_ns;
   double time = launch_time + longest({computing, (read + written) / rate, read / in_flight * memory_latency});
   for (const std::size_t copied : {plan.x.bytes, plan.w0.bytes + plan.w1.bytes}) {
     if (copied > 0) time += repack_time + 2 * static_cast<double>(copied) / rate;

@@ -26,11 +26,8 @@ struct ChainChoice {
 
   // The Hopper kernel's.
   int cluster = 1;
-  int turns = open;
-  int overlap = open;
-  int loads_x = 0;
-  int prefetch = open;
-  int evict = open;
+  int interleave = open;
+  int deferred = open;
   int x_stages = open;
   int w0_stages = open;
   int w1_stages = open;

@@ -7,16 +7,20 @@ namespace heddle::ops {
 namespace {
 
 constexpr std::string_view two_gemms_word = "gemms";
-constexpr PlanField<ChainChoice> fields[] = {
-    {"chunk", &ChainChoice::chunk},        {"ampere", &ChainChoice::ampere},
-    {"shared", &ChainChoice::shared},      {"keep", &ChainChoice::keep},
-    {"step", &ChainChoice::step_bytes},    {"blocks", &ChainChoice::blocks},
-    {"cluster", &ChainChoice::cluster},    {"turns", &ChainChoice::turns},
-    {"overlap", &ChainChoice::overlap},    {"load_x", &ChainChoice::loads_x},
-    {"prefetch", &ChainChoice::prefetch},  {"evict", &ChainChoice::evict},
-    {"x", &ChainChoice::x_stages},         {"w", &ChainChoice::w0_stages, &ChainChoice::w1_stages},
-    {"stores", &ChainChoice::store_depth}, {"warps", &ChainChoice::warps_m, &ChainChoice::warps_n},
-    {"lead", &ChainChoice::lead}};
+constexpr PlanField<ChainChoice> fields[] = {{"chunk", &ChainChoice::chunk},
+                                             {"ampere", &ChainChoice::ampere},
+                                             {"shared", &ChainChoice::shared},
+                                             {"keep", &ChainChoice::keep},
+                                             {"step", &ChainChoice::step_bytes},
+                                             {"blocks", &ChainChoice::blocks},
+                                             {"cluster", &ChainChoice::cluster},
+                                             {"interleave", &ChainChoice::interleave},
+                                             {"defer", &ChainChoice::deferred},
+                                             {"x", &ChainChoice::x_stages},
+                                             {"w", &ChainChoice::w0_stages, &ChainChoice::w1_stages},
+                                             {"stores", &ChainChoice::store_depth},
+                                             {"warps", &ChainChoice::warps_m, &ChainChoice::warps_n},
+                                             {"lead", &ChainChoice::lead}};
 
 std::string describe(const ChainForm& form, const char* family, const std::string& threads, int shared_bytes) {
   const char* const weights[2][2] = {{"W0 and W1 stream through", "W0 streams through and W1 stays in"},
@@ -105,10 +109,8 @@ std::vector<runtime::KernelSource> kernel_sources(const ChainPlan& plan) {
     for (runtime::KernelSource& source : kernel_sources(both->second)) sources.push_back(std::move(source));
   } else if (const auto* const hopper = std::get_if<HopperChain>(&plan.kernel)) {
     const std::string more = fmt::format(
-        ".plain_stores = {}, .cluster = {}, .store_depth = {}, .takes_turns = {}, .overlaps = {}, .loads_x = {}, "
-        ".prefetches = {}",
-        hopper->plain_stores, hopper->cluster, hopper->store_depth, hopper->takes_turns, hopper->overlaps,
-        hopper->loads_x, hopper->prefetches);
+        ".plain_stores = {}, .cluster = {}, .store_depth = {}, .interleaves = {}, .deferred_strips = {}",
+        hopper->plain_stores, hopper->cluster, hopper->store_depth, hopper->interleaves, hopper->deferred_strips);
     sources.push_back(source_of(*hopper, "hopper_chain", "HopperChain", more, 1, plan.problem));
   } else {
     const auto& ampere = std::get<AmpereChain>(plan.kernel);

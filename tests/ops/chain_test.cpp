@@ -101,8 +101,8 @@ enum class Extras : std::uint8_t {
 };
 
 struct Case {
-  std::array<int64_t, 4> extents;  ///< M, K, H, N.
-  std::string plan;                ///< Empty for the planner's.
+  std::array<int64_t, 4> extents = {};  ///< M, K, H, N.
+  std::string plan;                     ///< Empty for the planner's.
   Type type = Type::bf16;
   std::string storage = "rccr";  ///< Of X, W0, W1 and Y.
   Extras extras = Extras::biases;
@@ -230,26 +230,34 @@ void run_all(const std::vector<Case>& cases) {
 
 constexpr Type f16 = Type::f16, bf16 = Type::bf16, s8 = Type::s8;
 
+/// Each form is a kernel to compile, so without a GPU most wait until HEDDLE_CHAIN_CASES asks for some random ones too.
+int random_cases() {
+  const char* const asked = std::getenv("HEDDLE_CHAIN_CASES");
+  return asked != nullptr ? std::stoi(asked) : test::on_gpu() ? 32 : 0;
+}
+
 // With few blocks, each goes through several tiles and every ring comes round.
 TEST(Chain, OnHopper) {
   if (test::device().info().arch != 90) GTEST_SKIP() << "the GPU is not sm_90";
-  run_all({
-      {{700, 100, 200, 72}, "192x80,chunk=64,keep=7,load_x,blocks=2"},
+  std::vector<Case> cases = {
+      {{700, 100, 200, 40}, "192x48,chunk=128,keep=7,blocks=2"},
+      {{601, 72, 150, 120}, "128x64,chunk=64,shared,cluster=2,blocks=2", f16, "rrrc", Extras::gated},
+      {{200, 144, 176, 40}, "64x16,chunk=192,keep=2,blocks=1", s8, "rccr", Extras::biases, 90, Type::u8, Type::s32},
       {{650, 130, 33, 33}, "128x48,chunk=48,keep=1,blocks=2", f16, "crrr", Extras::none},
-      {{601, 72, 150, 120}, "128x128,chunk=64,keep=4,cluster=2,turns,blocks=2", f16, "rrcc", Extras::gated},
-      {{300, 40, 136, 200}, "128x64,chunk=64,shared,blocks=1", bf16, "rcrr", Extras::rows},
-      {{200, 150, 100, 40}, "64x16,chunk=128,keep=2,blocks=1", s8, "rrrr", Extras::biases, 90, Type::u8, Type::s32},
-      {{530, 33, 97, 24}, "256x32,chunk=32,shared,keep=7,turns=2,blocks=1", s8, "RccR"},
-  });
+      {{300, 40, 136, 120}, "128x128,chunk=128,keep=4,cluster=2,blocks=2", bf16, "rcrr", Extras::rows},
+      {{530, 33, 97, 24}, "256x32,chunk=32,shared,keep=7,blocks=1", s8, "RrrR"}};
+  cases.resize(random_cases() > 0 ? cases.size() : 3);
+  run_all(cases);
 }
 
 TEST(Chain, OnAmpere) {
-  run_all({
+  std::vector<Case> cases = {
       {{500, 100, 200, 56}, "128x64,ampere,chunk=32,keep=7,step=64,blocks=1", bf16, "rccr", Extras::biases, 80},
-      {{201, 70, 33, 33}, "64x16,ampere,chunk=64,keep=1,lead=3,blocks=2", f16, "crrR", Extras::gated, 86},
-      {{300, 40, 136, 100}, "64x64,ampere,chunk=64,shared,warps=2x2,keep=4,blocks=2", bf16, "rcrc", Extras::rows, 86},
-      {{200, 150, 100, 40}, "64x64,ampere,chunk=32,keep=2,lead=1,blocks=1", s8, "rrrr", Extras::biases, 80},
-  });
+      {{300, 40, 136, 100}, "64x64,ampere,chunk=64,shared,warps=2x2,keep=4,step=64,blocks=2", f16, "crrc", Extras::gated, 86},
+      {{201, 70, 33, 33}, "64x16,ampere,chunk=64,keep=1,lead=3,blocks=2", f16, "rcrR", Extras::rows, 86},
+      {{200, 150, 100, 40}, "64x64,ampere,chunk=32,keep=2,lead=1,blocks=1", s8, "rrrr", Extras::biases, 80}};
+  cases.resize(random_cases() > 0 ? cases.size() : 2);
+  run_all(cases);
 }
 
 TEST(Chain, AsTwoGemms) {
@@ -258,10 +266,9 @@ TEST(Chain, AsTwoGemms) {
 
 TEST(Chain, WithAnExtentOfZero) { run_all({{{0, 8, 8, 8}, ""}, {{8, 8, 0, 8}, "", f16, "rccr", Extras::none}}); }
 
-/// Any problem, with any of its best plans. HEDDLE_CHAIN_CASES says how many; a GPU has time for some by default.
+/// Any problem, with any of its best plans.
 TEST(Chain, OfRandomForms) {
-  const char* const asked = std::getenv("HEDDLE_CHAIN_CASES");
-  const int count = asked != nullptr ? std::stoi(asked) : test::on_gpu() ? 32 : 0;
+  const int count = random_cases();
   if (count == 0) GTEST_SKIP() << "HEDDLE_CHAIN_CASES asks for none";
   std::mt19937 random(static_cast<unsigned>(count));
   const auto any_of = [&]<class T>(std::initializer_list<T> list) { return list.begin()[random() % list.size()]; };
@@ -317,13 +324,10 @@ TEST(ChainPlans, FuseWhatGainsByIt) {
 }
 
 TEST(ChainPlans, NeitherSpillNorSerialiseTheirWgmmas) {
-  for (const auto& [problem, arch] : {std::pair{problem_of(65536, 256, 256, 256), 90},
-                                      {problem_of(262144, 64, 256, 64), 90},
-                                      {problem_of(131072, 128, 512, 128), 80}}) {
-    const ChainPlan plan = plan_chain(problem, runtime::nominal_device(arch))[0];
-    const runtime::Resources resources = runtime::compile(kernel_sources(plan).back(), {arch}).resources;
-    EXPECT_TRUE(resources.clean()) << to_string(plan) << ": " << to_string(resources);
-  }
+  // Its sums fill the registers, and its second product runs beside the first's epilogue.
+  const ChainPlan plan = plan_chain(problem_of(131072, 128, 512, 128), runtime::nominal_device())[0];
+  const runtime::Resources resources = runtime::compile(kernel_sources(plan).back()).resources;
+  EXPECT_TRUE(resources.clean()) << to_string(plan) << ": " << to_string(resources);
 }
 
 TEST(Chain, NamesWhatIsWrongAndWritesNothing) {

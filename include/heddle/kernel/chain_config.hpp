@@ -41,7 +41,8 @@ struct ChainForm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int chunk_steps() const { return chunk() / inner_step(); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int held_steps() const { return chunk_steps() * (folds() ? 1 : chunks()); }
 
-  /// The stages that each of the weights fills, in the order of their use.
+  /// The stages of each operand that a tile takes.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int x_steps() const { return (keeps_x ? 1 : chunks()) * steps; }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int w0_steps() const { return chunks() * steps; }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int w1_steps() const { return pieces * chunks() * chunk_steps(); }
 
@@ -64,12 +65,9 @@ struct HopperChain {
   bool plain_stores = false;
   int cluster = 1;  ///< Blocks that share each load of the weights.
   int store_depth = 2;
-  /// Whether consumers take turns at the tensor cores. The rings must then hold all that a turn reads.
-  int takes_turns = 0;
-  /// Whether a chunk's first product starts before the last chunk's second has ended, which takes more registers.
-  bool overlaps = false;
-  bool loads_x = false;     ///< Whether X is kept in registers, which frees its stages and shared memory's bandwidth.
-  bool prefetches = false;  ///< Whether L2 is asked for X a tile ahead.
+  // Both of these take registers.
+  bool interleaves = false;  ///< Whether the second product starts on a chunk before all of that is made.
+  int deferred_strips = 0;   ///< Strips of a piece that leave during the next product.
 
   constexpr bool operator==(const HopperChain&) const = default;
 
@@ -79,7 +77,11 @@ struct HopperChain {
 
   /// Y leaves as the D of this GEMM would.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr HopperGemm last_product() const {
-    return {.form = form.second, .plain_stores = plain_stores, .consumers = consumers(), .store_depth = store_depth};
+    return {.form = form.second,
+            .plain_stores = plain_stores,
+            .consumers = consumers(),
+            .store_depth = store_depth,
+            .deferred_strips = deferred_strips};
   }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout x_layout() const {
@@ -93,9 +95,9 @@ struct HopperChain {
     return hardware_layout(form.second.tile_n, form.inner_step(), bits(form.second.b), form.second.b_order);
   }
 
-  /// A stage has two barriers, and the turns have room in the last unit of alignment.
+  /// A stage has two barriers.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int shared_bytes() const {
-    return round_up(form.x_stages * (form.x_stage_bytes() + 16) + 32, 1024) +
+    return round_up(form.x_stages * (form.x_stage_bytes() + 16), 1024) +
            round_up(form.w0_stages * (form.w0_stage_bytes() + 16), 1024) +
            round_up(form.w1_stages * (form.w1_stage_bytes() + 16), 1024) + round_up(form.intermediate_bytes(), 1024) +
            round_up(consumers() * store_depth * last_product().strip_bytes(), 1024);
@@ -107,7 +109,6 @@ struct HopperChainArguments {
   TensorMap w0;
   HopperGemmArguments last;  ///< Its B is W1, and it has no A.
   int tiles;                 ///< In whole clusters.
-  bool x_is_read_once;
 };
 
 struct AmpereChain {

@@ -2,7 +2,8 @@
 //
 // Blocks are persistent. X, W0 and W1 each have a ring of stages, and a producer thread that fills it by TMA and runs
 // on into the next tile. Weights that are kept fill theirs once. Each consumer warpgroup takes 64 rows of a tile
-// through both products, so one's epilogues run beside the others' wgmmas.
+// through both products. Its epilogues run beside the others' wgmmas and, where registers allow, beside its own: each
+// part of a chunk is multiplied while the next goes through g, and a piece of Y leaves during the following product.
 #pragma once
 
 #include "heddle/kernel/chain_intermediate.cuh"
@@ -10,7 +11,6 @@
 #include "heddle/tile/convert.cuh"
 #include "heddle/tile/pipeline.cuh"
 #include "heddle/tile/tiled_mma.cuh"
-#include "heddle/tile/turns.cuh"
 
 namespace heddle {
 
@@ -31,6 +31,7 @@ class HopperChainKernel {
   static constexpr int chunks = Config.form.chunks();
   static constexpr int parts = Config.form.first.parts();
   static constexpr int inner_step = Config.form.inner_step();
+  static constexpr int held_steps = Config.form.held_steps();
   static constexpr int piece_cols = Config.form.second.tile_n;
   static constexpr bool folds = Config.form.folds();
 
@@ -65,7 +66,7 @@ class HopperChainKernel {
 
   struct InSharedMemory {
     using Tile = HardwareTile<Inner, 64, inner_step, Order::row>;
-    using Storage = Tile[consumers][Config.form.held_steps()];
+    using Storage = Tile[consumers][held_steps];
     const Tile* operands;
 
     HEDDLE_DEVICE InSharedMemory(Storage& storage, int consumer) : operands(storage[consumer]) {}
@@ -87,22 +88,18 @@ class HopperChainKernel {
     W1Ring w1;
     [[no_unique_address]] typename Held::Storage held;
     typename Sender::Queue outputs[consumers];
-    [[no_unique_address]] XRing x;
-    Turns<consumers> turns;
+    XRing x;
   };
   static_assert(sizeof(Shared) <= Config.shared_bytes());
 
   HEDDLE_DEVICE static void produce_x(const Arguments& arguments, Shared& shared) {
     const auto& x = TmaFor<XTile, 1, 3>::from(arguments.x);
-    const Eviction eviction = arguments.x_is_read_once ? Eviction::first : Eviction::normal;
+    // L2 fetches a step's neighbour with it, and must not drop that before its turn.
+    constexpr Eviction eviction = Config.form.x_steps() == 1 ? Eviction::first : Eviction::normal;
     auto ring = shared.x.producer();
     for (int tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
 #pragma unroll 1
-      for (int i = 0; i < (Config.form.keeps_x ? 1 : chunks) * steps; ++i) {
-        ring.push(x.tile(tile, i % steps, 0).evicted(eviction));
-        if (Config.prefetches && i < steps && tile + gridDim.x < arguments.tiles)
-          prefetch<XTile>(x.tile(tile + gridDim.x, i, 0));
-      }
+      for (int i = 0; i < Config.form.x_steps(); ++i) ring.push(x.tile(tile, i % steps, 0).evicted(eviction));
     }
   }
 
@@ -145,107 +142,105 @@ class HopperChainKernel {
     }
   }
 
-  /// One consumer's work on one tile. It reads each ring through a copy of the consumer's place in it, so that stages
-  /// which it does not release can be read again.
-  template <class G, class F>
-  struct Rows {
-    const G& g;
-    const F& f;
-    int consumer;
-    int row;
-    bool is_cold;  ///< Whether what the epilogues read may be missing from the caches.
-    typename Turns<consumers>::Turn& turn;
-    typename XRing::Consumer& x_ring;
-    typename W0Ring::Consumer w0;
-    typename W1Ring::Consumer w1;
-    Held held;
-    decltype(fragment<X, 64, tile_k>(First::a)) x_held[Config.loads_x ? steps : 1];
+  /// A consumer's view of the weights, of which a tile reads `Steps` stages in order.
+  template <class Ring, class Tile, int Steps, bool Kept>
+  class Weights {
+   public:
+    HEDDLE_DEVICE explicit Weights(Ring& ring) : ring_(ring), consumer_(ring.consumer()) {}
 
-    HEDDLE_DEVICE void run(Sender& sender) {
-#pragma unroll
-      for (int step = 0; step < (Config.loads_x ? steps : 0); ++step) {
-        copy(x_ring.wait().template tile<64, tile_k>(consumer, 0), x_held[step]);
-        x_ring.release();
+    HEDDLE_DEVICE const Tile& wait(int step, bool in_first_tile) {
+      if constexpr (Kept) {
+        if (in_first_tile) consumer_.wait();
+        return ring_.template reused_as<Tile[Steps]>()[step];
+      } else {
+        return consumer_.wait();
       }
-      Sum sum = {};
-      take_turn();
-      make_chunk(0, [] {}, [] {});
+    }
+    HEDDLE_DEVICE void release() {
+      if constexpr (!Kept) consumer_.release_after_wgmma();
+    }
+
+   private:
+    Ring& ring_;
+    typename Ring::Consumer consumer_;
+  };
+
+  template <class G, class F>
+  class Consumer {
+   public:
+    HEDDLE_DEVICE Consumer(const Arguments& arguments, const G& g, const F& f, Shared& shared, int index)
+        : g_(g),
+          f_(f),
+          shared_(shared),
+          index_(index),
+          x_(shared.x.consumer()),
+          w0_(shared.w0),
+          w1_(shared.w1),
+          sender_(arguments.last, shared.outputs[index]) {}
+
+    HEDDLE_DEVICE void run(int tiles) {
+      for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x, in_first_tile_ = false) {
+        row_ = tile * tile_m + 64 * index_;
+        Held held(shared_.held, index_);
+        Sum sum = {};
+        prefetch<Config.form.second>(f_, 0);
 #pragma unroll 1
-      for (int chunk = 1; chunk < chunks; ++chunk) {
-        take_turn();
-        if constexpr (folds) start_second(sum, true, [] {});
-        if constexpr (folds && Config.overlaps) {
-          const auto meanwhile = [&] {
-            if constexpr (!Config.form.keeps_w1) Second::template wait<1>();
-            release_w1();
-          };
-          make_chunk(chunk, meanwhile, [&] { Second::wait(sum); });
-        } else {
-          if constexpr (folds) finish_second(sum);
-          make_chunk(chunk, [] {}, [] {});
+        for (int chunk = 0; chunk < chunks; ++chunk) make_chunk(chunk, held, sum);
+        constexpr int begun = folds || Config.interleaves ? 1 : 0;
+        if constexpr (begun > 0) send(sum, 0);
+#pragma unroll 1
+        for (int piece = begun; piece < Config.form.pieces; ++piece) {
+          prefetch<Config.form.second>(f_, piece * piece_cols);
+          sum = {};
+#pragma unroll
+          for (int step = 0; step < held_steps; ++step) start_second(sum, held, piece, step);
+          sender_.send_rest();
+          finish_second(sum);
+          send(sum, piece);
         }
       }
-#pragma unroll 1
-      for (int piece = 0; piece < Config.form.pieces; ++piece) {
-        const Place at{row, piece * piece_cols};
-        if (is_cold) GemmOutputs<Config.form.second>::template prefetch<64, piece_cols, 128>(f, at);
-        if constexpr (!folds) sum = {};
-        take_turn();
-        start_second(sum, folds && chunks > 1, [&] { pass_turn(); });
-        finish_second(sum);
-        sender.take(sum, at, f);
-      }
+      sender_.finish();
     }
 
-    HEDDLE_DEVICE void take_turn() {
-      if constexpr (Config.takes_turns != 0) turn.wait();
-    }
-    HEDDLE_DEVICE void pass_turn() {
-      if constexpr (Config.takes_turns != 0) turn.pass();
-    }
-    HEDDLE_DEVICE void release_w1() {
-      if constexpr (!Config.form.keeps_w1) w1.release_after_wgmma();
+   private:
+    /// After the first tile, vectors for the columns are in L1.
+    template <GemmForm Form, class Epilogue>
+    HEDDLE_DEVICE void prefetch(const Epilogue& epilogue, int col) const {
+      if (Config.form.reads_rows || in_first_tile_)
+        GemmOutputs<Form>::template prefetch<64, Form.d_cols(), 128>(epilogue, {row_, col});
     }
 
-    HEDDLE_DEVICE auto x_operand(typename XRing::Consumer& x, int step) const {
-      if constexpr (Config.loads_x) {
-        return x_held[step];
-      } else {
-        return x.wait().template tile<64, tile_k>(consumer, 0);
-      }
-    }
+    HEDDLE_DEVICE void send(const Sum& sum, int piece) { sender_.take(sum, {row_, piece * piece_cols}, f_); }
 
-    template <class Meanwhile, class Afterwards>
-    HEDDLE_DEVICE void make_chunk(int chunk, Meanwhile meanwhile, Afterwards afterwards) {
-      const bool last_use_of_x = !Config.loads_x && (!Config.form.keeps_x || chunk + 1 == chunks);
-      auto x = x_ring;
+    HEDDLE_DEVICE Hidden multiply_first(int chunk) {
+      const bool last_use_of_x = !Config.form.keeps_x || chunk + 1 == chunks;
+      auto x = x_;  // A copy, so that stages which it does not release can be read again.
       Hidden hidden = {};
       const auto start = [&](int step) {
-        const auto a = x_operand(x, step);
-        const W0Tile& b = w0.wait();
-        if (Config.takes_turns == 2 && step + 1 == steps) pass_turn();
-        First::start(hidden, a, b, step > 0);
-        if (Config.takes_turns == 1 && step + 1 == steps) pass_turn();
+        const auto a = x.wait().template tile<64, tile_k>(index_, 0);
+        First::start(hidden, a, w0_.wait(chunk * steps + step, in_first_tile_), step > 0);
       };
       const auto release = [&] {
         if (last_use_of_x) x.release_after_wgmma();
-        if constexpr (!Config.form.keeps_w0) w0.release_after_wgmma();
+        w0_.release();
       };
-      const Place corner{row, chunk * chunk_cols};
-      if (is_cold) GemmOutputs<Config.form.first>::template prefetch<64, chunk_cols, 128>(g, corner);
       start(0);
-      meanwhile();
 #pragma unroll(steps <= 4 ? 4 : 1)
       for (int step = 1; step < steps; ++step) {
         start(step);
-        if constexpr (!Config.loads_x || !Config.form.keeps_w0) First::template wait<1>();
+        First::template wait<1>();
         release();
       }
+      sender_.send_rest();
       First::wait(hidden);
-      afterwards();
       release();
-      if (last_use_of_x) x_ring.skip(steps);
+      if (last_use_of_x) x_.skip(steps);
+      return hidden;
+    }
 
+    HEDDLE_DEVICE void make_chunk(int chunk, Held& held, Sum& sum) {
+      prefetch<Config.form.first>(g_, chunk * chunk_cols);
+      const Hidden hidden = multiply_first(chunk);
       if (folds || chunk == 0) held.open();
 #pragma unroll
       for (int step = 0; step < Config.form.chunk_steps(); ++step) {
@@ -253,50 +248,42 @@ class HopperChainKernel {
 #pragma unroll
         for (int part = 0; part < parts; ++part)
           sums[part] = hidden.template tile<64, inner_step>(0, part * Config.form.chunk_steps() + step);
-        held.put(chunk, step, intermediate<Config.form>(g, sums, {row, corner.col + step * inner_step}));
+        held.put(chunk, step, intermediate<Config.form>(g_, sums, {row_, chunk * chunk_cols + step * inner_step}));
+        if constexpr (Config.interleaves) start_second(sum, held, chunk, step);
       }
       if (folds || chunk + 1 == chunks) held.publish();
+#pragma unroll
+      for (int step = 0; step < (folds && !Config.interleaves ? held_steps : 0); ++step)
+        start_second(sum, held, chunk, step);
+      if constexpr (folds || Config.interleaves) finish_second(sum);
     }
 
-    /// Leaves the last step running.
-    template <class Pass>
-    HEDDLE_DEVICE void start_second(Sum& sum, bool accumulate, Pass pass) {
-#pragma unroll
-      for (int step = 0; step < Config.form.held_steps(); ++step) {
-        const W1Tile& b = w1.wait();
-        if (Config.takes_turns == 2 && step + 1 == Config.form.held_steps()) pass();
-        Second::start(sum, held.operands[step], b, accumulate || step > 0);
-        if (Config.takes_turns == 1 && step + 1 == Config.form.held_steps()) pass();
-        if (step > 0 && !Config.form.keeps_w1) {
-          Second::template wait<1>();
-          release_w1();
-        }
+    /// A round is one pass over what is held: for a chunk if they are folded, and otherwise for a piece.
+    HEDDLE_DEVICE void start_second(Sum& sum, const Held& held, int round, int step) {
+      const W1Tile& w1 = w1_.wait(round * held_steps + step, in_first_tile_);
+      Second::start(sum, held.operands[step], w1, step > 0 || (folds && chunks > 1));
+      if (step > 0 && !Config.form.keeps_w1) {
+        Second::template wait<1>();
+        w1_.release();
       }
     }
 
     HEDDLE_DEVICE void finish_second(Sum& sum) {
       Second::wait(sum);
-      release_w1();
+      w1_.release();
     }
-  };
 
-  template <class G, class F>
-  HEDDLE_DEVICE static void consume(const Arguments& arguments, const G& g, const F& f, Shared& shared, int consumer) {
-    auto x = shared.x.consumer();
-    auto w0 = shared.w0.consumer();
-    auto w1 = shared.w1.consumer();
-    auto turn = shared.turns.of(consumer);
-    Sender sender(arguments.last, shared.outputs[consumer]);
-    wait_for_earlier_kernels();
-    for (int tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
-      const bool is_cold = Config.form.reads_rows || tile == blockIdx.x;
-      Rows<G, F>{g, f, consumer, tile * tile_m + 64 * consumer, is_cold, turn, x, w0, w1, {shared.held, consumer}}.run(
-          sender);
-      if constexpr (!Config.form.keeps_w0) w0.skip(Config.form.w0_steps());
-      if constexpr (!Config.form.keeps_w1) w1.skip(Config.form.w1_steps());
-    }
-    sender.finish();
-  }
+    const G& g_;
+    const F& f_;
+    Shared& shared_;
+    int index_;
+    typename XRing::Consumer x_;
+    Weights<W0Ring, W0Tile, Config.form.w0_steps(), Config.form.keeps_w0> w0_;
+    Weights<W1Ring, W1Tile, Config.form.w1_steps(), Config.form.keeps_w1> w1_;
+    Sender sender_;
+    int row_ = 0;
+    bool in_first_tile_ = true;
+  };
 
  public:
   /// Launch with `Config.threads()` threads, `Config.shared_bytes()` and clusters of `Config.cluster`.
@@ -310,7 +297,6 @@ class HopperChainKernel {
       prefetch(operand == 0 ? arguments.x : operand == 1 ? arguments.w0 : arguments.last.b);
       if (operand == 2 && !Config.plain_stores) prefetch(arguments.last.d);
     }
-    shared.turns.init();
     shared.x.init();
     shared.w0.init();
     shared.w1.init();
@@ -324,7 +310,9 @@ class HopperChainKernel {
       if (is_producer) produce(arguments, shared, operand);
     } else {
       if constexpr (consumers > 1) raise_registers_to<many>();
-      consume(arguments, g, f, shared, role);
+      Consumer<G, F> consumer(arguments, g, f, shared, role);
+      wait_for_earlier_kernels();
+      consumer.run(arguments.tiles);
     }
   }
 };
