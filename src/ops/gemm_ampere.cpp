@@ -22,6 +22,11 @@ MmaAtom choose_atom(const GemmForm& form, bool fma, bool fast_fp8, int arch) {
   return {mma, 16, 8, 256 / bits(form.a), form.sum(), form.a, form.b};
 }
 
+/// No matrix load serves it, and its swizzled addresses take registers.
+bool transposes_f64_b(const AmpereGemm& kernel) {
+  return kernel.form.b == Type::f64 && kernel.form.b_order == Order::col;
+}
+
 /// Sums, two sets of operands, what a thread carries of a stage that cp.async cannot fetch (with addresses), and the
 /// rows that it gathers.
 int data_registers(const AmpereGemm& kernel) {
@@ -29,20 +34,20 @@ int data_registers(const AmpereGemm& kernel) {
   const int lines = fma ? 4 * kernel.warp_rows() + 8 * kernel.warp_cols() : kernel.warp_rows() + kernel.warp_cols();
   const int operands = lines * kernel.chunk_k() * (bits(kernel.form.a) + bits(kernel.atom.a)) / 1024;
   const auto carried = [&](int alignment, int rows) {
-    const int elements = rows * kernel.tile_k / kernel.threads();
-    return alignment == 16 ? 0 : elements * bits(kernel.form.a) / 8 / alignment * (alignment < 4 ? 5 : 2) / 2;
+    const int loads = rows * kernel.tile_k / kernel.threads() * bits(kernel.form.a) / 8 / alignment;
+    return alignment == 16 ? 0 : alignment >= 4 ? loads : loads * (loads > 32 ? 6 : 5) / 2;
   };
   const RowMapForm& map = kernel.form.a_map;
   const int gathered_rows =
       map.plain() ? 0 : kernel.form.tile_m * kernel.tile_k * bits(kernel.form.a) / 8 / map.alignment / kernel.threads();
-  return kernel.sum_registers() + operands + gathered_rows * (3 + map.axes) +
+  return kernel.sum_registers() + operands + (transposes_f64_b(kernel) ? 56 : 0) + gathered_rows * (3 + map.axes) +
          carried(kernel.a_alignment, kernel.form.tile_m) + carried(kernel.b_alignment, kernel.form.tile_n);
 }
 
 /// Halves the longer side of a warp's tile until there are four warps and their sums fit.
 void choose_warps(AmpereGemm& kernel, int least_rows) {
   kernel.warps_m = kernel.warps_n = 1;
-  const int most = kernel.atom.kind == MmaAtom::Kind::fma ? 64 : 128;
+  const int most = kernel.atom.kind == MmaAtom::Kind::fma || transposes_f64_b(kernel) ? 64 : 128;
   while (kernel.warps() < 4 || kernel.sum_registers() > most) {
     const bool down = kernel.warp_rows() > kernel.warp_cols() && kernel.warp_rows() > least_rows;
     if (!down && kernel.warp_cols() <= 16) break;

@@ -1,5 +1,6 @@
 // Fits the Hopper kernel to a choice, within the registers and the shared memory.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "ops/gemm_kernels.hpp"
@@ -15,10 +16,23 @@ int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (kernel.loads_a() ? 40 : 32) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
-  const int for_runs = kernel.form.sharing == Sharing::none ? 0 : 8;
+  const int for_runs = kernel.form.sharing == Sharing::none ? 0 : kernel.copies_a() ? 24 : 8;
   const int all = kernel.consumers == 1 ? 208 : kernel.consumer_registers() - (kernel.consumers == 3 ? 28 : 32);
   return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) -
          std::max(for_memory, kernel.epilogue_registers) - for_product - for_a - for_runs;
+}
+
+/// An operand in column order comes in a box for each line of its swizzle, and the producer keeps a place for each.
+Refusal check_producer(const HopperGemm& kernel) {
+  if (!kernel.trades_registers() || kernel.producer_registers() >= 40) return {};
+  const GemmForm& form = kernel.form;
+  const auto boxes = [&](Order order, int lines) {
+    return order == Order::col ? lines / std::gcd(lines, kernel.tile_k()) : 1;
+  };
+  const int all = boxes(form.a_order, form.tile_m) + boxes(form.b_order, form.tile_n);
+  const int most = kernel.producer_registers() < 32 ? 4 : 7;
+  if (all > most) return {"a step would take {} boxes, and the producer has registers for {}", {all, most}};
+  return {};
 }
 
 Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
@@ -162,6 +176,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = choose_gathering(kernel, choice, problem)) return why;
   if (const Refusal why = check_tile(kernel, problem)) return why;
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
+  if (const Refusal why = check_producer(kernel)) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, problem, device.shared_bytes_per_block)) return why;
   // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once.

@@ -102,7 +102,8 @@ std::string gpu_key(const runtime::DeviceInfo& device) {
 }
 
 std::optional<std::string> problem_key(const GemmProblem& problem) {
-  if (problem.empty() || problem.order == SumOrder::batch_invariant || problem.formula != nullptr) return std::nullopt;
+  if (problem.empty() || problem.order == SumOrder::batch_invariant || problem.formula != nullptr || problem.mapped())
+    return std::nullopt;
   const LinearForm& linear = problem.linear;
   std::string key = std::to_string(problem.m) + "x" + std::to_string(problem.n) + "x" + std::to_string(problem.k);
   if (problem.batch != 1) key += " batch=" + std::to_string(problem.batch);

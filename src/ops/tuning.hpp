@@ -23,7 +23,8 @@ struct TunedEntry {
 
 /// Such as "sm_90 132 SMs NVIDIA H100 80GB HBM3".
 std::string gpu_key(const runtime::DeviceInfo& device);
-/// All that the planner knows of a problem. None for one that is never tuned: batch-invariant, or with an epilogue.
+/// All that the planner knows of a problem. None for one that is never tuned: batch-invariant, with an epilogue, or
+/// with mapped rows.
 std::optional<std::string> problem_key(const GemmProblem& problem);
 
 struct Tuning {

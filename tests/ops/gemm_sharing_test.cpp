@@ -24,6 +24,12 @@ const Cases ways(every({{"150x140x700 D=f32 beta=1 workspace=0"},
                             {"reduce=sliced", "reduce=split", "reduce=stream"}}));
 TEST(Sharing, EachWayKeepsTheSumsPrecisionAndFinishesOnce) { EXPECT_TRUE(ways.pass()); }
 
+const Cases multicast(every({{"150x140x700 D=f32 beta=1 workspace=0"},
+                             {"plan=64x64,cluster=2x2,splits=3", "plan=64x64,cluster=2x1,stream=4"}}),
+                      every({{"400x300x2000 beta=1", "400x300x2000 s8 order=atomic"},
+                             {"plan=128x128,cluster=1x2,splits=5", "plan=128x128,cluster=2x2,stream=7"}}));
+TEST(Sharing, BlocksThatMulticastShareKToo) { EXPECT_TRUE(multicast.pass()); }
+
 const Cases runs(every({{"150x140x700 D=f32 beta=1"},
                         {"plan=64x64,stream=2", "plan=64x64,stream=7", "plan=64x64,stream=7 batch=2",
                          "plan=64x64,stream=200", "plan=64x64,splits=3,blocks=1", "plan=64x64,splits=3 workspace=1",

@@ -172,12 +172,11 @@ std::string draw_plan(Dice& dice, std::string problem) {
   if (ops::kernel_sources(Case(problem + " plan=" + listed).plan()) != ops::kernel_sources(plan)) {
     throw Error("the text " + listed + " does not give back its plan");
   }
-  const std::string key = dice.pick({"stages", "staged", "repack", "defer"});
-  const std::string changed = with(listed, key,
-                                   key == "stages"   ? dice.number(2, 3)
-                                   : key == "repack" ? dice.number(1, 3)
-                                                     : dice.number(0, 1),
-                                   true);
+  const std::string setting =
+      dice.pick({"stages=2", "stages=3", "staged=0", "staged=1", "repack=1", "repack=2", "repack=3", "defer=0",
+                 "defer=1", "cluster=2x1", "cluster=1x2", "cluster=2x2"});
+  const std::size_t equals = setting.find('=');
+  const std::string changed = with(listed, setting.substr(0, equals), setting.substr(equals + 1), true);
   return dice.one_in(3) && !kernels_of(problem + " plan=" + changed).empty() ? changed : listed;
 }
 

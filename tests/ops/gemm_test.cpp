@@ -144,7 +144,7 @@ TEST(Gemm, BatchesAndBroadcast) { EXPECT_TRUE(batches.pass()); }
 const Cases plans({"400x456x130 plan=256x208,cluster=1x2,blocks=1",
                    "400x300x130 B=row plan=128x128,cluster=2x2,blocks=1,swap=1",
                    "300x300x200 plan=64x128,pingpong=1,blocks=2", "200x300x200 arch=86 plan=128x128,ampere,staged=0"},
-                  {"400x456x330 A=col B=row plan=192x176,cluster=2x1,blocks=2", "400x456x64 plan=256x128,blocks=3",
+                  {"400x456x330 A=col plan=192x176,cluster=2x1,blocks=2", "400x456x64 plan=256x128,blocks=3",
                    "100x90x700 A=col plan=64x16,blocks=5,stages=2", "400x456x70 plan=128x256,blocks=2,defer=0",
                    "400x456x330 plan=128x128,repack=3", "400x456x330 arch=80 plan=128x128,ampere,staged=1"});
 TEST(Gemm, EveryKindOfPlanOverSeveralWaves) { EXPECT_TRUE(plans.pass()); }

@@ -39,16 +39,34 @@ GemmProblem random_problem(std::mt19937& random) {
           .fast_fp8 = type == Type::e4m3 && random() % 2 == 0};
 }
 
+/// As in a convolution, or a product whose rows are picked by indices.
+GemmProblem with_gathered_a(GemmProblem problem, std::mt19937& random) {
+  const int alignment = std::max(random() % 2 == 0 ? 16 : 2 << random() % 3, bits(problem.a.type) / 8);
+  const int axes = random() % 4 == 0 ? 0 : 2 + static_cast<int>(random() % 2);
+  problem.a = {problem.a.type, Order::row, alignment};
+  problem.a_map = {.axes = axes, .indexed = axes == 0, .alignment = alignment};
+  problem.windows = {.taps = axes == 0 ? 1 : 4, .suit_tma = axes > 0 && alignment == 16};
+  return problem;
+}
+
 /// Kernels that hold much are the ones that may spill, so the kinds are told apart by that, and by what else they do.
 std::string kind_of(const GemmPlan& plan) {
+  const bool gathered = !plan.problem.a_map.plain();
   if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
     const int held = kernel->sum_registers() + kernel->deferred_strips * kernel->strip_bytes() / 512;
+    if (gathered) return text("gathering hopper ", kernel->consumers, int{held >= 96}, int{kernel->im2col}).c_str();
+    if (kernel->cluster_m * kernel->cluster_n > 1 && plan.form().sharing != Sharing::none) {
+      return text("splitting multicast hopper ", int{held >= 96}).c_str();
+    }
     return text("hopper ", kernel->consumers, ' ', held / 96, int{kernel->promotes}, int{kernel->loads_a()},
                 int{kernel->gathers()}, int{plan.problem.linear.reads_memory() || kernel->plain_stores})
         .c_str();
   }
   const auto& kernel = std::get<AmpereGemm>(plan.kernel);
-  return text(kernel.atom, kernel.sum_registers() / 96, int{std::min(kernel.a_alignment, kernel.b_alignment) < 16})
+  if (gathered)
+    return text("gathering ampere ", kernel.sum_registers() / 96, int{plan.problem.a.alignment < 16}).c_str();
+  return text(kernel.atom, kernel.sum_registers() / 96, int{std::min(kernel.a_alignment, kernel.b_alignment) < 16},
+              int{kernel.form.b == Type::f64 && kernel.form.b_order == Order::col})
       .c_str();
 }
 
@@ -61,11 +79,17 @@ TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
   std::map<std::string, int> taken;
   for (int round = 0; round < 400 * forms; ++round) {
     const int arch = round % 8 == 0 ? 80 : round % 8 == 1 ? 89 : 90;
-    const std::vector<GemmPlan> plans = plan_gemm(random_problem(random), runtime::nominal_device(arch));
+    const GemmProblem plain = random_problem(random);
+    const GemmProblem problem = round % 5 == 0 ? with_gathered_a(plain, random) : plain;
+    const std::vector<GemmPlan> plans = plan_gemm(problem, runtime::nominal_device(arch));
     const GemmPlan& plan = plans[random() % std::min<std::size_t>(plans.size(), 20)];
     if (taken[kind_of(plan)]++ < forms) sources[arch].push_back(kernel_sources(plan)[plan.repacks() ? 1 : 0]);
   }
   ASSERT_GT(taken.size(), 40);
+  for (const char* kind :
+       {"gathering hopper 210", "gathering hopper 211", "gathering ampere 10", "splitting multicast hopper 0"}) {
+    EXPECT_TRUE(taken.contains(kind)) << kind;
+  }
 
   for (const auto& [arch, of_arch] : sources) {
     harness::compile_together(of_arch, {arch});

@@ -34,6 +34,9 @@ TEST_F(TuningFile, ServesOnlyTheSameCallOnTheSameGpu) {
   EXPECT_EQ(tuned("500x512x512"), 192);
   EXPECT_EQ(tuned("500x512x512 alpha=2 A=pad:64"), 192);
   EXPECT_EQ(tuned("500x512x512 order=invariant"), 0);
+  ops::GemmProblem gathered = Case("500x512x512").problem();
+  gathered.a_map = {.indexed = true, .alignment = 16};
+  EXPECT_FALSE(ops::problem_key(gathered));
   std::set<std::string> keys;
   for (const std::string& line : every({{"500x512x512"},
                                         {"",
