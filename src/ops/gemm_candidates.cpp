@@ -119,10 +119,11 @@ class Candidates {
     const bool several_waves = static_cast<int>(whole->schedule.whole_tiles) > whole->at_once;
     if (wanted(ShareK::none)) {
       add(*whole);
-      if (tile.ampere == 0) {
+      if (tile.ampere == 0 && several_waves) add(tile, {{&GemmChoice::ping_pong, 1}});
+      // Gathered rows are nearly all of a tile's traffic, and they cannot be multicast.
+      if (tile.ampere == 0 && problem_.a_map.plain()) {
         add(tile, {{&GemmChoice::cluster_m, 2}});
         add(tile, {{&GemmChoice::cluster_n, 2}});
-        if (several_waves) add(tile, {{&GemmChoice::ping_pong, 1}});
         if (several_waves) {
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_m, 2}});
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_n, 2}});

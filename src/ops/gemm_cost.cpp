@@ -11,60 +11,62 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 794;
-constexpr double cluster_launch_time = 313;
-constexpr double teamwork_time = 270;  ///< A block that takes all of an SM's registers starts later.
-constexpr double teamwork_after_repacking = 6.46;
-constexpr double second_kernel_time = 458;
-constexpr double sum_bytes_per_ns = 11700;
-constexpr double repack_time = 2270;
-constexpr double repack_efficiency = 0.849;
-constexpr double scattered_blocks_factor = 1.049;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double launch_time = 984;
+constexpr double cluster_launch_time = 286;
+constexpr double teamwork_time = 239;  ///< A block that takes all of an SM's registers starts later.
+constexpr double teamwork_after_repacking = 7.23;
+constexpr double second_kernel_time = 350;
+constexpr double sum_bytes_per_ns = 13800;
+constexpr double repack_time = 2180;
+constexpr double repack_efficiency = 0.865;
+constexpr double scattered_blocks_factor = 1.052;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.863;
+constexpr double memory_efficiency = 0.867;
 constexpr double memory_latency = 2390;
-constexpr double l2_latency = 168;
-constexpr double refetch_cost = 0.162;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.377;
-constexpr double l2_bytes_per_cycle = 6390;
+constexpr double l2_latency = 137;
+constexpr double refetch_cost = 0.156;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.348;
+constexpr double reread_cost = 0.00643;  ///< Of each read from L2, beside one from memory.
+constexpr double l2_bytes_per_cycle = 6400;
 
-constexpr double cycle_time = 0.385;
-constexpr double step_time = 46.7;
-constexpr double line_energy = 0.393;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 153;
-constexpr double lone_wait_cycles = 61.9;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double cycle_time = 0.387;
+constexpr double step_time = 40.2;
+constexpr double line_energy = 0.423;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 152;
+constexpr double lone_wait_cycles = 60.5;  ///< When a warpgroup waits for each step and no other fills the gap.
 constexpr double line_cycles = 2.14;
 constexpr double short_line_cycles = 1.33;
-constexpr double gathered_vector_cycles = 0.203;
-constexpr double shared_read_share = 0.199;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.112;
-constexpr double loaded_a_factor = 1.013;
-constexpr double multicast_down_factor = 1.004;
-constexpr double multicast_across_factor = 0.9722;
-constexpr double ping_pong_factor = 0.9674;
-constexpr double three_consumers_factor = 1.062;
-constexpr double two_rows_factor = 1.048;
-constexpr double stream_factor = 1.126;  ///< Runs that start at different steps share less in L2.
+constexpr double gathered_vector_cycles = 0.201;
+constexpr double shared_read_share = 0.189;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.115;
+constexpr double loaded_a_factor = 1.01;
+constexpr double multicast_down_factor = 1.005;
+constexpr double multicast_across_factor = 0.9756;
+constexpr double overhang_factor = 1.036;
+constexpr double ping_pong_factor = 0.9642;
+constexpr double three_consumers_factor = 1.061;
+constexpr double two_rows_factor = 1.047;
+constexpr double stream_factor = 1.128;  ///< Runs that start at different steps share less in L2.
 
-constexpr double strip_time = 143;
-constexpr double output_byte_time = 0.00549;
-constexpr double rounding_time = 0.0328;      ///< Of one element, which no deferring hides.
-constexpr double instruction_time = 0.00554;  ///< Of an epilogue, for one element.
-constexpr double short_store_factor = 1.69;
-constexpr double plain_store_share = 0.468;  ///< What neither deferring nor ping-pong hides of it.
-constexpr double plain_store_factor = 12.4;
-constexpr double gather_time = 331;
-constexpr double gather_block_time = 369;
-constexpr double gather_byte_time = 0.0636;
-constexpr double partial_byte_time = 0.0719;
+constexpr double strip_time = 132;
+constexpr double output_byte_time = 0.00493;
+constexpr double rounding_time = 0.0293;      ///< Of one element, which no deferring hides.
+constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
+constexpr double short_store_factor = 1.49;
+constexpr double plain_store_share = 0.453;  ///< What neither deferring nor ping-pong hides of it.
+constexpr double plain_store_factor = 14;
+constexpr double gather_time = 281;
+constexpr double gather_block_time = 340;
+constexpr double gather_byte_time = 0.0649;
+constexpr double partial_byte_time = 0.0731;
 
-constexpr double ampere_cycle_time = 0.476;
-constexpr double ampere_step_cycles = 285;
-constexpr double ampere_tile_time = 535;
-constexpr double narrow_load_bytes = 7.5;  ///< In a cycle, for each byte of alignment.
-constexpr double narrow_load_time = 1.77;
-constexpr double narrow_memory_factor = 1.45;
-constexpr double f64_rate_on_hopper = 120;
+constexpr double ampere_cycle_time = 0.473;
+constexpr double ampere_step_cycles = 266;
+constexpr double ampere_tile_time = 710;
+constexpr double narrow_load_bytes = 7.66;  ///< In a cycle, for each byte of alignment.
+constexpr double narrow_load_time = 1.84;
+constexpr double narrow_memory_factor = 1.46;
+constexpr double f64_rate_on_hopper = 119;
 
 /// A smooth maximum, so that the lesser bound still breaks ties.
 double longer(double a, double b) {
@@ -107,7 +109,8 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
   };
   const int other_bits = problem.formula != nullptr ? problem.formula->matrix_bits : 0;
   const double written = m * n * batch * (bits(problem.output) + other_bits) / (problem.gated() ? 16 : 8);
-  const double moved = a * refetched(across) + b * refetched(down) + written;
+  const double moved =
+      a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) + written;
   return longer(moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency);
 }
 
@@ -137,6 +140,14 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const double fetching =
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
   return std::max({multiplying, loading, gathering, fetching, least_step_cycles}) + shared_read_share * reading;
+}
+
+/// Whether some tile of a cluster lies wholly outside the matrix. TMA is slow to fill those with zeros.
+bool overhangs(const GemmPlan& plan) {
+  const GemmForm& form = plan.form();
+  const auto [m, n] =
+      form.swapped ? std::pair{plan.problem.n, plan.problem.m} : std::pair{plan.problem.m, plan.problem.n};
+  return ceil_div(m, form.tile_m) % plan.choice.cluster_m != 0 || ceil_div(n, form.tile_n) % plan.choice.cluster_n != 0;
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -174,7 +185,7 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   if (load.runs > 0 && plan.schedule.span % plan.schedule.run != 0) computing += last;
   computing *= (kernel.cluster_m > 1 ? multicast_down_factor : 1) *
                (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
-               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) *
+               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) * (overhangs(plan) ? overhang_factor : 1) *
                (plan.repacks() && kernel.cluster_blocks() == 1 ? scattered_blocks_factor : 1);
   last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
   last += kernel.consumers > 1 ? teamwork_time * (plan.repacks() ? teamwork_after_repacking : 1) : 0;
