@@ -101,15 +101,17 @@ int data_registers(const HopperChain& kernel, const ChainProblem& problem) {
   const ChainForm& form = kernel.form;
   const int hidden = form.first.tile_n / 2, sum = form.second.tile_n / 2;
   const int held = form.through_shared ? 0 : form.chunk() * bits(form.second.a) / 64;
-  const int deferred = kernel.deferred_strips * kernel.last_product().strip_bytes() / 512;
   const int storing = kernel.plain_stores ? 24 : 0;
-  const bool sums_throughout = form.folds() && form.chunks() > 1;
-  const int in_first = hidden + (sums_throughout ? sum : 0) + deferred + (deferred > 0 ? storing : 0);
-  const int in_g = hidden + (sums_throughout || kernel.interleaves ? sum : 0) + registers_of(problem.first) +
-                   (bits(form.second.a) == 8 ? 16 : 8);
-  const int in_second = sum + held + (form.folds() ? 8 : deferred);
+  const bool sums_early = kernel.interleaves || (form.folds() && form.chunks() > 1);
+  // A gated part frees twice the registers that it fills.
+  const int making = form.first.gated ? 0 : bits(form.second.a) == 8 ? 16 : 8;
+  const int in_g = hidden + (sums_early ? sum : 0) + registers_of(problem.first) + making;
+  const int in_second = sum + held + (form.folds() ? 24 : 0);
   const int in_f = sum + (form.folds() ? 0 : held) + registers_of(problem.second) + storing;
-  return std::max({in_first, in_g, in_second, in_f});
+  // ptxas keeps deferred strips throughout. The margins are what it was found to need.
+  const int margin = kernel.consumers() > 2 ? 8 : form.folds() && !form.first.gated ? -16 : 0;
+  const int deferred = kernel.deferred_strips * kernel.last_product().strip_bytes() / 512;
+  return std::max({in_g, in_second, in_f}) + (deferred > 0 ? std::max(deferred + margin, 0) + storing : 0);
 }
 
 /// Starts every ring at the least depth that works, and deals out the rest so that each gets its share of spare bytes.

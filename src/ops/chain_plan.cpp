@@ -17,9 +17,11 @@ constexpr double cycle_time = 0.57;
 constexpr double memory_efficiency = 0.88;
 constexpr double memory_latency = 900;
 constexpr double l2_latency = 500;
-constexpr double l2_bytes_per_ns = 60;       ///< For each SM.
-constexpr double loaded_byte_time = 0.0025;  ///< What a load takes from the products: power, and shared memory's turns.
+constexpr double l2_bytes_per_ns = 70;       ///< For each SM.
+constexpr double loaded_byte_time = 0.0015;  ///< What a load takes from the products: power, and shared memory's turns.
+constexpr double cluster_factor = 1.03;      ///< Blocks that share their loads wait for one another.
 constexpr double chunk_time = 150;
+constexpr double piece_time = 60;
 constexpr double inner_step_time = 70;
 constexpr double strip_time = 290;
 constexpr double ampere_cycle_time = 0.69;
@@ -77,7 +79,8 @@ double tile_time(const HopperChain& kernel, const ChainProblem& problem) {
       kernel.last_product().strips() * (kernel.store_depth > 1 ? 1 : 1.4) * (kernel.plain_stores ? 2.5 : 1);
   const double f =
       cycle_time * demands.f_instructions / 2 + strip_time * form.pieces * (strips - 0.5 * kernel.deferred_strips);
-  const double epilogues = g - hidden + f + chunk_time * form.chunks() * (form.through_shared ? 1.7 : 1);
+  const double epilogues =
+      g - hidden + f + piece_time * form.pieces + chunk_time * form.chunks() * (form.through_shared ? 1.7 : 1);
 
   // A ring fills during the other product. From then on only its spare stages hide the time of a load.
   const auto stalls = [](int steps, int in_a_row, int stages, int stage_bytes, double time) {
@@ -88,11 +91,13 @@ double tile_time(const HopperChain& kernel, const ChainProblem& problem) {
       (form.keeps_w0 ? 0 : stalls(form.w0_steps(), form.steps, form.w0_stages, form.w0_stage_bytes(), first)) +
       (form.keeps_w1 ? 0 : stalls(form.w1_steps(), form.held_steps(), form.w1_stages, form.w1_stage_bytes(), second)) +
       (form.x_stages > form.steps || !form.keeps_x ? 0 : memory_latency / 2);
-  const double weights = demands.w0_bytes + demands.w1_bytes;
+  // TMA works line by line, and a chunk that is no multiple of 128 bytes cuts W1 into short ones.
+  const double weights = demands.w0_bytes + demands.w1_bytes * 1024 / (form.inner_step() * bits(form.second.b));
   const double fetched = demands.x_bytes + weights / kernel.cluster;
   const double issuing = cycle_time * kernel.consumers() * (demands.g_instructions + demands.f_instructions) * 0.7;
   return longest({first + second + epilogues + stalling + loaded_byte_time * (demands.x_bytes + weights), issuing,
-                  fetched / l2_bytes_per_ns});
+                  fetched / l2_bytes_per_ns}) *
+         (kernel.cluster > 1 ? cluster_factor : 1);
 }
 
 /// For one of `together` blocks on an SM.

@@ -33,6 +33,7 @@ class HopperChainKernel {
   static constexpr int inner_step = Config.form.inner_step();
   static constexpr int held_steps = Config.form.held_steps();
   static constexpr int piece_cols = Config.form.second.tile_n;
+  static constexpr bool reads_rows = Config.form.reads_rows;
   static constexpr bool folds = Config.form.folds();
 
   using First = decltype(tiled_mma(wgmma_atom<parts * chunk_cols, Term, X, W0>));
@@ -96,22 +97,35 @@ class HopperChainKernel {
     const auto& x = TmaFor<XTile, 1, 3>::from(arguments.x);
     // L2 fetches a step's neighbour with it, and must not drop that before its turn.
     constexpr Eviction eviction = Config.form.x_steps() == 1 ? Eviction::first : Eviction::normal;
+    constexpr int early_steps = detail::lesser(steps, 4);
+    for (int step = 0; step < early_steps; ++step) prefetch<XTile>(x.tile(blockIdx.x, step, 0));
+    wait_for_earlier_kernels();
     auto ring = shared.x.producer();
     for (int tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
 #pragma unroll 1
       for (int i = 0; i < Config.form.x_steps(); ++i) ring.push(x.tile(tile, i % steps, 0).evicted(eviction));
+      // Nothing can start without the first tile and the weights, so the rest of the ring must not hold them up.
+      if (Config.form.x_steps() < Config.form.x_stages && tile == blockIdx.x) shared.x.consumer().wait();
     }
   }
 
-  /// `fill(producer, step, multicast)` copies one of the `Steps` stages that every tile reads.
-  template <int Steps, bool Kept, class Ring, class Fill>
-  HEDDLE_DEVICE static void produce_weights(const Arguments& arguments, Ring& ring, Fill fill) {
+  /// Every tile reads `Steps` stages, each made of `Parts` of type `Part`, which lie at `place(step, part)`.
+  template <int Steps, bool Kept, class Part, int Parts, class Ring, class Where>
+  HEDDLE_DEVICE static void produce_weights(const Arguments& arguments, Ring& ring, Where place) {
+    // Between them the blocks bring all into L2 at once, or the first tile would wait for memory at every step.
+    for (int i = blockIdx.x; i < detail::lesser(Steps * Parts, 256); i += gridDim.x) {
+      for (int share = 0; share < Config.cluster; ++share)
+        prefetch<Part>(place(i / Parts, i % Parts), Multicast<Config.cluster>{share});
+    }
+    wait_for_earlier_kernels();
     const auto among = multicast_among<Config.cluster>(blockIdx.x % Config.cluster);
     auto producer = ring.producer();
     for (int tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
 #pragma unroll 1
       for (int step = 0; step < Steps; ++step) {
-        fill(producer, step, among);
+        const auto& stage = producer.acquire();
+        for (int part = 0; part < Parts; ++part)
+          producer.copy(place(step, part), stage.template tile<Part::rows, Part::cols>(part, 0), among);
         producer.commit();
       }
       if constexpr (Kept) return;
@@ -124,21 +138,15 @@ class HopperChainKernel {
       produce_x(arguments, shared);
     } else if (operand == 1) {
       const auto& w0 = TmaFor<W0Part, Config.cluster, 3>::from(arguments.w0);
-      produce_weights<Config.form.w0_steps(), Config.form.keeps_w0>(
-          arguments, shared.w0, [&](auto& ring, int step, auto among) {
-            const W0Tile& stage = ring.acquire();
-            for (int part = 0; part < parts; ++part) {
-              ring.copy(w0.tile(step / steps, step % steps, 0).moved(part * Config.form.inner, 0),
-                        stage.template tile<chunk_cols, tile_k>(part, 0), among);
-            }
+      produce_weights<Config.form.w0_steps(), Config.form.keeps_w0, W0Part, parts>(
+          arguments, shared.w0, [&](int step, int part) {
+            return w0.tile(step / steps, step % steps, 0).moved(part * Config.form.inner, 0);
           });
     } else {
       const auto& w1 = TmaFor<W1Tile, Config.cluster, 3>::from(arguments.last.b);
       constexpr int across = Config.form.w1_steps() / Config.form.pieces;
-      produce_weights<Config.form.w1_steps(), Config.form.keeps_w1>(
-          arguments, shared.w1, [&](auto& ring, int step, auto among) {
-            ring.copy(w1.tile(step / across, step % across, 0), ring.acquire(), among);
-          });
+      produce_weights<Config.form.w1_steps(), Config.form.keeps_w1, W1Tile, 1>(
+          arguments, shared.w1, [&](int step, int /*part*/) { return w1.tile(step / across, step % across, 0); });
     }
   }
 
@@ -179,18 +187,25 @@ class HopperChainKernel {
           sender_(arguments.last, shared.outputs[index]) {}
 
     HEDDLE_DEVICE void run(int tiles) {
+      // Biases come into L1 while the first stages fill, and stay there. What differs by row is asked for as it nears.
+      if constexpr (!reads_rows) {
+#pragma unroll 1
+        for (int chunk = 0; chunk < chunks; ++chunk) ask_for_inputs<Config.form.first>(g_, chunk);
+#pragma unroll 1
+        for (int piece = 0; piece < Config.form.pieces; ++piece) ask_for_inputs<Config.form.second>(f_, piece);
+      }
       for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x, in_first_tile_ = false) {
         row_ = tile * tile_m + 64 * index_;
         Held held(shared_.held, index_);
         Sum sum = {};
-        prefetch<Config.form.second>(f_, 0);
+        if constexpr (reads_rows) ask_for_inputs<Config.form.second>(f_, 0);
 #pragma unroll 1
         for (int chunk = 0; chunk < chunks; ++chunk) make_chunk(chunk, held, sum);
         constexpr int begun = folds || Config.interleaves ? 1 : 0;
         if constexpr (begun > 0) send(sum, 0);
 #pragma unroll 1
         for (int piece = begun; piece < Config.form.pieces; ++piece) {
-          prefetch<Config.form.second>(f_, piece * piece_cols);
+          if constexpr (reads_rows) ask_for_inputs<Config.form.second>(f_, piece);
           sum = {};
 #pragma unroll
           for (int step = 0; step < held_steps; ++step) start_second(sum, held, piece, step);
@@ -203,11 +218,9 @@ class HopperChainKernel {
     }
 
    private:
-    /// After the first tile, vectors for the columns are in L1.
     template <GemmForm Form, class Epilogue>
-    HEDDLE_DEVICE void prefetch(const Epilogue& epilogue, int col) const {
-      if (Config.form.reads_rows || in_first_tile_)
-        GemmOutputs<Form>::template prefetch<64, Form.d_cols(), 128>(epilogue, {row_, col});
+    HEDDLE_DEVICE void ask_for_inputs(const Epilogue& epilogue, int index) const {
+      GemmOutputs<Form>::template prefetch<64, Form.d_cols(), 128>(epilogue, {row_, index * Form.d_cols()});
     }
 
     HEDDLE_DEVICE void send(const Sum& sum, int piece) { sender_.take(sum, {row_, piece * piece_cols}, f_); }
@@ -239,7 +252,7 @@ class HopperChainKernel {
     }
 
     HEDDLE_DEVICE void make_chunk(int chunk, Held& held, Sum& sum) {
-      prefetch<Config.form.first>(g_, chunk * chunk_cols);
+      if constexpr (reads_rows) ask_for_inputs<Config.form.first>(g_, chunk);
       const Hidden hidden = multiply_first(chunk);
       if (folds || chunk == 0) held.open();
 #pragma unroll
@@ -306,7 +319,6 @@ class HopperChainKernel {
     constexpr int many = (65536 / Config.threads() / 8 * 8 * (consumers + 1) - few) / consumers / 8 * 8;
     if (role == consumers) {
       if constexpr (consumers > 1) lower_registers_to<few>();
-      wait_for_earlier_kernels();
       if (is_producer) produce(arguments, shared, operand);
     } else {
       if constexpr (consumers > 1) raise_registers_to<many>();
