@@ -42,6 +42,7 @@ endfunction()
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
 include(cmake/Headers.cmake)
+include(cmake/Precompile.cmake)
 
 add_library(heddle_headers INTERFACE)
 add_library(heddle::headers ALIAS heddle_headers)
@@ -59,6 +60,7 @@ elseif(HEDDLE_BUILD_LIBRARY)
   add_subdirectory(src/runtime EXCLUDE_FROM_ALL)
   add_subdirectory(src/ops EXCLUDE_FROM_ALL)
 endif()
+heddle_precompile(heddle heddle_commands heddle_cudart heddle_draw heddle_emulator heddle_harness heddle_runtime)
 
 # One archive for callers, who see nothing of src/.
 if(TARGET heddle)

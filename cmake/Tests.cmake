@@ -26,6 +26,13 @@ function(heddle_register_test name)
                                           HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
+# A program, so that its precompiled headers have the options of the tests that share them.
+file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
+add_executable(heddle_test_headers EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/test_headers.cpp)
+target_link_libraries(heddle_test_headers PRIVATE GTest::gtest_main)
+target_compile_options(heddle_test_headers PRIVATE -O0)
+heddle_precompile(heddle_test_headers HEADERS <gtest/gtest.h>)
+
 # heddle_add_test(NAME SOURCES... [LIBRARIES ...] [SHIP]): GoogleTest in plain C++. SHIP adds it to the GPU tests.
 function(heddle_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SHIP" "" "LIBRARIES")
@@ -34,6 +41,9 @@ function(heddle_add_test name)
   target_link_libraries(${name} PRIVATE heddle::headers ${arg_LIBRARIES} GTest::gtest_main)
   # Optimising GoogleTest's macros takes longer than running them.
   target_compile_options(${name} PRIVATE -O0)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${name} REUSE_FROM heddle_test_headers)
+  endif()
   heddle_register_test(${name} ${name})
   if(arg_SHIP)
     heddle_link_standalone(${name})
