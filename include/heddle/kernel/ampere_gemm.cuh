@@ -143,6 +143,7 @@ class AmpereGemmKernel {
     }
   }
 
+  template <class ASource>
   class Mainloop {
    public:
     HEDDLE_DEVICE Mainloop(const Arguments& arguments, Shared& shared, const Work& work, Place corner, Role mine)
@@ -207,7 +208,7 @@ class AmpereGemmKernel {
 
     Shared& shared_;
     Role mine_;
-    decltype(a_source({}, {}, {})) a_;
+    ASource a_;
     Source<B, Config.form.b_order, Config.b_alignment, Config.form.d_cols(), Config.form.parts()> b_;
     int stage_ = Config.stages - 1;
     int spent_ = 0;
@@ -244,10 +245,11 @@ class AmpereGemmKernel {
     const Role mine{warp % Config.warps_m, warp / Config.warps_m % Config.warps_n,
                     Config.slices == 1 ? 0 : warp / (Config.warps_m * Config.warps_n)};
     Agenda<Config.form.sharing> agenda(arguments.output.schedule, blockIdx.x, gridDim.x);
+    using Loop = Mainloop<decltype(a_source(arguments, {}, {}))>;
     wait_for_earlier_kernels();
     for (Work work; agenda.next(work);) {
       const Place corner = Outputs::corner_of(arguments.output, work.tile);
-      const auto sum = cast<typename Outputs::Term>(Mainloop(arguments, shared, work, corner, mine).run(work.steps));
+      const auto sum = cast<typename Outputs::Term>(Loop(arguments, shared, work, corner, mine).run(work.steps));
       let_later_kernels_start();
       if constexpr (Config.gathers()) {
         auto& tiles = dynamic_shared<typename Outputs::SumTile[Config.slices]>();
