@@ -49,7 +49,7 @@ struct ConvOptions {
   Epilogue epilogue = {};                    ///< Its rows are Y's pixels, and its columns Y's channels.
   bool fast_fp8 = false;
   ShareK reduce = ShareK::automatic;
-  SumOrder order = SumOrder::repeatable;
+  SumOrder sum_order = SumOrder::repeatable;
   KernelFamily kernel = KernelFamily::automatic;
   std::optional<Workspace> workspace = {};
   Stream stream = nullptr;

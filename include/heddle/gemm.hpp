@@ -54,7 +54,7 @@ struct GemmOptions {
   std::optional<ConstMatrixView> b_scale = {};  ///< f32: 1 x 1 for all of B, or 1 x N for each column.
   bool fast_fp8 = false;                        ///< Leaves all of K to the tensor cores, whose fp8 sums keep 14 bits.
   ShareK reduce = ShareK::automatic;
-  SumOrder order = SumOrder::repeatable;
+  SumOrder sum_order = SumOrder::repeatable;
   KernelFamily kernel = KernelFamily::automatic;
   std::optional<Workspace> workspace = {};  ///< Without it, any that is needed is allocated and freed on the stream.
   Epilogue epilogue = {};

@@ -1,8 +1,7 @@
 // heddle's GEMM kernels with an epilogue of your own, compiled by nvcc with the rest of your file. There is no planner
 // and nothing to link. docs/epilogues.md says what the functor gets.
 //
-//   launch_gemm<GemmTiling{.rows = 128, .cols = 192, .kernel = GemmKernel::hopper_ping_pong}>(a, b, d,
-//   MyEpilogue{...});
+//   launch_gemm<GemmTiling{.rows = 128, .cols = 192}>(a, b, d, MyEpilogue{...});
 #pragma once
 
 #include "heddle/kernel/ampere_gemm.cuh"
@@ -107,7 +106,7 @@ void launch_gemm(AlignedTensor<A, AOrder> a, AlignedTensor<B, BOrder> b, Aligned
   using Gemm =
       detail::OwnGemm<decltype(a), decltype(b), decltype(d), Tiling.rows, Tiling.cols, Tiling.kernel, Tiling.gated>;
   constexpr auto config = Gemm::make_config();
-  constexpr GemmForm form = config.form;
+  constexpr detail::GemmForm form = config.form;
   if (a.cols() != b.cols() || a.rows() != d.rows() || b.rows() != d.cols() * form.parts()) {
     throw Error(text("launch_gemm: A is ", a.rows(), 'x', a.cols(), ", B is ", b.rows(), 'x', b.cols(), " and D is ",
                      d.rows(), 'x', d.cols(), ", but they must be MxK, NxK and ", form.gated ? "MxN/2" : "MxN"));
@@ -121,17 +120,17 @@ void launch_gemm(AlignedTensor<A, AOrder> a, AlignedTensor<B, BOrder> b, Aligned
   }
   const auto tiles = static_cast<u32>(down * across);
   if (tiles == 0) return;
-  GemmOutput output{.d = detail::argument_of(d),
-                    .schedule = {.order = {static_cast<u32>(down), static_cast<u32>(across),
-                                           static_cast<u32>(detail::lesser<i64>(down, 12))},
-                                 .whole_tiles = tiles}};
+  detail::GemmOutput output{.d = detail::argument_of(d),
+                            .schedule = {.order = {static_cast<u32>(down), static_cast<u32>(across),
+                                                   static_cast<u32>(detail::lesser<i64>(down, 12))},
+                                         .whole_tiles = tiles}};
   if constexpr (Tiling.kernel == GemmKernel::ampere) {
     output.schedule.steps = static_cast<u32>(ceil_div(a.cols(), config.tile_k));
-    const AmpereGemmArguments arguments{detail::argument_of(a), detail::argument_of(b), output};
+    const detail::AmpereGemmArguments arguments{detail::argument_of(a), detail::argument_of(b), output};
     detail::start_own_gemm<Gemm>(tiles, arguments, epilogue, stream);
   } else {
     output.schedule.steps = static_cast<u32>(ceil_div(a.cols(), config.tile_k()));
-    HopperGemmArguments arguments{};
+    detail::HopperGemmArguments arguments{};
     arguments.output = output;
     arguments.d = detail::map_of<64, config.strip_cols()>(d);
     if (a.cols() > 0) {

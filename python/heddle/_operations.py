@@ -30,7 +30,7 @@ class Options(TypedDict, total=False):
     tf32: bool | None
     fast_fp8: bool
     reduce: Literal["auto", "none", "sliced", "split", "stream"]
-    order: Literal["repeatable", "batch_invariant", "atomic"]
+    sum_order: Literal["repeatable", "batch_invariant", "atomic"]
     kernel: Literal["auto", "ampere", "hopper"]
 
 
@@ -96,7 +96,7 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     outputs    Arrays that receive the values which it names, as in "pre = acc + bias; gelu(pre)".
     tf32       Lets float32 inputs be rounded to tf32. For PyTorch's CUDA tensors the default is PyTorch's setting.
     fast_fp8   Leaves all of K to the tensor cores, whose fp8 sums keep 14 bits.
-    order      "repeatable" (the default), "batch_invariant" or "atomic": what is promised of the last bits.
+    sum_order  "repeatable" (the default), "batch_invariant" or "atomic": what is promised of the last bits.
     reduce     Who shares K: "auto", "none", "sliced", "split" or "stream".
     kernel     "auto", "ampere" or "hopper".
     """
@@ -181,7 +181,7 @@ def conv(
     tf32: bool = False,
     fast_fp8: bool = False,
     reduce: Literal["auto", "none", "sliced", "split", "stream"] = "auto",
-    order: Literal["repeatable", "batch_invariant", "atomic"] = "repeatable",
+    sum_order: Literal["repeatable", "batch_invariant", "atomic"] = "repeatable",
     kernel: Literal["auto", "ampere", "hopper"] = "auto",
 ) -> Array:
     """Forward convolution with 1 to 3 spatial axes, channels last. It has no gradient.
@@ -196,7 +196,7 @@ def conv(
         "dilation": _per_axis(dilation),
     }
     options.update(epilogue=epilogue, inputs=inputs, outputs=outputs, out_dtype=out_dtype, tf32=tf32)
-    options.update(fast_fp8=fast_fp8, reduce=reduce, order=order, kernel=kernel)
+    options.update(fast_fp8=fast_fp8, reduce=reduce, sum_order=sum_order, kernel=kernel)
     result: Array = _backend(x).operate("conv", (x, w), out, _given(options))
     return result
 

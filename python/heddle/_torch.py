@@ -168,7 +168,7 @@ def _gradients(
     gradient: Tensor, a: Tensor, b: Tensor, needed: tuple[bool, ...], options: dict[str, Any]
 ) -> tuple[Tensor | None, Tensor | None]:
     """Those of a and b. They are made by `multiply`, so they have gradients in turn."""
-    kept = {flag: options[flag] for flag in ("alpha", "tf32", "order", "kernel") if options.get(flag) is not None}
+    kept = {flag: options[flag] for flag in ("alpha", "tf32", "sum_order", "kernel") if options.get(flag) is not None}
     if gradient.dtype != a.dtype:
         gradient = gradient.to(a.dtype)
     left, right = a, b

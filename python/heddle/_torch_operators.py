@@ -206,7 +206,7 @@ def _define_fused(name: str, operands: str, flags: str, kernel: _Kernel, fake: _
 
 
 _ANY = 'ScalarType? out_dtype=None, str family="auto"'
-_SUMS = f'{_ANY}, bool? tf32=None, bool fast_fp8=False, str reduce="auto", str order="repeatable"'
+_SUMS = f'{_ANY}, bool? tf32=None, bool fast_fp8=False, str reduce="auto", str sum_order="repeatable"'
 _PRODUCT = f"float alpha=1., float beta=1., {_SUMS}"
 _CHAIN = f'str first="", str second="", ScalarType? intermediate=None, str route="auto", {_ANY}'
 _CONV = f'int[] stride=[1], int[] padding=[0], int[] dilation=[1], str epilogue="", {_SUMS}'

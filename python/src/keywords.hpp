@@ -35,7 +35,7 @@ class Keywords {
   void read_plan_choices(Options& options) const {
     options.fast_fp8 = flag("fast_fp8");
     options.reduce = choice<ShareK>("reduce", {"auto", "none", "sliced", "split", "stream"});
-    options.order = choice<SumOrder>("order", {"repeatable", "batch_invariant", "atomic"});
+    options.sum_order = choice<SumOrder>("sum_order", {"repeatable", "batch_invariant", "atomic"});
     options.kernel = kernel();
   }
 

@@ -9,22 +9,22 @@ namespace {
 
 Ownership operand_of(const NamedAtom& atom, Operand operand) {
   const bool shared = operand == Operand::a && atom.place_of_a == NamedAtom::PlaceOfA::shared;
-  return shared ? shared_ownership(atom.mma, operand) : ownership(atom.mma, operand);
+  return shared ? detail::shared_ownership(atom.mma, operand) : ownership(atom.mma, operand);
 }
 
 Json to_json(const NamedAtom& atom) {
   if (atom.kind == NamedAtom::Kind::copy) {
     return {{"name", str(atom.copy)},
             {"threads", atom.copy.threads()},
-            {"src_bits", str(source_bits(atom.copy))},
-            {"dst_bits", str(destination_bits(atom.copy))}};
+            {"src_bits", str(detail::source_bits(atom.copy))},
+            {"dst_bits", str(detail::destination_bits(atom.copy))}};
   }
   const MmaAtom& mma = atom.mma;
   Json json = {{"name", str(mma)}, {"shape_mnk", {mma.m, mma.n, mma.k}}, {"threads", mma.threads()}};
   json["a"] = str(operand_of(atom, Operand::a).tv);
   if (mma.kind != MmaAtom::Kind::wgmma) json["b"] = str(operand_of(atom, Operand::b).tv);
   json["c"] = str(operand_of(atom, Operand::c).tv);
-  if (mma.is_volta()) json["thread_ids"] = str(thread_ids(mma));
+  if (mma.is_volta()) json["thread_ids"] = str(detail::thread_ids(mma));
   return json;
 }
 
@@ -46,11 +46,11 @@ void print_mma(const NamedAtom& atom) {
   std::string cute = str(cute_name(mma));
   if (atom.place_of_a == NamedAtom::PlaceOfA::shared) cute.replace(cute.find("_RS"), 3, "_SS");
   fmt::print("{}\nM = {}, N = {}, K = {}, by {} thread{}, on sm_{}{}. CuTe: {}\n\n", str(mma), mma.m, mma.n, mma.k,
-             mma.threads(), mma.threads() == 1 ? "" : "s", first_arch(mma),
+             mma.threads(), mma.threads() == 1 ? "" : "s", detail::first_arch(mma),
              mma.kind == MmaAtom::Kind::wgmma ? "a" : " and later", cute);
   fmt::print("(thread, value) -> row + rows*col, where A is MxK, B is NxK and C is MxN:\n");
   for (const Operand operand : {Operand::a, Operand::b, Operand::c}) print_operand(atom, operand);
-  if (mma.is_volta()) fmt::print("\nthread -> lane: {}\n", str(thread_ids(mma)));
+  if (mma.is_volta()) fmt::print("\nthread -> lane: {}\n", str(detail::thread_ids(mma)));
 }
 
 void print_copy(const CopyAtom& atom) {
@@ -60,8 +60,8 @@ void print_copy(const CopyAtom& atom) {
     fmt::print("Lanes 0 to {} each give the address of one row of 16 bytes.\n", atom.addressing_lanes() - 1);
   }
   fmt::print("(thread, bit) -> {}:\n  source       {}\n  destination  {}\n",
-             atom.is_matrix() ? "1024*matrix + 128*row + bit" : "bit", str(source_bits(atom)),
-             str(destination_bits(atom)));
+             atom.is_matrix() ? "1024*matrix + 128*row + bit" : "bit", str(detail::source_bits(atom)),
+             str(detail::destination_bits(atom)));
 }
 
 /// Each wgmma has one line for all its widths.

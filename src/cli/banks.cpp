@@ -27,9 +27,9 @@ struct Banks {
                  count.wavefronts == count.ideal ? "no conflict" : str("where the ideal is ", count.ideal));
     }
     Json phases = Json::array();
-    const int lanes = phase_lanes(atom, addresses);
+    const int lanes = detail::phase_lanes(atom, addresses);
     for (int first = 0; first < atom.addressing_lanes(); first += lanes) {
-      const BankConflict conflict = busiest_bank(addresses, first, lanes);
+      const detail::BankConflict conflict = detail::busiest_bank(addresses, first, lanes);
       Json phase = {{"first_lane", first}, {"lanes", lanes}, {"wavefronts", conflict.words}};
       std::string cause;
       if (conflict.words > 1) {

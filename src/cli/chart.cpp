@@ -21,7 +21,7 @@ constexpr int most_nesting = 16;
 std::optional<double> time_in(const std::string& column, const std::string& cell) try {
   if (cell.empty()) return std::nullopt;
   double value = 0;
-  detail::read(cell, value);
+  read_value(cell, value);
   if (value <= 0) throw Error("'" + cell + "' is not positive");
   return value;
 } catch (const std::exception& error) {

@@ -20,12 +20,12 @@ void read_number(const std::string& text, T& target, const char* kind) {
 
 }  // namespace
 
-void detail::read(const std::string& text, std::string& target) { target = text; }
-void detail::read(const std::string& text, int& target) { read_number(text, target, "an integer"); }
-void detail::read(const std::string& text, long& target) { read_number(text, target, "an integer"); }
-void detail::read(const std::string& text, long long& target) { read_number(text, target, "an integer"); }
+void read_value(const std::string& text, std::string& target) { target = text; }
+void read_value(const std::string& text, int& target) { read_number(text, target, "an integer"); }
+void read_value(const std::string& text, long& target) { read_number(text, target, "an integer"); }
+void read_value(const std::string& text, long long& target) { read_number(text, target, "an integer"); }
 
-void detail::read(const std::string& text, double& target) {
+void read_value(const std::string& text, double& target) {
   read_number(text, target, "a number");
   if (!std::isfinite(target)) throw Error("'" + text + "' is not a finite number");
 }

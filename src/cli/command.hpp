@@ -45,18 +45,16 @@ struct Argument {
   Argument& choices(std::vector<std::string> values);
 };
 
-namespace detail {
-void read(const std::string& text, std::string& target);
-void read(const std::string& text, int& target);
-void read(const std::string& text, long& target);
-void read(const std::string& text, long long& target);
-void read(const std::string& text, double& target);
+void read_value(const std::string& text, std::string& target);
+void read_value(const std::string& text, int& target);
+void read_value(const std::string& text, long& target);
+void read_value(const std::string& text, long long& target);
+void read_value(const std::string& text, double& target);
 
 template <class T>
-void read(const std::string& text, std::optional<T>& target) {
-  read(text, target.emplace());
+void read_value(const std::string& text, std::optional<T>& target) {
+  read_value(text, target.emplace());
 }
-}  // namespace detail
 
 /// What a command takes. A target keeps its value when its argument is absent.
 class Arguments {
@@ -64,8 +62,8 @@ class Arguments {
   /// A string, an integer or a double, or an optional one.
   template <class T>
   Argument& add(std::string names, T& target, std::string help) {
-    return all.emplace_back(Argument{std::move(names), std::move(help),
-                                     [&target](const std::string& text) { detail::read(text, target); }});
+    return all.emplace_back(
+        Argument{std::move(names), std::move(help), [&target](const std::string& text) { read_value(text, target); }});
   }
   /// A flag.
   Argument& add(std::string names, bool& target, std::string help);

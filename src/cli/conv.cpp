@@ -121,7 +121,7 @@ struct Conv {
     call.options.scatter = indices(y, 4);
     call.options.epilogue = given.epilogue.placed(5, place, place_output);
     call.options.reduce = share_k_words.read(reduce);
-    call.options.order = sum_order_words.read(sum_order);
+    call.options.sum_order = sum_order_words.read(sum_order);
     call.options.kernel = kernel_words.read(kernel);
     return call;
   }

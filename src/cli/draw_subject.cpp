@@ -63,7 +63,7 @@ class SubjectReader : SubjectOptions {
     std::vector<i64> values;
     for (const std::string& list : integers) {
       std::istringstream in(list);
-      for (std::string word; std::getline(in, word, ',');) cli::detail::read(word, values.emplace_back());
+      for (std::string word; std::getline(in, word, ',');) read_value(word, values.emplace_back());
     }
     try {
       return eval::evaluate(source, values);

@@ -139,7 +139,7 @@ struct Eval {
     std::vector<i64> values;
     for (const std::string& list : integers) {
       std::istringstream words(list);
-      for (std::string word; std::getline(words, word, ',');) cli::detail::read(word, values.emplace_back());
+      for (std::string word; std::getline(words, word, ',');) read_value(word, values.emplace_back());
     }
     return values;
   }

@@ -53,7 +53,7 @@ struct Explain {
     const Use& use = setup.uses[setup.operand_use];
     if (use.owners.partial())
       return verdict(false, str("Not legal: ", heddle::detail::explain_partial(use.owners), '.'));
-    const Layout memory = pitched_layout(setup.rows, setup.cols, *setup.global);
+    const Layout memory = detail::pitched_layout(setup.rows, setup.cols, *setup.global);
     CopyRequest request = heddle::detail::copy_request(use, setup.element_bits);
     request.shared = false;
     const CopyPlan plan = plan_copy(use.owners, memory, request);
@@ -62,7 +62,7 @@ struct Explain {
                           str(" by ", plan.atom, '.');
     if (request.demand.bytes == 0 && plan.atom.bytes < 16) {
       request.demand = {CopyDemand::Method::vector, 16};
-      if (const AxisPermutation found = permutation_for(use.owners, memory, request)) {
+      if (const detail::AxisPermutation found = detail::permutation_for(use.owners, memory, request)) {
         message += str(" Permuting the ", found.axis == 0 ? "rows" : "columns", " by ", found.layout, " gives ",
                        CopyAtom{plan.atom.kind, 16}, '.');
       }

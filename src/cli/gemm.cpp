@@ -72,7 +72,7 @@ struct Gemm {
                   .beta = inputs.beta,
                   .fast_fp8 = fast_fp8,
                   .reduce = share_k_words.read(reduce),
-                  .order = sum_order_words.read(sum_order),
+                  .sum_order = sum_order_words.read(sum_order),
                   .kernel = kernel_words.read(kernel)}};
     if (inputs.c) call.options.c = place(*inputs.c, 2);
     if (inputs.a_scale) call.options.a_scale = place(*inputs.a_scale, 3);

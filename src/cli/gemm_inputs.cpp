@@ -123,7 +123,7 @@ std::optional<GemmInput> read_scale(const std::string& word, const char* option,
   NpyMatrix number = {'f', sizeof(double), 1, 1, Order::row, std::vector<std::byte>(sizeof(double))};
   try {
     double value = 0;
-    detail::read(word, value);
+    read_value(word, value);
     harness::store_bits(64, number.bytes.data(), 0, harness::encode(Type::f64, value));
   } catch (const std::exception&) {
     throw Error(fmt::format("{} takes a finite number, a .npy file or '{}', not '{}'", option, lines, word));

@@ -16,7 +16,7 @@ std::vector<i64> read_list(std::string list) {
   std::istringstream words(list);
   for (std::string word; words >> word;) {
     try {
-      cli::detail::read(word, numbers.emplace_back());
+      read_value(word, numbers.emplace_back());
     } catch (const Error& error) {
       throw Error(text("--addresses, lane ", static_cast<int>(numbers.size()) - 1, ": ", error.what()));
     }

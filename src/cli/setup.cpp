@@ -75,13 +75,13 @@ Order read_order(const std::string& word, const std::optional<MmaOperand>& opera
   if (word == "col") return Order::col;
   if (!operand) throw Error("--global " + word + " names an axis of an MMA; without --mma, say row or col");
   const int axis = word == "m" ? 0 : word == "n" ? 1 : 2;
-  if (axis == heddle::detail::row_axis(operand->operand)) return Order::col;
-  if (axis == heddle::detail::col_axis(operand->operand)) return Order::row;
+  if (axis == detail::row_axis(operand->operand)) return Order::col;
+  if (axis == detail::col_axis(operand->operand)) return Order::row;
   throw Error("--global: operand " + str(operand->operand) + " has no axis " + word);
 }
 
 void add_use(TileSetup& setup, const Use& use, const std::string& label) {
-  require(heddle::detail::check_use(use, setup.rows, setup.cols, setup.element_bits), label);
+  require(detail::check_use(use, setup.rows, setup.cols, setup.element_bits), label);
   if (size(use.owners.tv) > 16 * max_elements) {
     throw Error(label + ": " + str("all threads together have at most ", 16 * max_elements, " values"));
   }
@@ -158,7 +158,7 @@ int read_element_bits(const std::string& type) {
       {"int64", 64}, {"double", 64},  {"fp64", 64},    {"float64", 64},  {"b128", 128}};
   const std::string word = lower_case(type);
   std::string names;
-  for (int i = 0; i < type_count; ++i) {
+  for (int i = 0; i < detail::type_count; ++i) {
     if (word == name(static_cast<Type>(i))) return bits(static_cast<Type>(i));
     names += str(static_cast<Type>(i), ", ");
   }
@@ -190,12 +190,12 @@ MmaOperand MmaOptions::read() const {
     if (size(entry) > max_elements) throw Error(text("--permutation: an entry has at most ", max_elements, " indices"));
   }
   const std::vector<int> extents =
-      read_tile(tile.value_or(str(least_extent(out.mma, heddle::detail::row_axis(out.operand)), 'x',
-                                  least_extent(out.mma, heddle::detail::col_axis(out.operand)))));
+      read_tile(tile.value_or(str(detail::least_extent(out.mma, detail::row_axis(out.operand)), 'x',
+                                  detail::least_extent(out.mma, detail::col_axis(out.operand)))));
   out.rows = extents[0];
   out.cols = extents[1];
   const bool shared = out.operand == Operand::a && found.place_of_a == NamedAtom::PlaceOfA::shared;
-  out.owners = shared ? shared_ownership(out.mma, out.operand, out.rows, out.cols)
+  out.owners = shared ? detail::shared_ownership(out.mma, out.operand, out.rows, out.cols)
                       : ownership(out.mma, out.operand, out.rows, out.cols);
   require(out.owners.tv.refusal, str("operand ", out.operand));
   return out;

@@ -58,8 +58,8 @@ void add_shapes(std::vector<MmaAtom>& atoms, MmaAtom atom) {
 std::vector<MmaAtom> all_mma_atoms() {
   std::vector<MmaAtom> atoms;
   for (const auto kind : {MmaAtom::Kind::mma, MmaAtom::Kind::wgmma}) {
-    for (int a = 0; a < type_count; ++a) {
-      for (int b = 0; b < type_count; ++b) {
+    for (int a = 0; a < detail::type_count; ++a) {
+      for (int b = 0; b < detail::type_count; ++b) {
         for (const Type c : {Type::f32, Type::f16, Type::f64, Type::s32}) {
           const MmaAtom atom{.kind = kind, .c = c, .a = static_cast<Type>(a), .b = static_cast<Type>(b)};
           if (!heddle::detail::check_tensor_core_types(atom)) add_shapes(atoms, atom);

@@ -14,7 +14,7 @@ std::string hardware_detail(const Use& use, const Layout& layout, int element_bi
   if (use.kind == Use::Kind::wgmma) {
     const bool transposed = wgmma_operand(use.mma, use.operand, layout).transposed;
     const char* axis = !transposed ? "K" : use.operand == Operand::a ? "M" : "N";
-    return str(axis, "-major, in lines of ", swizzle_line_bytes(layout.swizzle, element_bits), " bytes");
+    return str(axis, "-major, in lines of ", detail::swizzle_line_bytes(layout.swizzle, element_bits), " bytes");
   }
   const TmaBox box = tma_box(layout, element_bits).box;
   const i64 boxes = size(layout) / (i64{box.inner} * box.outer);
@@ -22,8 +22,8 @@ std::string hardware_detail(const Use& use, const Layout& layout, int element_bi
              box.swizzle_bytes == 0 ? text(", no swizzle") : text(", ", box.swizzle_bytes, "-byte swizzle"));
 }
 
-std::string collision(const TileSetup& setup, const Inspection& seen) {
-  const Access& access = seen.access;
+std::string collision(const TileSetup& setup, const detail::Inspection& seen) {
+  const detail::Access& access = seen.access;
   const std::vector<int> lanes = lanes_of(seen.worst);
   std::vector<std::string> elements;
   for (std::size_t i = 0; i < std::min<std::size_t>(lanes.size(), 3); ++i) {
@@ -43,8 +43,8 @@ std::string labels_of(const TileSetup& setup, const std::vector<int>& uses) {
 }
 
 /// For the MMA's operand, the whole option that has the permutation on top of any given.
-std::string permutation_change(const TileSetup& setup, const WayOut& way) {
-  const AxisPermutation& found = way.permutation;
+std::string permutation_change(const TileSetup& setup, const detail::WayOut& way) {
+  const detail::AxisPermutation& found = way.permutation;
   if (!setup.operand || way.uses[0] != setup.operand_use) {
     return "permute the " + str(found.axis == 0 ? "rows" : "columns", " of ") + setup.labels[way.uses[0]] +
            str(" by ", found.layout);
@@ -64,18 +64,18 @@ std::string permutation_change(const TileSetup& setup, const WayOut& way) {
   return str("permute ", "MNK"[axis], ", with --permutation '<") + entries + ">'";
 }
 
-std::string change(const TileSetup& setup, const WayOut& way) {
+std::string change(const TileSetup& setup, const detail::WayOut& way) {
   std::vector<std::string> changes;
   switch (way.kind) {
-    case WayOut::Kind::narrower:
+    case detail::WayOut::Kind::narrower:
       for (std::size_t i = 0; i < way.uses.size(); ++i) {
         changes.push_back(setup.labels[way.uses[i]] + str(" to ", way.atoms[i]));
       }
       return "narrow " + listed(changes);
-    case WayOut::Kind::reordered:
+    case detail::WayOut::Kind::reordered:
       return "let " + setup.labels[way.uses[0]] + str(" take its values in any order, by ", way.atoms[0]);
-    case WayOut::Kind::permutation: return permutation_change(setup, way) + str(", for ", way.atoms[0]);
-    case WayOut::Kind::padding: break;
+    case detail::WayOut::Kind::permutation: return permutation_change(setup, way) + str(", for ", way.atoms[0]);
+    case detail::WayOut::Kind::padding: break;
   }
   return "pad each line by " + counted(way.padding, "element");
 }
@@ -98,13 +98,13 @@ std::string no_layout(const TileSetup& setup, const SolveReport& report) {
   if (report.colliding.size() == 1) {
     const Layout plain = row_major(setup.rows, setup.cols);
     return "no layout serves " + labels + ". " +
-           inspect(setup.uses[report.colliding[0]], {plain}, setup.element_bits).fault.c_str();
+           detail::inspect(setup.uses[report.colliding[0]], {plain}, setup.element_bits).fault.c_str();
   }
   std::vector<std::string> runs;
   for (const int i : report.colliding) {
     const XorLayout alone = solve_xor_layout({setup.rows, setup.cols, setup.element_bits, &setup.uses[i], 1}).best;
     if (!alone.layout.ok()) continue;
-    const Access access = access_of(setup.uses[i], alone, setup.element_bits);
+    const detail::Access access = detail::access_of(setup.uses[i], alone, setup.element_bits);
     std::string elements;
     for (int value = 0; value < std::min(access.run, 4); ++value) {
       elements += str(" (", access.tv(0, value) % setup.rows, ',', access.tv(0, value) / setup.rows, ')');
@@ -132,7 +132,7 @@ std::string listed(const std::vector<int>& numbers) {
   return listed(words);
 }
 
-std::vector<int> lanes_of(const BankConflict& conflict) {
+std::vector<int> lanes_of(const detail::BankConflict& conflict) {
   std::vector<int> lanes;
   for (int lane = 0; lane < 32; ++lane) {
     if ((conflict.lanes >> lane & 1) != 0) lanes.push_back(lane);
@@ -149,8 +149,8 @@ LayoutReport report_on(const TileSetup& setup, const XorLayout& layout) {
     Use use = setup.uses[i];
     UseReport& line = report.uses.emplace_back();
     line.label = setup.labels[i];
-    line.seen = inspect(use, layout, setup.element_bits);
-    const Inspection& seen = line.seen;
+    line.seen = detail::inspect(use, layout, setup.element_bits);
+    const detail::Inspection& seen = line.seen;
     CopyAtom atom = seen.access.atom;
     if (use.kind == Use::Kind::copy && outwards) atom.kind = CopyAtom::Kind::load;  // It costs the same.
     if (!seen.access.tv.ok())
@@ -177,7 +177,7 @@ std::string table(const LayoutReport& report) {
   std::string out = start("use", "instruction") + " count  wavefronts   ideal\n";
   std::string notes;
   for (const UseReport& use : report.uses) {
-    const Inspection& seen = use.seen;
+    const detail::Inspection& seen = use.seen;
     out += start(use.label, use.op);
     if (seen.legal() && seen.instructions == 0) {
       out += use.detail + "\n";
@@ -197,12 +197,13 @@ SolveReport solve_and_advise(const TileSetup& setup) {
   report.solution = solve_xor_layout(setup.tile(), interactive_effort);
   const bool exists = report.solution.best.layout.ok();
   if (exists) report.counts = report_on(setup, report.solution.best);
-  if (!exists || !report.counts.conflict_free()) report.colliding = colliding_uses(setup.tile());
+  if (!exists || !report.counts.conflict_free()) report.colliding = detail::colliding_uses(setup.tile());
   const std::vector<int> suspects = report.colliding.empty() ? narrow_uses(setup, report.counts) : report.colliding;
   if (suspects.empty()) return report;
-  for (const WayOut& way : ways_out(setup.tile(), suspects)) {
+  for (const detail::WayOut& way : detail::ways_out(setup.tile(), suspects)) {
     const bool cheaper = !exists || way.instructions + way.total.wavefronts < report.counts.cost();
-    const bool is_priced_anyway = way.kind == WayOut::Kind::narrower || way.kind == WayOut::Kind::padding;
+    const bool is_priced_anyway =
+        way.kind == detail::WayOut::Kind::narrower || way.kind == detail::WayOut::Kind::padding;
     if (cheaper || (is_priced_anyway && !report.colliding.empty())) report.advice.push_back({change(setup, way), way});
   }
   return report;

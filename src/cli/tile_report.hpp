@@ -14,13 +14,13 @@ std::string counted(i64 count, const std::string& noun);
 /// "0, 8 and 16".
 std::string listed(const std::vector<std::string>& words);
 std::string listed(const std::vector<int>& numbers);
-std::vector<int> lanes_of(const BankConflict& conflict);
+std::vector<int> lanes_of(const detail::BankConflict& conflict);
 
 struct UseReport {
   std::string label;
   std::string op;      ///< The instruction, or "tma" or "wgmma".
   std::string detail;  ///< The box or the descriptor, or which lanes collide, or why the use cannot be made.
-  Inspection seen;
+  detail::Inspection seen;
 };
 
 struct LayoutReport {
@@ -42,7 +42,7 @@ std::string table(const LayoutReport& report);
 
 struct Advice {
   std::string change;  ///< In words.
-  WayOut way;
+  detail::WayOut way;
 };
 
 struct SolveReport {

@@ -85,7 +85,7 @@ GemmOptions Workload::options(
   GemmOptions call = {.beta = beta,
                       .fast_fp8 = fast_fp8,
                       .reduce = share_k_words.read(reduce),
-                      .order = sum_order_words.read(sum_order),
+                      .sum_order = sum_order_words.read(sum_order),
                       .kernel = kernel_words.read(kernel)};
   if (beta != 0) call.c = place(harness::Operands(problem, tight).d, 4);
   if (!a_scale.empty()) call.a_scale = place({Type::f32, a_scale == "one" ? 1 : problem.m, 1, Order::col, tight}, 5);

@@ -59,7 +59,7 @@ class SharedTilePainter {
   }
 
   void add_use(const Use& use, const std::string& label) {
-    const Inspection seen = inspect(use, memory_, element_bits_);
+    const detail::Inspection seen = detail::inspect(use, memory_, element_bits_);
     const bool has_registers = use.kind == Use::Kind::load || use.kind == Use::Kind::store;
     if (!seen.legal()) {
       picture_.legal = false;
@@ -113,7 +113,7 @@ class SharedTilePainter {
     const Tile& tile = picture_.tiles[0];
     if (tma) {
       if (fits_memory_view(tile)) add_line(picture_, {memory_view(picture_, 0, longest_run(tile))});
-    } else if (const Ownership read = shared_ownership(use.mma, use.operand, rows_, cols_); read.ok()) {
+    } else if (const Ownership read = detail::shared_ownership(use.mma, use.operand, rows_, cols_); read.ok()) {
       const int run = use.mma.atom.rows(use.operand) * use.mma.atom.cols(use.operand);
       const int readers = add_readers(picture_, 0, read, run, name);
       picture_.sequences.push_back(sequence_of(picture_, readers, name));
@@ -121,14 +121,14 @@ class SharedTilePainter {
     }
   }
 
-  void add_banks(const Inspection& seen, int addressed, const std::string& name) {
+  void add_banks(const detail::Inspection& seen, int addressed, const std::string& name) {
     Sequence sequence = sequence_of(picture_, addressed, name);
     const int steps = sequence.loops[0].extent;
     sequence.bytes = seen.access.atom.addressed_bytes();
     for (int step = 0; step < steps; ++step) {
       for (int warp = 0; warp < sequence.warps; ++warp) {
         sequence.accesses.push_back(
-            serve(seen.access.atom, addresses_of(seen.access, memory_, element_bits_, warp, step)));
+            serve(seen.access.atom, detail::addresses_of(seen.access, memory_, element_bits_, warp, step)));
       }
     }
     const int warp = options_.warp.value_or(0);

@@ -145,7 +145,7 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
   Picture picture{.title = sequence.name};
   std::string permuted;
   for (int axis = 0; axis < 3; ++axis) {
-    if (extents[axis] <= 0) extents[axis] = least_extent(mma, axis);
+    if (extents[axis] <= 0) extents[axis] = detail::least_extent(mma, axis);
     const int covered = atom_extents[axis] * static_cast<int>(size(mode(mma.grid, axis)));
     sequence.loops.push_back({axes[axis], extents[axis] / covered});
     if (size(mma.permutations[axis]) > 1) permuted += words(", ", axes[axis], " permuted by ", mma.permutations[axis]);
@@ -163,8 +163,8 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
     own.col_axis = axes[across];
     const bool in_place =
         atom.kind == MmaAtom::Kind::wgmma && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
-    const Ownership owners =
-        in_place ? shared_ownership(mma, operand, own.rows, own.cols) : ownership(mma, operand, own.rows, own.cols);
+    const Ownership owners = in_place ? detail::shared_ownership(mma, operand, own.rows, own.cols)
+                                      : ownership(mma, operand, own.rows, own.cols);
     if (!owners.ok()) throw Error(text("operand ", operand, ": ", owners.tv.refusal));
     const int width = atom.rows(operand) * atom.cols(operand) / (in_place ? 1 : atom.threads());
     const int assignment =

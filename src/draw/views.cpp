@@ -124,7 +124,7 @@ Sequence sequence_of(const Picture& picture, int assignment, const std::string& 
 }
 
 WarpAccess serve(const CopyAtom& atom, const WarpAddresses& addresses) {
-  WarpAccess access{.phase_lanes = phase_lanes(atom, addresses)};
+  WarpAccess access{.phase_lanes = detail::phase_lanes(atom, addresses)};
   std::ranges::copy(addresses.lanes, access.addresses.begin());
   for (int first = 0, served = 0; first < 32; first += access.phase_lanes) {
     std::array<int, bank_count> words_asked = {};

@@ -46,20 +46,20 @@ std::string spell(const ChainForm& form) {
 
 std::string declare_epilogue(const GemmProblem& product, const char* name) {
   if (product.formula != nullptr) return product.formula->definition(name);
-  return fmt::format("using {} = heddle::NoEpilogue;\n", name);
+  return fmt::format("using {} = heddle::detail::NoEpilogue;\n", name);
 }
 
 /// `name` is that of the configuration, and starts those of the kernel's class and arguments.
 template <class Config>
 runtime::KernelSource source_of(const Config& kernel, const char* file, const char* name,
                                 const std::string& more_fields, int blocks_per_sm, const ChainProblem& problem) {
-  return {.text = fmt::format("#include \"heddle/kernel/{0}.cuh\"\n{1}{2}using namespace heddle;\n"
+  return {.text = fmt::format("#include \"heddle/kernel/{0}.cuh\"\n{1}{2}{8}"
                               "constexpr {3} config{{.form = {4}, {5}}};\n"
                               "extern \"C\" __global__ void __launch_bounds__({6}, {7})\n"
                               "heddle_{0}(const __grid_constant__ {3}Arguments arguments, const __grid_constant__ G g, "
                               "const __grid_constant__ F f) {{\n  {3}Kernel<config>::run(arguments, g, f);\n}}\n",
                               file, declare_epilogue(problem.first, "G"), declare_epilogue(problem.second, "F"), name,
-                              spell(kernel.form), more_fields, kernel.threads(), blocks_per_sm),
+                              spell(kernel.form), more_fields, kernel.threads(), blocks_per_sm, using_namespaces),
           .entry = std::string("heddle_") + file,
           .shared_bytes = kernel.shared_bytes()};
 }

@@ -139,7 +139,7 @@ class Convolution {
         windows_(windows_of(x_, w_, options)),
         product_options_{.fast_fp8 = options.fast_fp8,
                          .reduce = options.reduce,
-                         .order = options.order,
+                         .sum_order = options.sum_order,
                          .kernel = options.kernel,
                          .workspace = options.workspace,
                          .epilogue = options.epilogue,

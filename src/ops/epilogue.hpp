@@ -8,6 +8,7 @@
 #include "heddle/epilogue.hpp"
 #include "heddle/kernel/formula_epilogue.hpp"
 #include "ops/expression/formula.hpp"
+#include "ops/views.hpp"
 
 namespace heddle::ops {
 

@@ -88,9 +88,9 @@ void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const Cons
 
 void check_choices(const GemmOptions& options) {
   if (options.reduce > ShareK::stream) refuse("reduce has no valid value");
-  if (options.order > SumOrder::atomic) refuse("order has no valid value");
+  if (options.sum_order > SumOrder::atomic) refuse("sum_order has no valid value");
   if (options.kernel > KernelFamily::hopper) refuse("kernel has no valid value");
-  if (options.order == SumOrder::batch_invariant && options.reduce == ShareK::stream) {
+  if (options.sum_order == SumOrder::batch_invariant && options.reduce == ShareK::stream) {
     refuse("stream-K cuts K by the number of tiles, so it cannot be batch-invariant; choose another way to reduce");
   }
 }
@@ -152,7 +152,7 @@ void check_addresses(const GemmCall& call) {
 
 /// The view becomes that of the rows picked.
 template <class View>
-Rows picked_rows(const char* name, View& view, const Indices& picked) {
+Rows picked_rows(const char* name, View& view, const heddle::Indices& picked) {
   check_extents_and_type(name, view);
   if (picked.count < 0 || picked.count > max_extent)
     refuse(name, " has ", i64{picked.count}, " row indices, but extents go from 0 to ", i64{max_extent});
@@ -180,7 +180,7 @@ GemmProblem describe_checked(const GemmCall& call) {
       .linear = {.output = d.type, .in_double = a.type == Type::f64 || d.type == Type::f64 || d.type == Type::s32},
       .fast_fp8 = options.fast_fp8 && detail::is_fp8(a.type),
       .reduce = options.reduce,
-      .order = options.order,
+      .order = options.sum_order,
       .family = options.kernel};
   if (!options.epilogue.empty()) {
     if (options.beta != 0 && !options.c && d.cols != b.cols)

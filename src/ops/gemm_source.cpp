@@ -19,15 +19,14 @@ std::string spell(const Repack& repack) {
 
 /// Declares the type `Epilogue`.
 std::string declare_epilogue(const GemmProblem& problem) {
-  if (problem.formula != nullptr) return problem.formula->definition("Epilogue") + "using namespace heddle;\n";
+  if (problem.formula != nullptr) return problem.formula->definition("Epilogue") + using_namespaces;
   const LinearForm& form = problem.linear;
   return fmt::format(
-      "#include \"heddle/kernel/linear_epilogue.cuh\"\n"
-      "using namespace heddle;\n"
+      "#include \"heddle/kernel/linear_epilogue.cuh\"\n{}"
       "using Epilogue = LinearEpilogue<LinearForm{{.output = {}, .in_double = {}, .reads_c = {}, .c = {}, "
       ".c_order = {}, .c_is_row = {}, .a_scale = {}, .b_scale = {}}}>;\n",
-      spell(form.output), form.in_double, form.reads_c, spell(form.c), spell(form.c_order), form.c_is_row,
-      spell(form.a_scale), spell(form.b_scale));
+      using_namespaces, spell(form.output), form.in_double, form.reads_c, spell(form.c), spell(form.c_order),
+      form.c_is_row, spell(form.a_scale), spell(form.b_scale));
 }
 
 /// A kernel class that takes its arguments and an epilogue.
@@ -104,12 +103,11 @@ runtime::KernelSource repack_source(const Repacking& first, const Repacking& sec
   const Repack a = (first.bytes > 0 ? first : second).config;
   const Repack b = (second.bytes > 0 ? second : first).config;
   return {
-      .text = fmt::format("#include \"heddle/kernel/repack.cuh\"\n"
-                          "using namespace heddle;\n"
+      .text = fmt::format("#include \"heddle/kernel/repack.cuh\"\n{}"
                           "extern \"C\" __global__ void __launch_bounds__(Repack::threads)\n"
                           "heddle_repack(const __grid_constant__ RepackJob a, const __grid_constant__ RepackJob b) {{\n"
                           "  repack<{}, {}>(a, b);\n}}\n",
-                          spell(a), spell(b)),
+                          using_namespaces, spell(a), spell(b)),
       .entry = "heddle_repack"};
 }
 

@@ -5,6 +5,8 @@
 
 namespace heddle::ops {
 
+inline constexpr const char* using_namespaces = "using namespace heddle;\nusing namespace heddle::detail;\n";
+
 /// The name of an enumerator.
 template <class Enum>
 const char* pick(Enum value, std::initializer_list<const char*> names) {

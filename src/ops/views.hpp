@@ -8,6 +8,8 @@
 
 namespace heddle::ops {
 
+using namespace detail;  // The kernels' configurations and arguments.
+
 /// Extents leave room for a cluster's overhang within TMA's 32-bit coordinates.
 inline constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 4096;
 

@@ -156,7 +156,7 @@ class Gpu final : public Device {
       box[d] = static_cast<unsigned>(spec.box[d]);
       steps[d] = static_cast<unsigned>(spec.steps[d]);
     }
-    const DriverCodes codes = driver_codes(spec);
+    const detail::DriverCodes codes = detail::driver_codes(spec);
     const InContext scope(context_);
     alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
     const auto rank = static_cast<unsigned>(spec.rank);

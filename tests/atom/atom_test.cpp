@@ -97,7 +97,8 @@ TEST(TiledMma, FollowsItsDefinition) {
     for (Layout& permutation : mma.permutations) permutation = parse_layout(permutations[random() % 5]);
     const auto operand = static_cast<Operand>(random() % 3);
     const int axes[] = {operand == Operand::b ? 1 : 0, operand == Operand::c ? 1 : 2};
-    const Ownership owners = ownership(mma, operand, least_extent(mma, axes[0]), 2 * least_extent(mma, axes[1]));
+    const Ownership owners =
+        ownership(mma, operand, detail::least_extent(mma, axes[0]), 2 * detail::least_extent(mma, axes[1]));
     if (!owners.ok()) {
       EXPECT_EQ(mma.atom.n, 24) << text(owners.tv).c_str();  // Only there does a permutation cut across an atom.
       continue;

@@ -41,7 +41,7 @@ TEST(TmaBox, PutsEveryElementWhereTheLayoutHasIt) {
           const auto [box, refusal] = tma_box(layout, bits);
           ASSERT_FALSE(refusal) << text(refusal).c_str();
           EXPECT_EQ(box.order, order);
-          EXPECT_FALSE(check_box(tensor_map_spec(box, nullptr, bits, rows, cols, 1024)));
+          EXPECT_FALSE(detail::check_box(tensor_map_spec(box, nullptr, bits, rows, cols, 1024)));
           expect_boxes_fill(layout, box, bits / 8);
         }
       }

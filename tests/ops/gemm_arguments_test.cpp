@@ -126,9 +126,9 @@ TEST_F(Arguments, AnOutputThatOverlapsAnInput) {
 }
 
 TEST_F(Arguments, Options) {
-  EXPECT_TRUE(
-      refused([](Call& call) { call.options.reduce = ShareK::stream, call.options.order = SumOrder::batch_invariant; },
-              {"stream"}));
+  EXPECT_TRUE(refused(
+      [](Call& call) { call.options.reduce = ShareK::stream, call.options.sum_order = SumOrder::batch_invariant; },
+      {"stream"}));
   for (const char* line : {"8x8x8 f32 kernel=hopper", "8x8x8 f64 kernel=hopper"}) {
     EXPECT_THROW(static_cast<void>(Case(line).plan()), Error) << line;
   }

@@ -135,7 +135,7 @@ Case::Case(const std::string& words) : line(words) {
              .beta = std::stod(fields.take("beta").value_or("0")),
              .fast_fp8 = fields.flag("fast_fp8"),
              .reduce = fields.choice<ShareK>("reduce", {"auto", "none", "sliced", "split", "stream"}),
-             .order = fields.choice<SumOrder>("order", {"repeatable", "invariant", "atomic"}),
+             .sum_order = fields.choice<SumOrder>("order", {"repeatable", "invariant", "atomic"}),
              .kernel = fields.choice<KernelFamily>("kernel", {"auto", "ampere", "hopper"})};
   workspace_offset = fields.integer("workspace");
   plan_text = fields.take("plan").value_or("");

@@ -74,13 +74,13 @@ static_assert(launch_programmatic_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMA
 static_assert(stream_non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
-static_assert(driver_codes({.element_bytes = 1}).element == CU_TENSOR_MAP_DATA_TYPE_UINT8);
-static_assert(driver_codes({.element_bytes = 2}).element == CU_TENSOR_MAP_DATA_TYPE_UINT16);
-static_assert(driver_codes({.element_bytes = 4}).element == CU_TENSOR_MAP_DATA_TYPE_UINT32);
-static_assert(driver_codes({.element_bytes = 8}).element == CU_TENSOR_MAP_DATA_TYPE_UINT64);
-static_assert(driver_codes({.swizzle_bytes = 0}).swizzle == CU_TENSOR_MAP_SWIZZLE_NONE);
-static_assert(driver_codes({.swizzle_bytes = 128}).swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
-static_assert(driver_codes({.l2_fetch_bytes = 256}).l2_fetch == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+static_assert(detail::driver_codes({.element_bytes = 1}).element == CU_TENSOR_MAP_DATA_TYPE_UINT8);
+static_assert(detail::driver_codes({.element_bytes = 2}).element == CU_TENSOR_MAP_DATA_TYPE_UINT16);
+static_assert(detail::driver_codes({.element_bytes = 4}).element == CU_TENSOR_MAP_DATA_TYPE_UINT32);
+static_assert(detail::driver_codes({.element_bytes = 8}).element == CU_TENSOR_MAP_DATA_TYPE_UINT64);
+static_assert(detail::driver_codes({.swizzle_bytes = 0}).swizzle == CU_TENSOR_MAP_SWIZZLE_NONE);
+static_assert(detail::driver_codes({.swizzle_bytes = 128}).swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
+static_assert(detail::driver_codes({.l2_fetch_bytes = 256}).l2_fetch == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 
 static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(PoolProperties{}.allocation_type == CU_MEM_ALLOCATION_TYPE_PINNED);

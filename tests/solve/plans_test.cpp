@@ -176,7 +176,7 @@ TEST(PlanCopy, MeetsADemandOrExplainsWhatWould) {
     Copy changed = copy;
     if (contains(words, "permute the MMA by ")) {
       changed.owners =
-          permuted(copy.owners, {contains(words, "along the rows") ? 0 : 1, offered("permute the MMA by ")});
+          detail::permuted(copy.owners, {contains(words, "along the rows") ? 0 : 1, offered("permute the MMA by ")});
     } else if (contains(words, "use the layout ")) {
       changed.memory = offered("use the layout ");
     } else {
@@ -190,7 +190,7 @@ TEST(PlanCopy, MeetsADemandOrExplainsWhatWould) {
 }
 
 /// What each thread's received cells hold after the exchange, as indices of the tile.
-std::vector<Numbers> exchanged(const Ownership& from, const ConvertPlan& plan) {
+std::vector<Numbers> exchanged(const Ownership& from, const detail::ConvertPlan& plan) {
   const Exchange& exchange = plan.exchange;
   const i64 per_cell = size(plan.pack) / exchange.sent_cells;
   const auto flipped = [](i64 cell, int thread, const int* masks, int count) {
@@ -251,7 +251,7 @@ TEST(PlanConvert, DeliversEveryElementByTheCheapestRoute) {
     const Ownership to = nearby(random, from);
     const int bits = random.pick({4, 8, 16, 32, 64});
     SCOPED_TRACE(text(from, " to ", to, ", bits ", bits).c_str());
-    const ConvertPlan plan = plan_convert(from, to, bits);
+    const detail::ConvertPlan plan = detail::plan_convert(from, to, bits);
     ASSERT_FALSE(plan.refusal) << text(plan.refusal).c_str();
     ++routes[plan.route];
     const bool local = plan.route == ConvertRoute::rename || plan.route == ConvertRoute::permute_bytes;
@@ -305,7 +305,7 @@ TEST(PlanParts, GivesEachPartItsOwnSlots) {
     const int rows = whole.rows / random.pick({1, 2, 4, whole.rows % 3 == 0 ? 3 : 1});
     const int cols = whole.cols / random.pick({1, 2, whole.cols % 3 == 0 ? 3 : 1});
     SCOPED_TRACE(text(whole, " into ", rows, 'x', cols).c_str());
-    const auto [part, slots] = plan_parts(whole, rows, cols);
+    const auto [part, slots] = detail::plan_parts(whole, rows, cols);
     if (!part.ok()) continue;
     const int down = whole.rows / rows;
     const int parts = down * (whole.cols / cols);
@@ -329,10 +329,10 @@ TEST(PlanFold, AndSummationCountEveryElementOnce) {
     const Ownership owners = any_ownership(random);
     const Each each = random.pick({Each::row, Each::col});
     SCOPED_TRACE(text(owners, each == Each::row ? " by row" : " by column").c_str());
-    const auto [folded, slots] = plan_fold(owners, each);
+    const auto [folded, slots] = detail::plan_fold(owners, each);
     ASSERT_TRUE(folded.ok()) << text(folded.tv).c_str();
-    const Summation sum = plan_summation(folded);
-    const Ownership projected = project(owners, each);
+    const detail::Summation sum = detail::plan_summation(folded);
+    const Ownership projected = detail::project(owners, each);
     const int thread = random.below(owners.threads());
     for (int value = 0; value < folded.values(); ++value) {
       std::multiset<i64> across;

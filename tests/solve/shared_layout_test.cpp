@@ -130,14 +130,15 @@ TEST(Solver, SaysWhichAccessesCollideAndWhatEachWayOutCosts) {
   problem.uses.insert(problem.uses.begin() + 2, accessed_by({Kind::load, 16}, make_tv({{2, 1}}, {{4, 32}})));
   EXPECT_EQ(verified(problem).wavefronts, 8);
   EXPECT_EQ(least_with_any_xor(problem), 8);
-  const std::vector<int> colliding = colliding_uses(problem.tile());
+  const std::vector<int> colliding = detail::colliding_uses(problem.tile());
   EXPECT_EQ(colliding, (std::vector{0, 1, 3, 4, 5, 6}));
 
-  const std::vector<WayOut> ways = ways_out(problem.tile(), colliding);
-  EXPECT_TRUE(std::ranges::any_of(ways, [](const WayOut& way) { return way.total.wavefronts == way.total.ideal; }));
-  EXPECT_EQ(std::ranges::count(ways, WayOut::Kind::padding, &WayOut::kind), 1);
-  for (const WayOut& way : ways) {
-    if (way.kind != WayOut::Kind::narrower && way.kind != WayOut::Kind::padding) continue;
+  const std::vector<detail::WayOut> ways = detail::ways_out(problem.tile(), colliding);
+  EXPECT_TRUE(
+      std::ranges::any_of(ways, [](const detail::WayOut& way) { return way.total.wavefronts == way.total.ideal; }));
+  EXPECT_EQ(std::ranges::count(ways, detail::WayOut::Kind::padding, &detail::WayOut::kind), 1);
+  for (const detail::WayOut& way : ways) {
+    if (way.kind != detail::WayOut::Kind::narrower && way.kind != detail::WayOut::Kind::padding) continue;
     Problem changed = problem;
     for (std::size_t i = 0; i < way.uses.size(); ++i) changed.uses[way.uses[i]].atom = way.atoms[i];
     EXPECT_EQ(count_plainly(changed, offsets_of(changed, way.layout)), way.total);
@@ -157,7 +158,7 @@ TEST(Solver, LoadsAndStoresGetWhatItClaimsFromPlanCopy) {
     EXPECT_TRUE(is_packed(offsets));
     for (int i = 0; i < 2; ++i) {
       const UseCost& cost = solution.costs[i];
-      const Access access = access_of(problem.uses[i], {solution.layout}, problem.element_bits);
+      const detail::Access access = detail::access_of(problem.uses[i], {solution.layout}, problem.element_bits);
       EXPECT_EQ(access.atom, cost.atom) << problem.spelled();
       EXPECT_EQ(count_plainly(access.atom, access.tv, problem.element_bits, offsets),
                 (BankCount{cost.wavefronts, cost.ideal}))

@@ -47,7 +47,7 @@ Numbers values_of(const Layout& layout) {
 
 /// The wavefronts of one instruction, or 0 if the use is not legal.
 i64 each(const Use& use, const XorLayout& layout, int element_bits) {
-  const Inspection seen = inspect(use, layout, element_bits);
+  const detail::Inspection seen = detail::inspect(use, layout, element_bits);
   return seen.legal() ? seen.total.wavefronts / seen.instructions : 0;
 }
 
@@ -97,8 +97,8 @@ TEST(AccumulatorToGlobal, StoresAsWideAsThePermutationAllows) {
   EXPECT_EQ((Numbers{slots(0), slots(1), slots(2), slots(3)}), (Numbers{0, 1, 16, 17}));
 
   request.demand.bytes = 16;
-  const Layout global = pitched_layout(128, 64, Order::row);
-  EXPECT_TRUE(same_function(permutation_for(sum(none), global, request).layout, parse_layout(gathering)));
+  const Layout global = detail::pitched_layout(128, 64, Order::row);
+  EXPECT_TRUE(same_function(detail::permutation_for(sum(none), global, request).layout, parse_layout(gathering)));
   EXPECT_STREQ(explain_copy(sum(none), global, request).c_str(),
                "st.b128 needs 16 adjacent, aligned bytes from each thread, but in row-major global memory thread 0 has "
                "a run of 8 bytes, (0,0) to (0,1); next in memory is thread 1's (0,2). To fix it, permute the MMA by "
@@ -159,8 +159,8 @@ TEST(NContiguousOperand, HasTheKnownLegalityAndCost) {
 
 TEST(NContiguousOperand, ChainsUnderTheRightPermutation) {
   const auto chain = [](const char* atom, const char* along_n) {
-    return plan_convert(ownership(tiled(atom, "(4,1,1)", along_n), Operand::c, 64, 32),
-                        ownership(tiled(atom, "(4,1,1)"), Operand::a, 64, 32), bits(find_atom(atom).mma.a));
+    return detail::plan_convert(ownership(tiled(atom, "(4,1,1)", along_n), Operand::c, 64, 32),
+                                ownership(tiled(atom, "(4,1,1)"), Operand::a, 64, 32), bits(find_atom(atom).mma.a));
   };
   EXPECT_EQ(values_of(chain(s8_atom, p).unpack), (Numbers{0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15}));
   EXPECT_EQ(values_of(chain(s8_atom, r).unpack), (Numbers{0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15}));
@@ -183,7 +183,8 @@ TEST(NContiguousOperand, TheByteRouteIsDerived) {
 
   const TiledMma mma = tiled(s8_atom, "(4,1,1)", r);
   const Ownership operand = ownership(mma, Operand::b, 32, 32);
-  EXPECT_TRUE(same_ownership(operand, permuted(unpermuted, permutation_for(unpermuted, col_major(32, 32), request))));
+  EXPECT_TRUE(same_ownership(
+      operand, detail::permuted(unpermuted, detail::permutation_for(unpermuted, col_major(32, 32), request))));
   EXPECT_TRUE(owned_as(operand, "((4,8,4),((4,2),(2,2))):((128,2,0),((32,512),(1,16)))"));
   EXPECT_TRUE(owned_as(ownership(mma, Operand::c, 64, 32), "((4,8,4),((2,2),(2,2))):((256,1,16),((128,8),(64,1024)))"));
   const CopyPlan plan = plan_copy(operand, col_major(32, 32), {.element_bits = 8});
@@ -272,9 +273,9 @@ TEST(Strips, TakeTheSameRegistersInEveryThread) {
   const Ownership interleaved = ownership(tiled(f16_atom, "(1,4,1)"), Operand::c, 32, 64);
   EXPECT_EQ(shape_of_fragment(sum), "((2,2),2,2):((1,2),4,8)");
   EXPECT_TRUE(owned_as(sum, "((4,8,4),((2,2),(2,2))):((64,1,512),((32,8),(16,256)))"));
-  const Regrouping strips = plan_parts(sum, 8, 64);
+  const detail::Regrouping strips = detail::plan_parts(sum, 8, 64);
   EXPECT_EQ(strips.slots, parse_layout("((2,2),4):((1,8),2)"));
-  EXPECT_EQ(plan_parts(interleaved, 8, 64).slots, strips.slots);
+  EXPECT_EQ(detail::plan_parts(interleaved, 8, 64).slots, strips.slots);
   for (int step = 0; step < 4; ++step) {
     for (int value = 0; value < 4; ++value) {
       const auto slot = static_cast<int>(strips.slots(value, step));
@@ -287,7 +288,7 @@ TEST(Strips, TakeTheSameRegistersInEveryThread) {
 
 /// The threads whose terms make up what `thread` holds.
 Numbers holders(const Ownership& sum, int thread) {
-  const Summation plan = plan_summation(sum);
+  const detail::Summation plan = detail::plan_summation(sum);
   EXPECT_EQ(plan.lane_mask, 0);
   Numbers threads = values_of(plan.others);
   for (i64& other : threads) other += plan.first(thread);
@@ -329,20 +330,21 @@ TEST(WarpsAlongK, HoldPartialSums) {
 }
 
 TEST(FieldCases, Swizzles) {
-  EXPECT_EQ(hardware_swizzle(128, 8), (Swizzle{3, 4, 3}));
-  EXPECT_EQ(hardware_swizzle(128, 16), (Swizzle{3, 3, 3}));
-  EXPECT_EQ(hardware_swizzle(128, 32), (Swizzle{3, 2, 3}));
+  EXPECT_EQ(detail::hardware_swizzle(128, 8), (Swizzle{3, 4, 3}));
+  EXPECT_EQ(detail::hardware_swizzle(128, 16), (Swizzle{3, 3, 3}));
+  EXPECT_EQ(detail::hardware_swizzle(128, 32), (Swizzle{3, 2, 3}));
   EXPECT_EQ(hardware_layout(8, 16, 16, Order::row)(4, 0), 72);
   EXPECT_EQ(values_of(slice(parse_layout("Sw<3,4,3>o(10,2):(2,1)"), make_coord(_, 0))),
             (Numbers{0, 2, 4, 6, 8, 10, 12, 14, 16, 18}));
   const Layout repeated = tile_to_shape(parse_layout("Sw<3,3,3>o(8,32):(32,1)"), make_shape(16, 64));
   const Numbers offsets = values_of(repeated);
   EXPECT_EQ(std::set(offsets.begin(), offsets.end()).size(), 1024);
-  EXPECT_TRUE(inspect(accessed_by({Kind::load, 16}, coalesced(32, 16, 64, Order::row, 8).tv), {repeated}, 16).legal());
+  EXPECT_TRUE(
+      detail::inspect(accessed_by({Kind::load, 16}, coalesced(32, 16, 64, Order::row, 8).tv), {repeated}, 16).legal());
 
   const TiledMma two_groups = tiled("wgmma.m64n96k16.f32.f16.f16", "(1,2,1)");
   EXPECT_EQ(solve({192, 64, 16, {moved_by_tma(Order::col), read_by_wgmma(two_groups, Operand::b)}}).layout.swizzle,
-            hardware_swizzle(64, 16));
+            detail::hardware_swizzle(64, 16));
 
   const std::tuple<int, Swizzle, int> matrix_loads[] = {{128, {}, 8},       {128, {3, 3, 3}, 2}, {128, {3, 3, 4}, 1},
                                                         {64, {}, 8},        {64, {3, 3, 3}, 1},  {32, {}, 4},
@@ -367,7 +369,8 @@ TEST(FieldCases, Copies) {
       "unit stride is known only at run time"));
 
   const Ownership larger = make_ownership(4, 3, parse_layout("(1,12):(0,1)"));
-  EXPECT_TRUE(contains(text(plan_convert(larger, six, 32).refusal).c_str(), "a 4x3 tile cannot become a 2x3 one"));
+  EXPECT_TRUE(
+      contains(text(detail::plan_convert(larger, six, 32).refusal).c_str(), "a 4x3 tile cannot become a 2x3 one"));
   EXPECT_TRUE(
       contains(explain_mismatch(coalesced(8, 8, 32, Order::row, 4), coalesced(32, 8, 32, Order::row, 4)).c_str(),
                "held by 8 threads, but 32 are wanted"));

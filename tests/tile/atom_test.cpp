@@ -77,14 +77,14 @@ struct Case {
 std::vector<MmaAtom> atoms_of(Kind kind, int m, int n) {
   std::vector<MmaAtom> atoms;
   for (int k = 1; k <= 64; k *= 2) {
-    for (int i = 0; i < type_count * type_count * type_count; ++i) {
+    for (int i = 0; i < detail::type_count * detail::type_count * detail::type_count; ++i) {
       const MmaAtom atom{kind,
                          m,
                          n,
                          k,
-                         static_cast<Type>(i % type_count),
-                         static_cast<Type>(i / type_count / type_count),
-                         static_cast<Type>(i / type_count % type_count)};
+                         static_cast<Type>(i % detail::type_count),
+                         static_cast<Type>(i / detail::type_count / detail::type_count),
+                         static_cast<Type>(i / detail::type_count % detail::type_count)};
       if (!check(atom)) atoms.push_back(atom);
     }
   }

@@ -63,12 +63,11 @@ HEDDLE_HOST_DEVICE constexpr Layout copied_bits(const CopyAtom& atom, bool sourc
   return source == (atom.kind == CopyAtom::Kind::load_matrix) ? matrix_memory_bits(atom) : matrix_register_bits(atom);
 }
 
-}  // namespace detail
-
 /// (thread, bit that it gives) -> bit of the data. Stride 0 marks threads whose address is not used.
-HEDDLE_HOST_DEVICE constexpr Layout source_bits(const CopyAtom& atom) { return detail::copied_bits(atom, true); }
+HEDDLE_HOST_DEVICE constexpr Layout source_bits(const CopyAtom& atom) { return copied_bits(atom, true); }
 
 /// (thread, bit that it gets) -> bit of the data.
-HEDDLE_HOST_DEVICE constexpr Layout destination_bits(const CopyAtom& atom) { return detail::copied_bits(atom, false); }
+HEDDLE_HOST_DEVICE constexpr Layout destination_bits(const CopyAtom& atom) { return copied_bits(atom, false); }
 
+}  // namespace detail
 }  // namespace heddle

@@ -5,11 +5,12 @@
 #include "heddle/atom/ownership.hpp"
 
 namespace heddle {
+namespace detail {
 
 /// The swizzle for lines of 32, 64 or 128 bytes, on offsets that count elements. Lines of 16 bytes have none.
 HEDDLE_HOST_DEVICE constexpr Swizzle hardware_swizzle(int line_bytes, int element_bits) {
   if (line_bytes <= 16) return {};
-  return {detail::floor_log2(line_bytes / 16), detail::floor_log2(128 / element_bits), 3};
+  return {floor_log2(line_bytes / 16), floor_log2(128 / element_bits), 3};
 }
 
 /// The line that a swizzle belongs to: 16 for no swizzle, and 0 for one that the hardware lacks.
@@ -19,6 +20,8 @@ HEDDLE_HOST_DEVICE constexpr int swizzle_line_bytes(const Swizzle& swizzle, int 
   }
   return 0;
 }
+
+}  // namespace detail
 
 /// A tile that TMA, wgmma, ldmatrix and stmatrix all reach with no bank conflict. The contiguous dimension is cut into
 /// the widest lines that divide it, up to `max_line_bytes`, and each cut is stored whole before the next.
@@ -37,7 +40,7 @@ HEDDLE_HOST_DEVICE constexpr Layout hardware_layout(int rows, int cols, int elem
   const Layout along =
       line == inner ? Layout(line, 1) : make_layout(Layout(line, 1), Layout(inner / line, line * outer));
   const Layout across(outer, line);
-  return composition(hardware_swizzle(line_bytes, element_bits),
+  return composition(detail::hardware_swizzle(line_bytes, element_bits),
                      order == Order::col ? make_layout(along, across) : make_layout(across, along));
 }
 

@@ -121,10 +121,12 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const MmaAtom& atom) {
   return atom.kind == MmaAtom::Kind::mma ? detail::check_warp_shape(atom) : detail::check_warpgroup_shape(atom);
 }
 
+namespace detail {
+
 /// The oldest architecture that heddle runs the atom on: 80 for sm_80, and so on.
 HEDDLE_HOST_DEVICE constexpr int first_arch(const MmaAtom& atom) {
   if (atom.kind == MmaAtom::Kind::wgmma || (atom.a == Type::f64 && atom.m == 16)) return 90;
-  return detail::is_fp8(atom.a) ? 89 : 80;
+  return is_fp8(atom.a) ? 89 : 80;
 }
 
 /// The atom's thread -> lane of the warp, or thread of the warpgroup.
@@ -138,6 +140,8 @@ HEDDLE_HOST_DEVICE constexpr Ownership shared_ownership(const MmaAtom& atom, Ope
   return {rows, atom.k, make_layout(Layout(atom.threads(), 0), col_major(rows, atom.k))};
 }
 
+}  // namespace detail
+
 /// Which elements of an operand each thread holds, in the order of the instruction's registers.
 HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand operand) {
   if (const Refusal why = check(atom)) return detail::refused_ownership(why);
@@ -145,7 +149,7 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand op
   const int cols = atom.cols(operand);
   if (atom.kind == MmaAtom::Kind::fma) return {1, 1, make_layout(Layout(), Layout())};
   if (atom.is_volta()) return {rows, cols, detail::volta_layout(atom, operand)};
-  if (atom.kind == MmaAtom::Kind::wgmma && operand == Operand::b) return shared_ownership(atom, operand);
+  if (atom.kind == MmaAtom::Kind::wgmma && operand == Operand::b) return detail::shared_ownership(atom, operand);
 
   // One pattern serves all the rest. Four lanes share a row, with `run` adjacent columns each, and a warp covers eight
   // rows. A thread's further values lie eight rows down, then further along the row.

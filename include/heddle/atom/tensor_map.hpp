@@ -32,6 +32,8 @@ struct TensorMapSpec {
   int steps[max_rank] = {1, 1, 1, 1, 1};  ///< From one window to the next, by dimension.
 };
 
+namespace detail {
+
 /// The driver's enumerators for a spec.
 struct DriverCodes {
   int element = 0;
@@ -40,8 +42,8 @@ struct DriverCodes {
 };
 
 HEDDLE_HOST_DEVICE constexpr DriverCodes driver_codes(const TensorMapSpec& spec) {
-  return {spec.element_bytes == 8 ? 4 : detail::floor_log2(spec.element_bytes),
-          detail::floor_log2(spec.swizzle_bytes / 16), detail::floor_log2(spec.l2_fetch_bytes / 32)};
+  return {spec.element_bytes == 8 ? 4 : floor_log2(spec.element_bytes), floor_log2(spec.swizzle_bytes / 16),
+          floor_log2(spec.l2_fetch_bytes / 32)};
 }
 
 /// The rule that a box breaks, if any.
@@ -51,7 +53,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_box(const TensorMapSpec& spec) {
   for (int axis = 0; spec.im2col && axis < spec.rank - 2; ++axis) {
     const int limit = spec.rank == 4 ? 128 : 16;
     const int lower = spec.lower_corner[axis], upper = spec.upper_corner[axis];
-    if (detail::lesser(lower, upper) < -limit || detail::greater(lower, upper) >= limit) {
+    if (lesser(lower, upper) < -limit || greater(lower, upper) >= limit) {
       return {"im2col's corners go from {} to {}, not {} and {}", {-limit, limit - 1, lower, upper}};
     }
     const int step = spec.steps[axis + 1];
@@ -70,9 +72,11 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_box(const TensorMapSpec& spec) {
   return {};
 }
 
+}  // namespace detail
+
 /// The rule that the box or the tensor breaks, if any.
 HEDDLE_HOST_DEVICE inline Refusal check(const TensorMapSpec& spec) {
-  if (const Refusal refusal = check_box(spec)) return refusal;
+  if (const Refusal refusal = detail::check_box(spec)) return refusal;
   if (const auto excess = static_cast<i64>(reinterpret_cast<u64>(spec.data) % 16); excess != 0) {
     return {"TMA needs a 16-byte-aligned base, but the address is {} bytes past one", {excess}};
   }

@@ -31,8 +31,8 @@ HEDDLE_HOST_DEVICE constexpr Ownership tiled_copy(const Layout& threads, const L
 /// The copy that leaves an operand where the MMA wants it, on the smallest tile that the MMA covers.
 HEDDLE_HOST_DEVICE constexpr Ownership tiled_copy(const TiledMma& mma, Operand operand) {
   if (const Refusal why = check(mma)) return detail::refused_ownership(why);
-  return ownership(mma, operand, least_extent(mma, detail::row_axis(operand)),
-                   least_extent(mma, detail::col_axis(operand)));
+  return ownership(mma, operand, detail::least_extent(mma, detail::row_axis(operand)),
+                   detail::least_extent(mma, detail::col_axis(operand)));
 }
 
 /// Consecutive threads take consecutive runs of up to `run` elements in the given order, which is what global memory

@@ -107,6 +107,8 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const TiledMma& mma) {
   return {};
 }
 
+namespace detail {
+
 /// The least extent of a tile along M, N or K (0, 1 or 2).
 HEDDLE_HOST_DEVICE constexpr int least_extent(const TiledMma& mma, int axis) {
   const int atom[3] = {mma.atom.m, mma.atom.n, mma.atom.k};
@@ -116,6 +118,8 @@ HEDDLE_HOST_DEVICE constexpr int least_extent(const TiledMma& mma, int axis) {
   return static_cast<int>(extent);
 }
 
+}  // namespace detail
+
 /// Who holds what of a rows x cols tile of an operand. A thread's values are (atom, repeats down, repeats across).
 HEDDLE_HOST_DEVICE constexpr Ownership ownership(const TiledMma& mma, Operand operand, int rows, int cols) {
   if (const Refusal why = check(mma)) return detail::refused_ownership(why);
@@ -123,10 +127,13 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const TiledMma& mma, Operand op
   return detail::spread(mma, operand, ownership(mma.atom, operand), rows, cols);
 }
 
+namespace detail {
+
 /// The same for an operand that wgmma reads from shared memory.
 HEDDLE_HOST_DEVICE constexpr Ownership shared_ownership(const TiledMma& mma, Operand operand, int rows, int cols) {
-  if (const Refusal why = check(mma)) return detail::refused_ownership(why);
-  return detail::spread(mma, operand, shared_ownership(mma.atom, operand), rows, cols);
+  if (const Refusal why = check(mma)) return refused_ownership(why);
+  return spread(mma, operand, shared_ownership(mma.atom, operand), rows, cols);
 }
 
+}  // namespace detail
 }  // namespace heddle

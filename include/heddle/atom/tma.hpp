@@ -24,6 +24,8 @@ struct DerivedBox {
   Refusal refusal = {};
 };
 
+namespace detail {
+
 /// Why a tile is not a whole number of these boxes in each of its `shares`, if it is not. The tile starts at any of the
 /// offsets in `places`.
 HEDDLE_HOST_DEVICE constexpr Refusal check_tiling(const TmaBox& box, const Layout& layout, int element_bits,
@@ -34,7 +36,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_tiling(const TmaBox& box, const Layou
   const bool down = box.order == Order::col;
   const Layout along = unswizzled(mode(layout, down ? 0 : 1));
   const Layout across = unswizzled(mode(layout, down ? 1 : 0));
-  if (detail::leading_run(along, 1) % box.inner != 0 || detail::leading_run(across, box.inner) % box.outer != 0 ||
+  if (leading_run(along, 1) % box.inner != 0 || leading_run(across, box.inner) % box.outer != 0 ||
       size(across) % (i64{shares} * box.outer) != 0) {
     return {"{} share(s) of the tile are not whole boxes of {} adjacent lines of {} elements",
             {shares, box.outer, box.inner}};
@@ -51,6 +53,8 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_tiling(const TmaBox& box, const Layou
   return {};
 }
 
+}  // namespace detail
+
 /// The largest box for a (rows, cols) layout. With `shares` above 1, that many blocks each fetch an equal part of the
 /// lines and multicast it.
 HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int element_bits, int shares = 1) {
@@ -61,7 +65,7 @@ HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int elemen
   const Layout along = mode(plain, down ? 0 : 1);
   const Layout across = mode(plain, down ? 1 : 0);
   const int element_bytes = element_bits / 8;
-  const int line_bytes = swizzle_line_bytes(layout.swizzle, element_bits);
+  const int line_bytes = detail::swizzle_line_bytes(layout.swizzle, element_bits);
 
   // The box must divide the runs that the layout has, and no side may pass 256.
   const auto longest_side = [](i64 run, i64 multiple) {
@@ -79,7 +83,7 @@ HEDDLE_HOST_DEVICE constexpr DerivedBox tma_box(const Layout& layout, int elemen
     return {.refusal = {"{} lines cannot be shared among {} blocks", {size(across), shares}}};
   const int outer = longest_side(detail::gcd(detail::leading_run(across, inner), size(across) / shares), 1);
   const TmaBox box{down ? Order::col : Order::row, inner, outer, line_bytes > 16 ? line_bytes : 0};
-  return {box, check_tiling(box, layout, element_bits, shares)};
+  return {box, detail::check_tiling(box, layout, element_bits, shares)};
 }
 
 /// The description of a matrix whose order is the box's. `pitch` counts the elements from one line to the next.
@@ -98,6 +102,8 @@ HEDDLE_HOST_DEVICE constexpr TensorMapSpec tensor_map_spec(const TmaBox& box, co
   return spec;
 }
 
+namespace detail {
+
 /// The same with one more dimension, of which a box takes one index.
 HEDDLE_HOST_DEVICE constexpr TensorMapSpec with_batch(TensorMapSpec spec, i64 extent, i64 stride) {
   spec.extents[spec.rank] = extent;
@@ -106,4 +112,5 @@ HEDDLE_HOST_DEVICE constexpr TensorMapSpec with_batch(TensorMapSpec spec, i64 ex
   return spec;
 }
 
+}  // namespace detail
 }  // namespace heddle

@@ -66,14 +66,14 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Ope
                                                         const Layout& places = {}) {
   const int element_bits = bits(mma.atom.type(operand));
   if (const Refusal why = detail::check_hardware_swizzle(layout, element_bits)) return {why};
-  const Ownership readers =
-      shared_ownership(mma, operand, static_cast<int>(size(mode(layout, 0))), static_cast<int>(size(mode(layout, 1))));
+  const Ownership readers = detail::shared_ownership(mma, operand, static_cast<int>(size(mode(layout, 0))),
+                                                     static_cast<int>(size(mode(layout, 1))));
   if (!readers.ok()) return {readers.tv.refusal};
   const Layout offsets = composition(unswizzled(layout), readers.tv);
   if (!offsets.ok())
     return {{"the layout's lines do not divide into the parts that each wgmma reads: use a narrower swizzle"}};
 
-  const int line_bytes = swizzle_line_bytes(layout.swizzle, element_bits);
+  const int line_bytes = detail::swizzle_line_bytes(layout.swizzle, element_bits);
   const Layout values = mode(offsets, 1);
   const i64 extent = mma.atom.rows(operand);
   WgmmaOperand result = detail::describe_part(mode(values, 0), extent, element_bits, line_bytes);

@@ -9,7 +9,7 @@
 #include "heddle/tile/staged_copy.cuh"
 #include "heddle/tile/tiled_mma.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <AmpereChain Config>
 class AmpereChainKernel {
@@ -74,7 +74,7 @@ class AmpereChainKernel {
     }
   };
 
-  using Held = detail::Either<Config.form.through_shared, InSharedMemory, InRegisters>;
+  using Held = Either<Config.form.through_shared, InSharedMemory, InRegisters>;
 
   struct Shared {
     [[no_unique_address]] typename Held::Storage held;
@@ -249,4 +249,4 @@ class AmpereChainKernel {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -10,7 +10,7 @@
 #include "heddle/tile/staged_copy.cuh"
 #include "heddle/tile/tiled_mma.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <AmpereGemm Config>
 class AmpereGemmKernel {
@@ -269,4 +269,4 @@ class AmpereGemmKernel {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -4,7 +4,7 @@
 #include "heddle/atom/mma.hpp"
 #include "heddle/kernel/gemm_form.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Fixed when the kernel is compiled.
 struct AmpereGemm {
@@ -46,7 +46,7 @@ struct AmpereGemm {
   }
   /// The stages and what follows them take the same memory.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int shared_bytes() const {
-    return detail::greater(stages * stage_bytes(), gathers() ? slices * form.sum_bytes() : warps() * staging_bytes);
+    return greater(stages * stage_bytes(), gathers() ? slices * form.sum_bytes() : warps() * staging_bytes);
   }
 };
 
@@ -57,4 +57,4 @@ struct AmpereGemmArguments {
   RowMap a_map = {};
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -7,7 +7,7 @@
 
 #include "heddle/kernel/hopper_gemm_config.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Fixed when the kernel is compiled. The weights' extents are part of it, and M is not.
 struct ChainForm {
@@ -36,7 +36,7 @@ struct ChainForm {
 
   /// The second product goes along the inner width in steps of up to 128 bytes.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int inner_step() const {
-    return static_cast<int>(detail::gcd(chunk(), 1024 / bits(second.a)));
+    return static_cast<int>(gcd(chunk(), 1024 / bits(second.a)));
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int chunk_steps() const { return chunk() / inner_step(); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int held_steps() const { return chunk_steps() * (folds() ? 1 : chunks()); }
@@ -140,4 +140,4 @@ struct AmpereChainArguments {
   int tiles;
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

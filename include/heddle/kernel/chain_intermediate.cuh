@@ -4,7 +4,7 @@
 #include "heddle/kernel/chain_config.hpp"
 #include "heddle/kernel/output.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// A part of the intermediate, rounded to its type. Past its last column it is zero: the weights there are zeros too,
 /// but the epilogue may have made a NaN.
@@ -18,4 +18,4 @@ HEDDLE_DEVICE auto intermediate(const Epilogue& epilogue, const Sum (&parts)[For
   return values;
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

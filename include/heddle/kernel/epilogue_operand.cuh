@@ -5,12 +5,10 @@
 #include "heddle/tile/convert.cuh"
 #include "heddle/tile/reduce.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// What is not a matrix is repeated over the product.
 enum class Extent { scalar, row, column, matrix };
-
-namespace detail {
 
 /// An accumulator gives a thread pairs of elements, so a warp would touch eight lines of the cache for every 16 bytes
 /// of each. If shuffles among four lanes can give it runs of eight instead, these are the owners after them.
@@ -30,8 +28,6 @@ HEDDLE_HOST_DEVICE constexpr Ownership in_longer_runs(const Ownership& sum, Orde
   return bytes(longer) > bytes(sum) ? longer : sum;
 }
 
-}  // namespace detail
-
 template <class T, Extent Spans, Order Along = Order::row>
 struct EpilogueOperand {
   MatrixArgument matrices;
@@ -42,7 +38,7 @@ struct EpilogueOperand {
     if constexpr (Spans == Extent::scalar) {
       return *matrix_of<const T, Along>(matrices, at.batch).data;
     } else {
-      auto entries = detail::zeros<T>(holders(sum.owners));
+      auto entries = zeros<T>(holders(sum.owners));
       either_way(window<Sum::rows, Sum::cols>(at), entries,
                  [&](const auto& tile, auto use) { copy(tile, entries, use); });
       if constexpr (Spans == Extent::matrix) {
@@ -91,7 +87,7 @@ struct EpilogueOperand {
   template <class O>
   HEDDLE_DEVICE static auto holders(O sum) {
     if constexpr (Spans == Extent::matrix) {
-      return detail::lift_owners([] { return detail::in_longer_runs(O::value(), Along, bits_of<T>); });
+      return lift_owners([] { return in_longer_runs(O::value(), Along, bits_of<T>); });
     } else if constexpr (Spans == Extent::row) {
       return owners(sum, each_col);
     } else {
@@ -119,4 +115,4 @@ struct EpilogueOperand {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -5,14 +5,14 @@
 #include "heddle/kernel/formula_epilogue.hpp"
 #include "heddle/tile/math.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <class Arithmetic>
 struct FormulaEpilogue : FormulaArguments {
   using Real = Arithmetic;
 
   HEDDLE_DEVICE Real number(int index) const {
-    if constexpr (detail::same<Real, double>) return numbers[index].wide;
+    if constexpr (same<Real, double>) return numbers[index].wide;
     return numbers[index].narrow;
   }
 
@@ -26,4 +26,4 @@ struct FormulaEpilogue : FormulaArguments {
   HEDDLE_DEVICE static double add(double a, double b) { return __dadd_rn(a, b); }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

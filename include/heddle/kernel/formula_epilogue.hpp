@@ -3,7 +3,7 @@
 
 #include "heddle/kernel/linear_epilogue.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// The generator decides which input or output each place holds.
 struct FormulaArguments {
@@ -13,4 +13,4 @@ struct FormulaArguments {
   MatrixArgument matrices[capacity];
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

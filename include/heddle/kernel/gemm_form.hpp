@@ -5,7 +5,7 @@
 #include "heddle/kernel/row_map.hpp"
 #include "heddle/kernel/schedule.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// A batch of matrices whose type and order the kernel knows. One that serves the whole batch has a batch stride of 0.
 struct MatrixArgument {
@@ -58,8 +58,8 @@ struct GemmForm {
   /// Partial sums are added up in pieces, a warp to each. A piece has lines of up to 32 elements, and `size` in all.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate piece(int size) const {
     const bool down = tile_order() == Order::col;
-    const auto length = static_cast<int>(detail::gcd(down ? d_rows() : d_cols(), 32));
-    const auto lines = static_cast<int>(detail::gcd(down ? d_cols() : d_rows(), size / length));
+    const auto length = static_cast<int>(gcd(down ? d_rows() : d_cols(), 32));
+    const auto lines = static_cast<int>(gcd(down ? d_cols() : d_rows(), size / length));
     return down ? Coordinate{length, lines} : Coordinate{lines, length};
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int pieces(int size) const {
@@ -88,4 +88,4 @@ struct SumOfRuns {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

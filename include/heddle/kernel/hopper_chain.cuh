@@ -12,7 +12,7 @@
 #include "heddle/tile/pipeline.cuh"
 #include "heddle/tile/tiled_mma.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <HopperChain Config>
 class HopperChainKernel {
@@ -82,7 +82,7 @@ class HopperChainKernel {
     }
   };
 
-  using Held = detail::Either<Config.form.through_shared, InSharedMemory, InRegisters>;
+  using Held = Either<Config.form.through_shared, InSharedMemory, InRegisters>;
 
   struct Shared {
     W0Ring w0;
@@ -97,7 +97,7 @@ class HopperChainKernel {
     const auto& x = TmaFor<XTile, 1, 3>::from(arguments.x);
     // L2 fetches a step's neighbour with it, and must not drop that before its turn.
     constexpr Eviction eviction = Config.form.x_steps() == 1 ? Eviction::first : Eviction::normal;
-    constexpr int early_steps = detail::lesser(steps, 4);
+    constexpr int early_steps = lesser(steps, 4);
     for (int step = 0; step < early_steps; ++step) prefetch<XTile>(x.tile(blockIdx.x, step, 0));
     wait_for_earlier_kernels();
     auto ring = shared.x.producer();
@@ -113,7 +113,7 @@ class HopperChainKernel {
   template <int Steps, bool Kept, class Part, int Parts, class Ring, class Where>
   HEDDLE_DEVICE static void produce_weights(const Arguments& arguments, Ring& ring, Where place) {
     // Between them the blocks bring all into L2 at once, or the first tile would wait for memory at every step.
-    for (int i = blockIdx.x; i < detail::lesser(Steps * Parts, 256); i += gridDim.x) {
+    for (int i = blockIdx.x; i < lesser(Steps * Parts, 256); i += gridDim.x) {
       for (int share = 0; share < Config.cluster; ++share)
         prefetch<Part>(place(i / Parts, i % Parts), Multicast<Config.cluster>{share});
     }
@@ -329,4 +329,4 @@ class HopperChainKernel {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -14,7 +14,7 @@
 #include "heddle/tile/tiled_mma.cuh"
 #include "heddle/tile/turns.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <HopperGemm Config>
 class HopperGemmKernel {
@@ -44,7 +44,7 @@ class HopperGemmKernel {
 
   using Mma = decltype(make_mma());
   using Sum = decltype(Mma::template accumulator<rows, cols>());
-  using Sender = detail::Either<Config.sends_strips(), StripSender<Config, Sum>, NoStrips>;
+  using Sender = Either<Config.sends_strips(), StripSender<Config, Sum>, NoStrips>;
   using ATile = HardwareTile<A, Config.form.tile_m, tile_k, Config.form.a_order>;
   using BTile = HardwareTile<B, cols, tile_k, Config.form.b_order>;
   using APart = HardwareTile<A, Config.form.d_rows(), tile_k, Config.form.a_order>;
@@ -307,4 +307,4 @@ class HopperGemmKernel {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -4,7 +4,7 @@
 #include "heddle/atom/tma.hpp"
 #include "heddle/kernel/gemm_form.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// How a block's consumer warpgroups divide its work.
 enum class Teamwork {
@@ -59,7 +59,7 @@ struct HopperGemm {
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
     if (copies_a())
-      return detail::lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
+      return lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
     return im2col || (consumers == 2 && sum_registers() + epilogue_registers <= 192 && !promotes) ? 40 : 24;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {
@@ -82,7 +82,7 @@ struct HopperGemm {
     return !gathers() && form.sharing != Sharing::all;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_cols() const {
-    return static_cast<int>(detail::gcd(form.d_cols(), detail::lesser(1024 / bits(form.output), 64)));
+    return static_cast<int>(gcd(form.d_cols(), lesser(1024 / bits(form.output), 64)));
   }
   /// For each consumer.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const {
@@ -123,4 +123,4 @@ struct HopperGemmArguments {
   Divisor steps_of_tap = {};  ///< With im2col, a tap's channels take whole steps.
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

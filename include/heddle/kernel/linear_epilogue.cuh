@@ -6,7 +6,7 @@
 #include "heddle/kernel/output.cuh"
 #include "heddle/tile/reduce.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <LinearForm Form>
 struct LinearEpilogue : LinearArguments {
@@ -64,4 +64,4 @@ struct LinearEpilogue : LinearArguments {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

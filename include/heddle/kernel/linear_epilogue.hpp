@@ -3,7 +3,7 @@
 
 #include "heddle/kernel/gemm_form.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 enum class Scaling { none, uniform, each };
 
@@ -40,4 +40,4 @@ struct LinearArguments {
   MatrixArgument b_scale;
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -12,7 +12,7 @@
 #include "heddle/tile/between_blocks.cuh"
 #include "heddle/tile/elementwise.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// One matrix of a batch.
 template <class T, Order Along>
@@ -165,4 +165,4 @@ struct GemmOutputs {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

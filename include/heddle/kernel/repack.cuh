@@ -4,7 +4,7 @@
 #include "heddle/kernel/output.cuh"
 #include "heddle/kernel/repack.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Each thread transposes a patch in its own registers. A warp reads 8 patches side by side and writes 4.
 template <Repack Config>
@@ -19,7 +19,7 @@ struct Patches {
 
 template <Repack Config>
 HEDDLE_DEVICE void repack_tile(const RepackJob& job, u32 block) {
-  using Bits = typename detail::Unsigned<Config.element_bytes>::type;
+  using Bits = typename Unsigned<Config.element_bytes>::type;
   constexpr Coordinate size = Config.tile();
   const u32 tiles = job.tiles_down * job.tiles_across;
   const u32 batch = block / tiles, tile = block % tiles;
@@ -28,7 +28,7 @@ HEDDLE_DEVICE void repack_tile(const RepackJob& job, u32 block) {
   const u32 j = Config.from == Order::col ? tile / job.tiles_down : tile % job.tiles_across;
   const auto from = matrix_of<const Bits, Config.from>(job.from, batch).template tile<size.row, size.col>(i, j);
   const auto to = matrix_of<Bits, Config.to>(job.to, batch)
-                      .template aligned<detail::lesser(Config.line_bytes, 16)>()
+                      .template aligned<lesser(Config.line_bytes, 16)>()
                       .template tile<size.row, size.col>(i, j);
   wait_for_earlier_kernels();
   if constexpr (Config.transposes()) {
@@ -49,4 +49,4 @@ HEDDLE_DEVICE void repack(const RepackJob& a, const RepackJob& b) {
   }
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

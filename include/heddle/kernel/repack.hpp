@@ -3,7 +3,7 @@
 
 #include "heddle/kernel/gemm_form.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// The copy of one operand, from any strides and alignment to aligned lines.
 struct Repack {
@@ -18,7 +18,7 @@ struct Repack {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool transposes() const { return from == opposite(to); }
   /// A thread's patch is 16 bytes along the destination's lines, by this many of them.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int patch_lines() const {
-    return transposes() ? detail::lesser(16 / element_bytes, 8) : 1;
+    return transposes() ? lesser(16 / element_bytes, 8) : 1;
   }
   /// A block's tile.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate tile() const {
@@ -36,4 +36,4 @@ struct RepackJob {
   u32 blocks = 0;  ///< One for each tile of each matrix.
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -5,7 +5,7 @@
 #include "heddle/tile/gathered.cuh"
 #include "heddle/tile/im2col.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Locates the elements of windows, or with no taps, of pixels.
 template <RowMapForm Form, bool HasTaps>
@@ -97,4 +97,4 @@ HEDDLE_DEVICE TapStep<Axes> window_tap(const TensorMap& tensor, const RowMap& ma
   return result;
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

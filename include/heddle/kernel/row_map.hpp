@@ -6,7 +6,7 @@
 
 #include "heddle/layout/portable.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Divides numbers below 2^31 with one multiplication.
 struct Divisor {
@@ -16,7 +16,7 @@ struct Divisor {
 
   Divisor() = default;
   HEDDLE_HOST_DEVICE constexpr explicit Divisor(u32 divisor)
-      : value(divisor), shift(31 + detail::floor_log2(2 * i64{divisor} - 1)) {
+      : value(divisor), shift(31 + floor_log2(2 * i64{divisor} - 1)) {
     multiplier = static_cast<u32>(ceil_div(u64{1} << shift, divisor));
   }
 
@@ -58,4 +58,4 @@ struct RowMapForm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool plain() const { return axes == 0 && !indexed; }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

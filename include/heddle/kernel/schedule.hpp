@@ -16,6 +16,10 @@ struct Place {
   int batch = 0;
 };
 
+}  // namespace heddle
+
+namespace heddle::detail {
+
 /// Which tiles of a schedule are shared, so that a kernel can leave out the code that it has no use for.
 enum class Sharing { none, some, all };
 
@@ -32,7 +36,7 @@ struct TileOrder {
     const u32 bands_before = index / (band * cols);
     const u32 within = index - bands_before * band * cols;
     const u32 top = bands_before * band;
-    const u32 height = detail::lesser(band, rows - top);
+    const u32 height = lesser(band, rows - top);
     const u32 col = within / height;
     return {static_cast<int>(top + within - col * height),
             static_cast<int>(bands_before % 2 == 0 ? col : cols - 1 - col)};
@@ -51,7 +55,7 @@ struct Work {
   /// One of `parts` nearly equal ranges, which may be empty.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Work part(int index, int parts) const {
     const int each = steps / parts, extra = steps % parts;
-    return {tile, first_step + index * each + detail::lesser(index, extra), each + (index < extra ? 1 : 0), slot};
+    return {tile, first_step + index * each + lesser(index, extra), each + (index < extra ? 1 : 0), slot};
   }
 };
 
@@ -107,9 +111,9 @@ class Agenda {
     const u32 tile = position / schedule_.span;
     if (tile >= schedule_.shared_tiles) return false;
     const u32 first = position - tile * schedule_.span;
-    const u32 length = detail::lesser(schedule_.run - done_, schedule_.span - first);
+    const u32 length = lesser(schedule_.run - done_, schedule_.span - first);
     work = {schedule_.whole_tiles + tile, static_cast<int>(first),
-            static_cast<int>(detail::lesser(length, schedule_.steps - first)), schedule_.slot(worker_, tile)};
+            static_cast<int>(lesser(length, schedule_.steps - first)), schedule_.slot(worker_, tile)};
     done_ += length;
     return true;
   }
@@ -122,4 +126,4 @@ class Agenda {
   u32 done_ = 0;  ///< Steps of this worker's run.
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

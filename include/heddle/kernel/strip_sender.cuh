@@ -9,7 +9,7 @@
 #include "heddle/kernel/output.cuh"
 #include "heddle/tile/store_queue.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <HopperGemm Config, class Sum>
 class StripSender {
@@ -105,7 +105,7 @@ class StripSender {
   const HopperGemmArguments& arguments_;
   typename Queue::template Writer<128> writer_;
   Place corner_;
-  Strip waiting_[detail::greater(Config.deferred_strips, 1)];
+  Strip waiting_[greater(Config.deferred_strips, 1)];
   int sent_ = Config.deferred_strips;
 };
 
@@ -119,4 +119,4 @@ struct NoStrips {
   HEDDLE_DEVICE void finish() {}
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

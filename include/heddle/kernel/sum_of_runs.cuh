@@ -4,7 +4,7 @@
 
 #include "heddle/kernel/output.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 template <SumOfRuns Config>
 class SumOfRunsKernel {
@@ -71,4 +71,4 @@ class SumOfRunsKernel {
   }
 };
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -21,14 +21,14 @@ struct BankCount {
   constexpr bool operator==(const BankCount&) const = default;
 };
 
+namespace detail {
+
 /// The busiest bank of one phase.
 struct BankConflict {
   int words = 0;  ///< The different words that it must serve, which is the phase's wavefronts.
   int bank = 0;
   u32 lanes = 0;  ///< One bit for the first lane that asks for each of them.
 };
-
-namespace detail {
 
 HEDDLE_HOST_DEVICE constexpr int lanes_per_phase(const CopyAtom& atom) {
   return 128 / greater(4, atom.addressed_bytes());
@@ -48,13 +48,10 @@ HEDDLE_HOST_DEVICE constexpr bool equal_in_pairs(const WarpAddresses& addresses,
   return true;
 }
 
-}  // namespace detail
-
 /// How many consecutive lanes are served together.
 HEDDLE_HOST_DEVICE constexpr int phase_lanes(const CopyAtom& atom, const WarpAddresses& addresses) {
-  const bool paired =
-      detail::may_pair_lanes(atom) && (detail::equal_in_pairs(addresses, 1) || detail::equal_in_pairs(addresses, 2));
-  return detail::lanes_per_phase(atom) * (paired ? 2 : 1);
+  const bool paired = may_pair_lanes(atom) && (equal_in_pairs(addresses, 1) || equal_in_pairs(addresses, 2));
+  return lanes_per_phase(atom) * (paired ? 2 : 1);
 }
 
 /// Looks at the phase of `count` lanes from `first`. Addresses must be aligned to what each lane moves, so that lanes
@@ -77,11 +74,13 @@ HEDDLE_HOST_DEVICE constexpr BankConflict busiest_bank(const WarpAddresses& addr
   return banks[busiest];
 }
 
+}  // namespace detail
+
 HEDDLE_HOST_DEVICE constexpr BankCount count_wavefronts(const CopyAtom& atom, const WarpAddresses& addresses) {
-  const int lanes = phase_lanes(atom, addresses);
+  const int lanes = detail::phase_lanes(atom, addresses);
   BankCount count;
   for (int first = 0; first < atom.addressing_lanes(); first += lanes) {
-    const int words = busiest_bank(addresses, first, lanes).words;
+    const int words = detail::busiest_bank(addresses, first, lanes).words;
     count.wavefronts += words;
     count.ideal += words > 0 ? 1 : 0;
   }

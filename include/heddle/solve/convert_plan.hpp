@@ -17,6 +17,8 @@ HEDDLE_HOST_DEVICE constexpr void write(Text& out, ConvertRoute route) {
   out << names[static_cast<int>(route)];
 }
 
+namespace detail {
+
 /// The exchange between lanes. It works on cells: a 32-bit register of elements, or one wider element.
 struct Exchange {
   static constexpr int max_bits = 10;
@@ -40,8 +42,6 @@ struct ConvertPlan {
   Layout source_lane = {};
   Exchange exchange = {};
 };
-
-namespace detail {
 
 /// Whether a map of slots moves only whole, aligned registers.
 HEDDLE_HOST_DEVICE constexpr bool moves_whole_words(const Layout& slots, int element_bits) {
@@ -176,10 +176,7 @@ HEDDLE_HOST_DEVICE constexpr ConvertPlan plan_exchange(Moves moves, int element_
           .exchange = exchange};
 }
 
-}  // namespace detail
-
 HEDDLE_HOST_DEVICE constexpr ConvertPlan plan_convert(const Ownership& from, const Ownership& to, int element_bits) {
-  using detail::Digit;
   if (!from.ok() || !to.ok()) return {from.ok() ? to.tv.refusal : from.tv.refusal};
   if (from.rows != to.rows || from.cols != to.cols) {
     return {{"a {}x{} tile cannot become a {}x{} one", {from.rows, from.cols, to.rows, to.cols}}};
@@ -188,25 +185,26 @@ HEDDLE_HOST_DEVICE constexpr ConvertPlan plan_convert(const Ownership& from, con
     return {
         {"one ownership has {} threads and the other {}; go through a shared tile", {from.threads(), to.threads()}}};
   }
-  if (!detail::covers_tile(from) || !detail::covers_tile(to)) return {{"both ownerships must cover the whole tile"}};
+  if (!covers_tile(from) || !covers_tile(to)) return {{"both ownerships must cover the whole tile"}};
 
-  const Layout holders = make_layout(Layout(from.threads(), 1), Layout(from.values(), detail::far));
+  const Layout holders = make_layout(Layout(from.threads(), 1), Layout(from.values(), far));
   const Layout source = composition(holders, right_inverse(from.tv));
   if (!source.ok()) return {};
-  detail::Placement placed = detail::place(to.tv, source);
+  Placement placed = place(to.tv, source);
   if (!placed.separable) return {};
 
   bool stays = true;
-  for (const Digit& digit : placed.threads) stays &= detail::in_own_thread(digit);
-  for (const Digit& digit : placed.values) stays &= detail::in_slot(digit);
+  for (const Digit& digit : placed.threads) stays &= in_own_thread(digit);
+  for (const Digit& digit : placed.values) stays &= in_slot(digit);
   if (stays) {
-    for (int i = 0; i < placed.values.count; ++i) placed.values.items[i].offset /= detail::far;
+    for (int i = 0; i < placed.values.count; ++i) placed.values.items[i].offset /= far;
     const Layout slots = placed.values.layout(&Digit::offset);
-    const bool whole = detail::moves_whole_words(slots, element_bits);
+    const bool whole = moves_whole_words(slots, element_bits);
     return {.route = whole ? ConvertRoute::rename : ConvertRoute::permute_bytes, .unpack = slots};
   }
-  const detail::Moves moves = detail::sort_moves(placed);
-  return moves.within_warps ? detail::plan_exchange(moves, element_bits) : ConvertPlan{};
+  const Moves moves = sort_moves(placed);
+  return moves.within_warps ? plan_exchange(moves, element_bits) : ConvertPlan{};
 }
 
+}  // namespace detail
 }  // namespace heddle

@@ -40,13 +40,13 @@ struct CopyPlan {
   Layout holder = {};  ///< thread -> 0 for the first of the threads that hold the same elements. Only that one stores.
 };
 
+namespace detail {
+
 /// Stands in for the layout of a global tile, whose pitch is not known yet: no run goes on from one line to the next.
 HEDDLE_HOST_DEVICE constexpr Layout pitched_layout(int rows, int cols, Order order) {
   const bool down = order == Order::col;
-  return make_layout(Layout(rows, down ? 1 : detail::far), Layout(cols, down ? detail::far : 1));
+  return make_layout(Layout(rows, down ? 1 : far), Layout(cols, down ? far : 1));
 }
-
-namespace detail {
 
 /// One legal way to cut a thread's values into instructions. `bytes` is 0 if there is none.
 struct Cut {
@@ -186,6 +186,8 @@ HEDDLE_HOST_DEVICE constexpr CopyPlan plan_copy(const Ownership& owners, const L
           .holder = request.store ? placed.threads.holder_number() : Layout()};
 }
 
+namespace detail {
+
 /// The widest vector, in bytes, that is the same piece of the tile in both memories. It is 0 if there is none of
 /// `least_bytes` or more.
 HEDDLE_HOST_DEVICE constexpr int common_vector_bytes(const Ownership& owners, const Layout& a, const Layout& b,
@@ -200,4 +202,5 @@ HEDDLE_HOST_DEVICE constexpr int common_vector_bytes(const Ownership& owners, co
   return 0;
 }
 
+}  // namespace detail
 }  // namespace heddle

@@ -307,7 +307,7 @@ HEDDLE_HOST_DEVICE constexpr Text explain_mismatch(const Ownership& have, const 
     }
     out << '.';
   }
-  if (const ConvertPlan plan = plan_convert(have, want, element_bits); !plan.refusal) {
+  if (const detail::ConvertPlan plan = detail::plan_convert(have, want, element_bits); !plan.refusal) {
     out << " convert joins them " << (plan.route == ConvertRoute::shared_memory ? "through " : "by ") << plan.route
         << '.';
   }

@@ -5,7 +5,7 @@
 #include "heddle/solve/explain.hpp"
 #include "heddle/solve/xor_layout.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// The instruction with which threads make a use, and what each addresses.
 struct Access {
@@ -13,10 +13,10 @@ struct Access {
   Layout tv = {};  ///< (thread, value) -> row + rows * col. The values of one instruction are consecutive.
   int run = 1;     ///< The elements behind one address.
 
-  [[nodiscard]] int threads() const { return static_cast<int>(detail::size_of_mode(tv, 0)); }
+  [[nodiscard]] int threads() const { return static_cast<int>(size_of_mode(tv, 0)); }
   [[nodiscard]] int warps() const { return ceil_div(threads(), 32); }
   /// Instructions for each thread.
-  [[nodiscard]] i64 steps() const { return detail::size_of_mode(tv, 1) / run; }
+  [[nodiscard]] i64 steps() const { return size_of_mode(tv, 1) / run; }
   [[nodiscard]] bool gives_address(int thread) const {
     return thread < threads() && thread % 32 < atom.addressing_lanes();
   }
@@ -31,14 +31,14 @@ inline Access access_of(const Use& use, const XorLayout& memory, int element_bit
   }
   Access access{use.atom, use.owners.tv};
   if (use.kind == Use::Kind::copy) {
-    const detail::CoalescedAccess copy = detail::coalesced_access(use, layout, element_bits);
+    const CoalescedAccess copy = coalesced_access(use, layout, element_bits);
     if (copy.atom.bytes == 0) return {.tv = Refusal{"no byte of the global matrix stays whole in this layout"}};
     access = {copy.atom, copy.tv};
   } else if (use.kind != Use::Kind::access) {
     const int rows = static_cast<int>(size(mode(layout, 0)));
     const int cols = static_cast<int>(size(mode(layout, 1)));
     const CopyPlan plan =
-        plan_copy({rows, cols, detail::tile_indices(use, rows, cols)}, layout, detail::copy_request(use, element_bits));
+        plan_copy({rows, cols, tile_indices(use, rows, cols)}, layout, copy_request(use, element_bits));
     if (plan.refusal) return {.tv = plan.refusal};
     access = {plan.atom, plan.addressed};
   }
@@ -71,8 +71,6 @@ struct Inspection {
   [[nodiscard]] bool legal() const { return fault.length == 0; }
 };
 
-namespace detail {
-
 /// The first run that is broken or misaligned, in words.
 inline Text find_broken_run(const Access& access, const XorLayout& memory, int element_bits) {
   const Ownership tile{static_cast<int>(size(mode(memory.layout, 0)))};
@@ -102,13 +100,11 @@ inline Text find_broken_run(const Access& access, const XorLayout& memory, int e
   return {};
 }
 
-}  // namespace detail
-
 /// `memory` is a (rows, cols) layout that takes no offset twice, and the use has passed `check` for that tile.
 inline Inspection inspect(const Use& use, const XorLayout& memory, int element_bits) {
   Inspection out;
   if (use.by_hardware()) {
-    const Refusal why = memory.swizzles.empty() ? detail::check_hardware_use(use, memory.layout, element_bits)
+    const Refusal why = memory.swizzles.empty() ? check_hardware_use(use, memory.layout, element_bits)
                                                 : Refusal{"TMA and wgmma know only one swizzle"};
     if (why) out.fault = text(why, '.');
     return out;
@@ -118,12 +114,12 @@ inline Inspection inspect(const Use& use, const XorLayout& memory, int element_b
     const int rows = static_cast<int>(size(mode(memory.layout, 0)));
     const int cols = static_cast<int>(size(mode(memory.layout, 1)));
     out.fault = use.kind == Use::Kind::copy ? text(out.access.tv, '.')
-                                            : explain_copy({rows, cols, detail::tile_indices(use, rows, cols)},
-                                                           memory.layout, detail::copy_request(use, element_bits));
+                                            : explain_copy({rows, cols, tile_indices(use, rows, cols)}, memory.layout,
+                                                           copy_request(use, element_bits));
     return out;
   }
   const Access& access = out.access;
-  out.fault = detail::find_broken_run(access, memory, element_bits);
+  out.fault = find_broken_run(access, memory, element_bits);
   for (i64 step = 0; step < access.steps() && out.legal(); ++step) {
     for (int warp = 0; warp < access.warps(); ++warp) {
       const WarpAddresses addresses = addresses_of(access, memory, element_bits, warp, step);
@@ -143,4 +139,4 @@ inline Inspection inspect(const Use& use, const XorLayout& memory, int element_b
   return out;
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

@@ -4,7 +4,7 @@
 
 #include "heddle/solve/shared_layout.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// Renumbers the rows (axis 0) or the columns (axis 1) of a tile, as a tiled MMA's permutation does.
 struct AxisPermutation {
@@ -15,13 +15,10 @@ struct AxisPermutation {
 };
 
 HEDDLE_HOST_DEVICE constexpr Ownership permuted(const Ownership& owners, const AxisPermutation& permutation) {
-  const Layout rows = detail::permuted_axis(permutation.axis == 0 ? permutation.layout : Layout(), owners.rows, 1);
-  const Layout cols =
-      detail::permuted_axis(permutation.axis == 1 ? permutation.layout : Layout(), owners.cols, owners.rows);
+  const Layout rows = permuted_axis(permutation.axis == 0 ? permutation.layout : Layout(), owners.rows, 1);
+  const Layout cols = permuted_axis(permutation.axis == 1 ? permutation.layout : Layout(), owners.cols, owners.rows);
   return {owners.rows, owners.cols, composition(make_layout(rows, cols), owners.tv), owners.terms};
 }
-
-namespace detail {
 
 /// Where the bits of one instruction's run come from: the first from a thread's slots, the rest from its lane.
 struct RunForm {
@@ -65,14 +62,12 @@ HEDDLE_HOST_DEVICE constexpr Layout gathering_permutation(const Ownership& owner
   return mode(arrange(cuts, static_cast<int>(period), run, Order::col).layout(static_cast<int>(period), 1), 0);
 }
 
-}  // namespace detail
-
 /// A permutation under which the demand fits `memory` as it is. It comes on top of any that the MMA has already.
 HEDDLE_HOST_DEVICE constexpr AxisPermutation permutation_for(const Ownership& owners, const Layout& memory,
                                                              const CopyRequest& request) {
   for (int axis = 0; axis < 2; ++axis) {
-    if (detail::leading_run(unswizzled(mode(memory, axis)), 1) == 1) continue;
-    const AxisPermutation tried{axis, detail::gathering_permutation(owners, axis, detail::run_form(request))};
+    if (leading_run(unswizzled(mode(memory, axis)), 1) == 1) continue;
+    const AxisPermutation tried{axis, gathering_permutation(owners, axis, run_form(request))};
     if (tried.layout.ok() && !plan_copy(permuted(owners, tried), memory, request).refusal) return tried;
   }
   return {};
@@ -86,4 +81,4 @@ HEDDLE_HOST_DEVICE constexpr Layout shared_layout_for(const Ownership& owners, c
   return why ? Layout(why) : layout;
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

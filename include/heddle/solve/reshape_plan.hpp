@@ -5,6 +5,7 @@
 #include "heddle/solve/digits.hpp"
 
 namespace heddle {
+namespace detail {
 
 /// A new ownership, and (its slot, part) -> the slot of the old one.
 struct Regrouping {
@@ -14,20 +15,18 @@ struct Regrouping {
 
 /// Cuts the tile into parts of rows x cols, numbered down and then across. Every thread must hold some of each.
 HEDDLE_HOST_DEVICE constexpr Regrouping plan_parts(const Ownership& whole, int rows, int cols) {
-  using detail::Digit;
-  using detail::far;
   if (rows < 1 || cols < 1 || whole.rows % rows != 0 || whole.cols % cols != 0) {
-    return {detail::refused_ownership(
-        {"a {}x{} tile does not divide into parts of {}x{}", {whole.rows, whole.cols, rows, cols}})};
+    return {
+        refused_ownership({"a {}x{} tile does not divide into parts of {}x{}", {whole.rows, whole.cols, rows, cols}})};
   }
   const i64 down = whole.rows / rows;
   const Layout cut =
       make_layout(Layout(rows, 1), Layout(down, far), Layout(cols, rows), Layout(whole.cols / cols, far * down));
-  const detail::Placement placed = detail::place(whole.tv, cut);
+  const Placement placed = place(whole.tv, cut);
   bool even = placed.separable;
   for (const Digit& digit : placed.threads) even &= digit.offset < far;
-  detail::Digits within;
-  detail::Digits parts;
+  Digits within;
+  Digits parts;
   for (const Digit& digit : placed.values) {
     even &= digit.offset < far || digit.offset % far == 0;
     if (digit.offset < far) within.push(digit);
@@ -41,11 +40,13 @@ HEDDLE_HOST_DEVICE constexpr Regrouping plan_parts(const Ownership& whole, int r
     }
   }
   if (!even || parts.size() != down * (whole.cols / cols)) {
-    return {detail::refused_ownership({"parts of {}x{} would not give every thread the same slots", {rows, cols}})};
+    return {refused_ownership({"parts of {}x{} would not give every thread the same slots", {rows, cols}})};
   }
   return {{rows, cols, make_layout(placed.threads.layout(&Digit::offset), within.layout(&Digit::offset)), whole.terms},
           make_layout(within.layout(&Digit::weight), parts.layout(&Digit::weight))};
 }
+
+}  // namespace detail
 
 /// What a reduction gives one result for.
 enum class Each { row, col };
@@ -62,22 +63,18 @@ HEDDLE_HOST_DEVICE constexpr Ownership vector_ownership(const Ownership& owners,
   return {each == Each::row ? owners.rows : 1, each == Each::row ? 1 : owners.cols, tv};
 }
 
-}  // namespace detail
-
 /// The part of a reduction that needs no other thread: each folds what it has of a row or column into one term.
 HEDDLE_HOST_DEVICE constexpr Regrouping plan_fold(const Ownership& owners, Each each) {
-  using detail::Digit;
-  using detail::far;
-  detail::Placement placed = detail::place(owners.tv, detail::keeping(owners, each, far));
-  detail::Digits kept;
-  detail::Digits folded;
+  Placement placed = place(owners.tv, keeping(owners, each, far));
+  Digits kept;
+  Digits folded;
   bool apart = placed.separable;
   for (const Digit& digit : placed.values) {
     apart &= digit.offset < far || digit.offset % far == 0;
     if (digit.index != 0) (digit.offset < far ? kept : folded).push(digit);
   }
-  detail::LayoutBuilder threads;
-  detail::LayoutBuilder terms;
+  LayoutBuilder threads;
+  LayoutBuilder terms;
   i64 term = 1;
   for (const Digit& digit : placed.threads) {
     apart &= digit.offset < far || digit.offset % far == 0;
@@ -85,16 +82,15 @@ HEDDLE_HOST_DEVICE constexpr Regrouping plan_fold(const Ownership& owners, Each 
     terms.merge(digit.extent, digit.offset < far ? 0 : term);
     if (digit.offset >= far) term *= digit.extent;
   }
-  if (!apart) return {detail::refused_ownership({"the ownership runs across both rows and columns with one mode"})};
-  Ownership result = detail::vector_ownership(owners, each, make_layout(threads.flat(), kept.layout(&Digit::offset)));
+  if (!apart) return {refused_ownership({"the ownership runs across both rows and columns with one mode"})};
+  Ownership result = vector_ownership(owners, each, make_layout(threads.flat(), kept.layout(&Digit::offset)));
   if (term > 1) result.terms = terms.flat();
   return {result, make_layout(kept.layout(&Digit::weight), folded.layout(&Digit::weight))};
 }
 
 /// The ownership of a one-column or one-row tile in which each slot has the entry for that slot's row or column.
 HEDDLE_HOST_DEVICE constexpr Ownership project(const Ownership& owners, Each each) {
-  return detail::vector_ownership(owners, each,
-                                  composition(detail::keeping(owners, each, 0), coalesce_modes(owners.tv)));
+  return vector_ownership(owners, each, composition(keeping(owners, each, 0), coalesce_modes(owners.tv)));
 }
 
 /// How the threads that hold the terms of a sum find one another.
@@ -106,13 +102,13 @@ struct Summation {
 
 HEDDLE_HOST_DEVICE constexpr Summation plan_summation(const Ownership& owners) {
   Summation plan;
-  detail::LayoutBuilder first;
-  detail::LayoutBuilder others;
+  LayoutBuilder first;
+  LayoutBuilder others;
   i64 weight = 1;
   for (const Leaf& leaf : coalesce(owners.terms)) {
     i64 extent = leaf.extent;
     const bool in_whole_warps = owners.threads() % 32 == 0;
-    for (; leaf.stride != 0 && in_whole_warps && extent % 2 == 0 && weight < 32 && detail::is_power_of_two(weight);
+    for (; leaf.stride != 0 && in_whole_warps && extent % 2 == 0 && weight < 32 && is_power_of_two(weight);
          extent /= 2) {
       plan.lane_mask |= static_cast<int>(weight);
       first.merge(2, weight);
@@ -127,6 +123,8 @@ HEDDLE_HOST_DEVICE constexpr Summation plan_summation(const Ownership& owners) {
   plan.others = others.flat();
   return plan;
 }
+
+}  // namespace detail
 
 /// The same bits as elements of another width. The dimension along which a thread's first slots run grows or shrinks.
 HEDDLE_HOST_DEVICE constexpr Ownership recast(const Ownership& owners, int from_bits, int to_bits) {

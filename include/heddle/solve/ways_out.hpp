@@ -7,7 +7,7 @@
 
 #include "heddle/solve/inspection.hpp"
 
-namespace heddle {
+namespace heddle::detail {
 
 struct WayOut {
   enum class Kind { narrower, reordered, permutation, padding };
@@ -23,8 +23,6 @@ struct WayOut {
   BankCount total = {};
   i64 bytes = 0;
 };
-
-namespace detail {
 
 inline TileUses with_uses(TileUses tile, const std::vector<Use>& uses) {
   tile.uses = uses.data();
@@ -179,15 +177,13 @@ class WayFinder {
   std::vector<Use> uses_;
 };
 
-}  // namespace detail
-
 /// Uses that have no perfect layout together, but have one if any of them is left out. None if all have one.
 inline std::vector<int> colliding_uses(const TileUses& tile) {
   const auto collide = [&](const std::vector<int>& which) {
     std::vector<Use> uses;
     uses.reserve(which.size());
     for (const int i : which) uses.push_back(tile.uses[i]);
-    return !solve_xor_layout(detail::with_uses(tile, uses)).conflict_free;
+    return !solve_xor_layout(with_uses(tile, uses)).conflict_free;
   };
   std::vector<int> kept(tile.count);
   std::iota(kept.begin(), kept.end(), 0);
@@ -210,7 +206,7 @@ inline std::vector<WayOut> ways_out(const TileUses& tile, const std::vector<int>
     widths.push_back(use.kind == Use::Kind::access || solution.layout.ok() ? atom.addressed_bytes() : 16);
     if (use.by_hardware()) widths.back() = 0;
   }
-  detail::WayFinder finder(tile);
+  WayFinder finder(tile);
   for (const int i : suspects) {
     finder.narrow({i}, widths);
     finder.reorder(i);
@@ -220,7 +216,7 @@ inline std::vector<WayOut> ways_out(const TileUses& tile, const std::vector<int>
   std::iota(all.begin(), all.end(), 0);
   if (tile.count > 1) finder.narrow(all, widths);
   finder.pad();
-  std::ranges::stable_sort(finder.ways, {}, detail::cost_of);
+  std::ranges::stable_sort(finder.ways, {}, cost_of);
   // What a narrowing that ends all conflicts makes pointless is left out.
   std::vector<WayOut> ways;
   for (const WayOut& way : finder.ways) {
@@ -233,4 +229,4 @@ inline std::vector<WayOut> ways_out(const TileUses& tile, const std::vector<int>
   return ways;
 }
 
-}  // namespace heddle
+}  // namespace heddle::detail

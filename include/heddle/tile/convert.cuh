@@ -124,7 +124,7 @@ HEDDLE_DEVICE auto convert(const F& from, A arrangement, Spare&... scratch) {
 /// The route that `convert` takes from a fragment of type `F`.
 template <class F, Arrangement A>
 HEDDLE_HOST_DEVICE constexpr ConvertRoute convert_route(A /*arrangement*/) {
-  return plan_convert(F::Holders::value(), A::arrange(F::rows, F::cols), bits_of<typename F::Element>).route;
+  return detail::plan_convert(F::Holders::value(), A::arrange(F::rows, F::cols), bits_of<typename F::Element>).route;
 }
 
 }  // namespace heddle

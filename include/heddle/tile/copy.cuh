@@ -226,9 +226,9 @@ HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<
   } else {
     using View = detail::ViewOf<To>;
     using O = decltype(detail::movers<From, View>(who));
-    constexpr int bytes = common_vector_bytes(O::value(), detail::memory_layout<From>(), View::placed_layout(),
-                                              bits_of<typename From::Element>, detail::greater(Demand.bytes, 4),
-                                              Demand.bytes == 0 ? 16 : Demand.bytes);
+    constexpr int bytes = detail::common_vector_bytes(O::value(), detail::memory_layout<From>(), View::placed_layout(),
+                                                      bits_of<typename From::Element>, detail::greater(Demand.bytes, 4),
+                                                      Demand.bytes == 0 ? 16 : Demand.bytes);
     if constexpr (bytes != 0) {
       constexpr CopyDemand vectors{CopyDemand::Method::vector, bytes};
       using Load = detail::Transfer<O, From, false, vectors>;

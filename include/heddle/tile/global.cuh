@@ -113,7 +113,7 @@ struct GlobalTile {
     return {data, row_stride, col_stride, Rows, Cols};
   }
 
-  HEDDLE_DEVICE GlobalTile<T, Cols, Rows, opposite(Along), Known> transposed() const {
+  HEDDLE_DEVICE GlobalTile<T, Cols, Rows, detail::opposite(Along), Known> transposed() const {
     return {data, col_stride, row_stride, valid_cols, valid_rows};
   }
 };
@@ -172,7 +172,7 @@ struct GlobalTensor {
   }
 
   HEDDLE_HOST_DEVICE auto transposed() const {
-    auto result = rebuilt<GlobalTensor<T, opposite(Along), Rank, Alignment>, Rank>();
+    auto result = rebuilt<GlobalTensor<T, detail::opposite(Along), Rank, Alignment>, Rank>();
     for (int d = 0; d < 2; ++d) {
       result.extents[d] = extents[1 - d];
       result.strides[d] = strides[1 - d];

@@ -19,7 +19,7 @@ inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
       status != cudaSuccess || function == nullptr) {
     throw Error(text("the driver cannot encode tensor maps: ", cudaGetErrorString(status)));
   }
-  const DriverCodes codes = driver_codes(spec);
+  const detail::DriverCodes codes = detail::driver_codes(spec);
   alignas(128) TensorMap map;  // CUDA 13 raised the alignment from 64.
   const auto call = [&](auto encode, auto... box) {
     return encode(&map, codes.element, spec.rank, spec.data, spec.extents, spec.stride_bytes + 1, box..., spec.steps, 0,
@@ -53,7 +53,7 @@ TmaFor<Tile, Shares, Rank> make_tma(const GlobalTensor<T, Along, Rank, Alignment
       throw Error(text("TMA stores 16 bytes at a time, and would write past lines of ", line_bytes,
                        " bytes; pass a tensor of const elements if it is only loaded"));
     }
-    for (int d = 2; d < Rank; ++d) spec = with_batch(spec, tensor.extents[d], tensor.strides[d]);
+    for (int d = 2; d < Rank; ++d) spec = detail::with_batch(spec, tensor.extents[d], tensor.strides[d]);
     return {encode_tensor_map(spec)};
   }
 }

@@ -172,7 +172,7 @@ HEDDLE_DEVICE auto partial_sum(const Fragment<T, O>& from, Reduction<Kept> /*eac
 template <int Rows, int Cols, class Tv, class Terms, Each Kept>
 HEDDLE_HOST_DEVICE constexpr auto owners(Owners<Rows, Cols, Tv, Terms> /*tile*/, Reduction<Kept> /*each*/) {
   return detail::lift_owners([] {
-    Ownership vector = plan_fold(Owners<Rows, Cols, Tv, Terms>::value(), Kept).owners;
+    Ownership vector = detail::plan_fold(Owners<Rows, Cols, Tv, Terms>::value(), Kept).owners;
     vector.terms = {};
     return vector;
   });

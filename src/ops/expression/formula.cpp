@@ -222,7 +222,7 @@ class Generator {
 }  // namespace
 
 std::string Formula::definition(std::string_view name) const {
-  return filled("#include \"heddle/kernel/formula_epilogue.cuh\"\nnamespace heddle {\nstruct {0} {1};\n}\n",
+  return filled("#include \"heddle/kernel/formula_epilogue.cuh\"\nnamespace heddle::detail {\nstruct {0} {1};\n}\n",
                 {std::string(name), body});
 }
 
