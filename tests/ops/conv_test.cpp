@@ -359,7 +359,7 @@ TEST(Divisor, DividesEveryNumberBelowTwoToThe31) {
     const u32 divisor = 1 + (random() >> (1 + random() % 31)) % 0x7fffffff;
     const u32 number = round % 2 == 0 ? random() >> 1 : 0x7fffffff / divisor * divisor - round % 4 / 2;
     u32 quotient = number;
-    ASSERT_EQ(Divisor(divisor).take_from(quotient), number % divisor) << number << " / " << divisor;
+    ASSERT_EQ(detail::Divisor(divisor).take_from(quotient), number % divisor) << number << " / " << divisor;
     ASSERT_EQ(quotient, number / divisor);
   }
 }

@@ -35,7 +35,7 @@ class Fields {
     return value ? std::optional(std::stoll(*value)) : std::nullopt;
   }
   Type type(Type otherwise) {
-    for (int i = 0; i < type_count; ++i) {
+    for (int i = 0; i < detail::type_count; ++i) {
       if (flag(name(static_cast<Type>(i)))) return static_cast<Type>(i);
     }
     return otherwise;
