@@ -90,12 +90,7 @@ void launch(runtime::Device& device, Prepared& prepared, ChainOperands operands,
 
   auto next = prepared.kernels.begin();
   const auto start = [&](u32 blocks, int threads, int cluster, const auto&... arguments) {
-    const runtime::Launch config{.grid = {blocks},
-                                 .block = {static_cast<u32>(threads)},
-                                 .cluster = {static_cast<u32>(cluster)},
-                                 .dependent = device.info().arch >= 90,
-                                 .stream = options.stream};
-    runtime::launch(device, **next++, config, arguments...);
+    start_kernel(device, **next++, options.stream, blocks, threads, cluster, arguments...);
   };
   const auto repack = [&](const RepackJob& first, const RepackJob& second) {
     if (first.blocks + second.blocks > 0) start(first.blocks + second.blocks, Repack::threads, 1, first, second);

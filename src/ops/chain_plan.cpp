@@ -7,6 +7,8 @@
 #include <cmath>
 #include <functional>
 
+#include "ops/tuning.hpp"
+
 namespace heddle::ops {
 namespace {
 
@@ -197,7 +199,7 @@ ChainPlan plan_two_gemms(const ChainProblem& problem, const runtime::DeviceInfo&
   const GemmProblem& second = problem.second;
   const std::int64_t row_bytes = round_up(second.k * bits(second.a.type) / 8, 16);
   const std::int64_t inner_bytes = problem.first.batch * problem.first.m * row_bytes;
-  const TwoGemms both{best_plan(problem.first, device), best_plan(second, device),
+  const TwoGemms both{plan_for_call(problem.first, device), plan_for_call(second, device),
                       round_up(static_cast<std::size_t>(inner_bytes), GemmPlan::workspace_alignment)};
   const std::size_t bytes = both.intermediate_bytes + std::max(both.first.workspace_bytes, both.second.workspace_bytes);
   return {.problem = problem,

@@ -1,26 +1,12 @@
 #include "ops/chain_problem.hpp"
 
-#include "ops/views.hpp"
+#include "ops/refusals.hpp"
 
 namespace heddle::ops {
 namespace {
 
 /// An address that no operand can have, for an intermediate that has none yet.
 constexpr std::uintptr_t nowhere = std::uintptr_t{1} << 62;
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw Error(text(parts...));
-}
-
-/// Says where an error arose. A product's own name for itself means nothing to the caller of a chain.
-template <class Check>
-auto within(const char* where, Check check) try {
-  return check();
-} catch (const Error& error) {
-  const std::string_view words = error.what();
-  throw Error(std::string(where).append(words.substr(words.starts_with("gemm: ") ? 6 : 0)));
-}
 
 template <class Visit>
 void for_each_input(const ChainOperands& operands, Visit visit) {
@@ -29,23 +15,11 @@ void for_each_input(const ChainOperands& operands, Visit visit) {
   visit("W1", operands.w1);
 }
 
-void check_factors(const char* left_name, Type left, const char* right_name, Type right) {
-  if (left == Type::s32) refuse(left_name, " is s32, but integer operands must be s8 or u8");
-  if (left != right && (bits(left) != 8 || bits(right) != 8 || is_integer(left) != is_integer(right))) {
-    refuse(left_name, " is ", left, " and ", right_name, " is ", right,
-           ", but they must have one type, apart from s8 with u8 and e4m3 with e5m2");
-  }
-}
-
 void check_shapes(const ChainOperands& operands, const ChainOptions& options) {
   const auto& [x, w0, w1, y] = operands;
   check_extents_and_type("Y", y);
   for_each_input(operands, [&](const char* name, const ConstMatrixView& input) {
-    check_extents_and_type(name, input);
-    if (input.batch != 1 && input.batch != operands.y.batch) {
-      refuse(name, " has a batch of ", i64{input.batch}, " and Y of ", i64{operands.y.batch},
-             ", but it must be Y's or 1");
-    }
+    check_input_shape(name, input, "Y", operands.y);
   });
   if (x.cols != w0.rows)
     refuse("X is ", size_of(x), " and W0 is ", size_of(w0), ", but X's columns must match W0's rows");
@@ -118,7 +92,7 @@ GemmOptions product_options(const Epilogue& epilogue, const ChainOptions& option
 }
 
 ChainProblem describe_chain(const ChainOperands& operands, const ChainOptions& options) {
-  within("chain: ", [&] {
+  within("chain", [&] {
     check_shapes(operands, options);
     check_addresses(operands);
   });
@@ -130,29 +104,22 @@ ChainProblem describe_chain(const ChainOperands& operands, const ChainOptions& o
   const auto second = [&] {
     return describe_gemm(inner, operands.w1, operands.y, product_options(options.second, options));
   };
-  ChainProblem problem{within("chain, first product: ", first), within("chain, second product: ", second),
-                       options.route, reads_rows(options.first) || reads_rows(options.second)};
+  ChainProblem problem{within("chain, first product", first), within("chain, second product", second), options.route,
+                       reads_rows(options.first) || reads_rows(options.second)};
   if (!problem.first.empty() && !problem.second.empty())
-    within("chain: ", [&] { check_epilogues_apart(operands, options); });
+    within("chain", [&] { check_epilogues_apart(operands, options); });
   return problem;
 }
 
 void check_workspace(std::size_t bytes, const ChainOperands& operands, const ChainOptions& options) {
   if (bytes == 0 || !options.workspace) return;
-  const Workspace given = *options.workspace;
-  if (given.bytes < bytes) {
-    refuse("chain: the workspace has ", static_cast<i64>(given.bytes), " bytes, but this chain needs ",
-           static_cast<i64>(bytes));
-  }
-  if (given.data == nullptr) refuse("chain: the workspace's pointer is null");
-  const ConstMatrixView used = matrix_view(given.data, Type::u8, 1, static_cast<std::int64_t>(bytes));
-  const auto keep_clear = [&](const char* name, const ConstMatrixView& view) {
-    if (!is_empty(view) && overlap(view, used)) refuse("chain: the workspace overlaps ", name);
-  };
-  keep_clear("Y", operands.y);
-  for_each_input(operands, keep_clear);
-  for_each_view(options.first, keep_clear);
-  for_each_view(options.second, keep_clear);
+  within("chain", [&] {
+    const auto keep_clear = check_room(*options.workspace, bytes);
+    keep_clear("Y", operands.y);
+    for_each_input(operands, keep_clear);
+    for_each_view(options.first, keep_clear);
+    for_each_view(options.second, keep_clear);
+  });
 }
 
 }  // namespace heddle::ops

@@ -192,12 +192,8 @@ class Convolution {
     ConstMatrixView filters = matrix_view(w_.data, w_.type, taps(), w_.channels).batched(w_.count(), w_.axes[3].pitch);
     const RepackJob first = repack_job(found.x, pixels, false, workspace);
     const RepackJob second = repack_job(found.w, filters, true, workspace);
-    runtime::launch(device, device.kernel(repack_source(found.x, found.w)),
-                    {.grid = {first.blocks + second.blocks},
-                     .block = {Repack::threads},
-                     .dependent = device.info().arch >= 90,
-                     .stream = options_.stream},
-                    first, second);
+    start_kernel(device, device.kernel(repack_source(found.x, found.w)), options_.stream, first.blocks + second.blocks,
+                 Repack::threads, 1, first, second);
 
     const std::size_t taken = found.x.bytes + found.w.bytes;
     product_options_.workspace = Workspace{workspace.at(taken), bytes - taken - GemmPlan::workspace_alignment};

@@ -96,12 +96,7 @@ void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& c
   const WorkspaceInUse workspace(device, plan.workspace_bytes, options.workspace, options.stream);
   const auto start = [&](const runtime::Kernel* kernel, u32 blocks, int threads, int cluster,
                          const auto&... arguments) {
-    const runtime::Launch config{.grid = {blocks * static_cast<u32>(cluster)},
-                                 .block = {static_cast<u32>(threads)},
-                                 .cluster = {static_cast<u32>(cluster)},
-                                 .dependent = device.info().arch >= 90,
-                                 .stream = options.stream};
-    runtime::launch(device, *kernel, config, arguments...);
+    start_kernel(device, *kernel, options.stream, blocks * static_cast<u32>(cluster), threads, cluster, arguments...);
   };
 
   if (plan.schedule.atomic) device.clear_on(options.stream, workspace.at(0), plan.partial_sum_bytes);

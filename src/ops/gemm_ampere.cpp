@@ -93,7 +93,7 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
 
   // Long steps need fewer barriers, but three of them should fit. Slices by the step must not depend on the tile.
   const int available = device.shared_bytes_per_block;
-  const bool fixed = problem.order == SumOrder::batch_invariant && problem.reduce != ShareK::automatic;
+  const bool fixed = problem.sum_order == SumOrder::batch_invariant && problem.reduce != ShareK::automatic;
   const bool ragged = std::min(kernel.a_alignment, kernel.b_alignment) < 4;
   if (choice.step_bytes == open) {
     choice.step_bytes =

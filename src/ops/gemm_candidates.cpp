@@ -27,7 +27,7 @@ class Candidates {
   }
 
  private:
-  [[nodiscard]] bool invariant() const { return problem_.order == SumOrder::batch_invariant; }
+  [[nodiscard]] bool invariant() const { return problem_.sum_order == SumOrder::batch_invariant; }
   [[nodiscard]] bool wanted(ShareK way) const {
     return problem_.reduce == way || (problem_.reduce == ShareK::automatic && (way == ShareK::none || !invariant()));
   }

@@ -36,7 +36,7 @@ GemmForm form_of(const GemmProblem& problem, const GemmChoice& choice, OperandFo
           .tile_m = choice.tile_m,
           .tile_n = choice.tile_n,
           .sharing = sharing,
-          .atomic = sharing != Sharing::none && problem.order == SumOrder::atomic,
+          .atomic = sharing != Sharing::none && problem.sum_order == SumOrder::atomic,
           .gated = problem.gated(),
           .a_map = problem.a_map,
           .d_map = problem.d_map};

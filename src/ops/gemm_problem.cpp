@@ -5,23 +5,10 @@
 #include <utility>
 
 #include "heddle/atom/mma.hpp"
-#include "ops/views.hpp"
+#include "ops/refusals.hpp"
 
 namespace heddle::ops {
 namespace {
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw Error(text(parts...));
-}
-
-/// Says which operation refuses.
-template <class Check>
-auto within(const char* operation, Check check) try {
-  return check();
-} catch (const Error& error) {
-  throw Error(text(operation, ": ", error.what()));
-}
 
 /// Calls `visit(name, view)` for whatever the product reads. As in BLAS, that is not A or B if alpha is 0.
 template <class Visit>
@@ -41,24 +28,10 @@ void for_each_input(const GemmCall& call, Visit visit) {
   if (options.beta != 0 && options.c) visit("C", *options.c);
 }
 
-void check_input_shape(const char* name, const ConstMatrixView& input, const ConstMatrixView& d) {
-  check_extents_and_type(name, input);
-  if (input.batch != 1 && input.batch != d.batch) {
-    refuse(name, " has a batch of ", i64{input.batch}, " and D of ", i64{d.batch}, ", but it must be D's or 1");
-  }
-}
-
-void check_types(Type a, Type b) {
-  if (a == Type::s32) refuse("A is s32, but integer operands must be s8 or u8");
-  if (!may_multiply(a, b)) {
-    refuse("A is ", a, " and B is ", b, ", but they must have one type, apart from s8 with u8 and e4m3 with e5m2");
-  }
-}
-
 void check_scale(const char* name, const std::optional<ConstMatrixView>& scale, const ConstMatrixView& d,
                  std::int64_t rows, std::int64_t cols) {
   if (!scale) return;
-  check_input_shape(name, *scale, d);
+  check_input_shape(name, *scale, "D", d);
   if (scale->type != Type::f32) refuse(name, " is ", scale->type, ", but must be f32");
   if ((scale->rows != 1 || scale->cols != 1) && (scale->rows != rows || scale->cols != cols)) {
     refuse(name, " is ", size_of(*scale), ", but must be 1x1 or ", i64{rows}, 'x', i64{cols});
@@ -68,15 +41,15 @@ void check_scale(const char* name, const std::optional<ConstMatrixView>& scale, 
 void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
                   const GemmOptions& options) {
   check_extents_and_type("D", d);
-  check_input_shape("A", a, d);
-  check_input_shape("B", b, d);
+  check_input_shape("A", a, "D", d);
+  check_input_shape("B", b, "D", d);
   if (a.cols != b.rows) refuse("A is ", size_of(a), " and B is ", size_of(b), ", but A's columns must match B's rows");
   if (d.rows != a.rows || (d.cols != b.cols && options.epilogue.empty())) {
     refuse("D is ", size_of(d), ", but A times B is ", i64{a.rows}, 'x', i64{b.cols});
   }
-  check_types(a.type, b.type);
+  check_factors("A", a.type, "B", b.type);
   if (options.beta != 0 && options.c) {
-    check_input_shape("C", *options.c, d);
+    check_input_shape("C", *options.c, "D", d);
     if (options.c->rows != d.rows || options.c->cols != b.cols) {
       refuse("C is ", size_of(*options.c), ", but ", d.cols == b.cols ? "D" : "A times B", " is ", i64{a.rows}, 'x',
              i64{b.cols});
@@ -180,7 +153,7 @@ GemmProblem describe_checked(const GemmCall& call) {
       .linear = {.output = d.type, .in_double = a.type == Type::f64 || d.type == Type::f64 || d.type == Type::s32},
       .fast_fp8 = options.fast_fp8 && detail::is_fp8(a.type),
       .reduce = options.reduce,
-      .order = options.sum_order,
+      .sum_order = options.sum_order,
       .family = options.kernel};
   if (!options.epilogue.empty()) {
     if (options.beta != 0 && !options.c && d.cols != b.cols)
@@ -249,17 +222,8 @@ void check_workspace(std::size_t bytes, const GemmCall& call) {
   const GemmOptions& options = call.options;
   if (bytes == 0 || !options.workspace) return;
   within(call.names.operation, [&] {
-    const Workspace given = *options.workspace;
-    if (given.bytes < bytes) {
-      refuse("the workspace has ", static_cast<i64>(given.bytes), " bytes, but this product needs ",
-             static_cast<i64>(bytes));
-    }
-    if (given.data == nullptr) refuse("the workspace's pointer is null");
-    const ConstMatrixView used = matrix_view(given.data, Type::u8, 1, static_cast<std::int64_t>(bytes));
-    const auto keep_clear = [&](const char* name, const ConstMatrixView& view) {
-      if (overlap(view, used)) refuse("the workspace overlaps ", name);
-    };
-    if (!is_empty(call.d_rows.storage)) keep_clear(call.names.d, call.d_rows.storage);
+    const auto keep_clear = check_room(*options.workspace, bytes);
+    keep_clear(call.names.d, call.d_rows.storage);
     for_each_view(options.epilogue, keep_clear);
     for_each_input(call, keep_clear);
   });

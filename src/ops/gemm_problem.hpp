@@ -43,7 +43,7 @@ struct GemmProblem {
   const expression::Formula* formula = nullptr;  ///< With an epilogue, this takes the place of `linear`.
   bool fast_fp8 = false;
   ShareK reduce = ShareK::automatic;
-  SumOrder order = SumOrder::repeatable;
+  SumOrder sum_order = SumOrder::repeatable;
   KernelFamily family = KernelFamily::automatic;
   RowMapForm a_map = {};
   RowMapForm d_map = {};

@@ -33,6 +33,18 @@ class WorkspaceInUse {
   std::byte* data_;
 };
 
+/// On Hopper, a kernel may start while the one before it in the stream ends. `blocks` counts those of all clusters.
+template <class... Arguments>
+void start_kernel(runtime::Device& device, const runtime::Kernel& kernel, Stream stream, u32 blocks, int threads,
+                  int cluster, const Arguments&... arguments) {
+  const runtime::Launch config{.grid = {blocks},
+                               .block = {static_cast<u32>(threads)},
+                               .cluster = {static_cast<u32>(cluster)},
+                               .dependent = device.info().arch >= 90,
+                               .stream = stream};
+  runtime::launch(device, kernel, config, arguments...);
+}
+
 /// The job that copies an operand, whose view then becomes that of the copy.
 RepackJob repack_job(const Repacking& repacking, ConstMatrixView& operand, bool batched,
                      const WorkspaceInUse& workspace);

@@ -102,7 +102,8 @@ std::string gpu_key(const runtime::DeviceInfo& device) {
 }
 
 std::optional<std::string> problem_key(const GemmProblem& problem) {
-  if (problem.empty() || problem.order == SumOrder::batch_invariant || problem.formula != nullptr || problem.mapped())
+  if (problem.empty() || problem.sum_order == SumOrder::batch_invariant || problem.formula != nullptr ||
+      problem.mapped())
     return std::nullopt;
   const LinearForm& linear = problem.linear;
   std::string key = std::to_string(problem.m) + "x" + std::to_string(problem.n) + "x" + std::to_string(problem.k);
@@ -113,7 +114,7 @@ std::optional<std::string> problem_key(const GemmProblem& problem) {
   return key + word(linear.a_scale, {"", " a_scale=one", " a_scale=rows"}) +
          word(linear.b_scale, {"", " b_scale=one", " b_scale=columns"}) + (problem.fast_fp8 ? " fast_fp8" : "") +
          word(problem.reduce, {"", " reduce=none", " reduce=sliced", " reduce=split", " reduce=stream"}) +
-         (problem.order == SumOrder::atomic ? " atomic" : "") +
+         (problem.sum_order == SumOrder::atomic ? " atomic" : "") +
          word(problem.family, {"", " kernel=ampere", " kernel=hopper"});
 }
 

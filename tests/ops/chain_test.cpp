@@ -9,6 +9,7 @@
 #include "harness/matrix.hpp"
 #include "harness/numbers.hpp"
 #include "ops/test_device.hpp"
+#include "ops/tuning.hpp"
 #include "runtime/emulated.hpp"
 #include "support.hpp"
 
@@ -253,7 +254,12 @@ TEST(Chain, OnHopper) {
 TEST(Chain, OnAmpere) {
   std::vector<Case> cases = {
       {{500, 100, 200, 56}, "128x64,ampere,chunk=32,keep=7,step=64,blocks=1", bf16, "rccr", Extras::biases, 80},
-      {{300, 40, 136, 100}, "64x64,ampere,chunk=64,shared,warps=2x2,keep=4,step=64,blocks=2", f16, "crrc", Extras::gated, 86},
+      {{300, 40, 136, 100},
+       "64x64,ampere,chunk=64,shared,warps=2x2,keep=4,step=64,blocks=2",
+       f16,
+       "crrc",
+       Extras::gated,
+       86},
       {{201, 70, 33, 33}, "64x16,ampere,chunk=64,keep=1,lead=3,blocks=2", f16, "rcrR", Extras::rows, 86},
       {{200, 150, 100, 40}, "64x64,ampere,chunk=32,keep=2,lead=1,blocks=1", s8, "rrrr", Extras::biases, 80}};
   cases.resize(random_cases() > 0 ? cases.size() : 2);
@@ -321,6 +327,26 @@ TEST(ChainPlans, FuseWhatGainsByIt) {
   // Neither the intermediate nor Y fits the registers.
   EXPECT_EQ(plan_chain(problem_of(1 << 17, 64, 320, 384), runtime::nominal_device())[0].route(),
             ChainRoute::shared_memory);
+}
+
+// The tuning file is read once, so this needs a process of its own.
+TEST(ChainPlans, MakeRoomForTunedGemms) {
+  const auto run_tuned = [] {
+    const Case what{{64, 512, 64, 64}, "", f16, "rccr", Extras::none, 90, f16, f16, 1, ChainRoute::two_gemms};
+    const auto at = [](unsigned slot, int64_t rows, int64_t cols, Order order) {
+      return harness::MatrixShape{f16, rows, cols, order}.placeholder(slot);
+    };
+    const GemmProblem first =
+        describe_gemm(at(0, 64, 512, Order::row), at(1, 512, 64, Order::col), at(2, 64, 64, Order::row), {});
+    const runtime::DeviceInfo& device = test::device().info();
+    const char* const roomy = "128x128,ampere,splits=8";
+    const test::ScratchFolder folder;
+    save_tuned(folder / "tuning.tsv", {gpu_key(device), problem_key(first).value(), roomy});
+    const test::ScopedVariable named("HEDDLE_TUNING", folder / "tuning.tsv");
+    return Trial(what).plan.workspace_bytes > parse_plan(roomy, first, device).workspace_bytes;
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(std::_Exit(run_tuned() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST(ChainPlans, NeitherSpillNorSerialiseTheirWgmmas) {

@@ -94,7 +94,7 @@ TEST(Planner, HasAPlanForWhateverIsAsked) {
     problem.d_order = any_of({Order::row, Order::col, Order::any});
     problem.plain_stores = problem.d_order == Order::any;
     problem.reduce = any_of({ShareK::automatic, ShareK::none, ShareK::sliced, ShareK::split, ShareK::stream});
-    if (problem.reduce != ShareK::stream) problem.order = any_of({SumOrder::repeatable, SumOrder::batch_invariant});
+    if (problem.reduce != ShareK::stream) problem.sum_order = any_of({SumOrder::repeatable, SumOrder::batch_invariant});
     const runtime::DeviceInfo device = runtime::nominal_device(any_of({80, 86, 90}));
     SCOPED_TRACE(testing::Message() << problem.m << "x" << problem.n << "x" << problem.k << " " << name(type) << " sm_"
                                     << device.arch << " reduce " << static_cast<int>(problem.reduce));
