@@ -3,25 +3,16 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
-#include <deque>
-#include <filesystem>
-
-#include "cli/device_choice.hpp"
 #include "cli/epilogue_options.hpp"
-#include "cli/gemm_report.hpp"
 #include "cli/gemm_words.hpp"
 #include "cli/json.hpp"
-#include "harness/npy.hpp"
-#include "harness/timer.hpp"
+#include "cli/trial.hpp"
 #include "harness/verify_chain.hpp"
 #include "ops/expression/program.hpp"
-#include "runtime/file.hpp"
 
 namespace heddle::cli {
 namespace {
 
-using harness::DeviceMatrix;
 using harness::MatrixShape;
 using harness::Pitch;
 
@@ -29,7 +20,7 @@ constexpr std::size_t most_plans_shown = 10;
 const Words<ChainRoute> route_words = {{"auto", "registers", "shared", "gemms"}};
 
 /// X, W0 and W1.
-using Factors = std::array<GemmInput, 3>;
+using Factors = std::array<InputMatrix, 3>;
 
 Factors random_factors(const std::string& word, const std::string& type_name, Order weights, bool gated) {
   const auto [m, k, h, n] = harness::parse_chain_shape(word);
@@ -39,18 +30,12 @@ Factors random_factors(const std::string& word, const std::string& type_name, Or
            {{type, h, n, weights, Pitch::tight}}}};
 }
 
-GemmInput read_factor(const std::string& path, const std::string& type_name) {
+InputMatrix read_factor(const std::string& path, const std::string& type_name) {
   harness::NpyMatrix file = harness::read_npy(path);
   const std::optional<Type> type = type_name.empty() ? file.type() : harness::parse_type(type_name);
-  try {
-    if (!type || type == Type::s32 || type == Type::u32)
-      throw Error("there is no product of " + file.dtype() + " matrices; pass --type to convert them");
-    harness::HostMatrix matrix = harness::convert(std::move(file), *type);
-    const MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order, Pitch::tight};
-    return {shape, std::move(matrix)};
-  } catch (const Error& error) {
-    throw Error(path + ": " + error.what());
-  }
+  if (!type || type == Type::s32 || type == Type::u32)
+    throw Error(path + ": there is no product of " + file.dtype() + " matrices; pass --type to convert them");
+  return converted(path, std::move(file), *type);
 }
 
 /// Whether the expression reads the input, or assigns the output, that a NAME=VALUE names.
@@ -72,7 +57,7 @@ struct Given {
   }
   /// Tensor cores compute whole tiles, however few rows there are.
   [[nodiscard]] double flops(int tile = 1) const {
-    const auto elements = [&](const GemmInput& weights) {
+    const auto elements = [&](const InputMatrix& weights) {
       return static_cast<double>(round_up(weights.shape.rows, tile) * round_up(weights.shape.cols, tile));
     };
     return 2 * static_cast<double>(round_up(extents()[0], tile)) * (elements(factors[1]) + elements(factors[2]));
@@ -178,33 +163,24 @@ struct Chain {
     const auto [g, f] = epilogues();
     Factors factors = read_factors(is_gated(g.expression.value_or("")));
     const MatrixShape x = factors[0].shape;
-    const auto product = [&](const GemmInput& weights, Type result) {
+    const auto product = [&](const InputMatrix& weights, Type result) {
       return MatrixShape{result, x.rows, weights.shape.cols, Order::row, Pitch::tight};
     };
     const Type usual = harness::result_type(x.type);
     EpilogueFiles before = g.read(product(factors[1], usual), output);
     EpilogueFiles after =
         f.read(product(factors[2], out_type.empty() ? usual : harness::parse_output_type(out_type)), output);
-    const auto whole = [](const std::string& path) {
-      return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-    };
     for (const EpilogueFiles::Output& one : before.outputs) {
-      for (const EpilogueFiles::Output& other : after.outputs) {
-        if (whole(one.path) == whole(other.path)) throw Error("--also: two outputs go to " + one.path);
-      }
+      if (after.writes(one.path)) throw Error("--also: two outputs go to " + one.path);
     }
     return {std::move(factors), std::move(before), std::move(after)};
   }
 
-  // The two functions give each input and each output its address, and are told a number that no other has.
-  [[nodiscard]] Call call_with(const Given& given,
-                               const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place,
-                               const std::function<MatrixView(const MatrixShape&, unsigned)>& place_output) const {
-    const auto later = static_cast<unsigned>(4 + given.first.inputs.size() + given.first.outputs.size());
-    return {{place(given.factors[0], 0), place(given.factors[1], 1), place(given.factors[2], 2),
-             place_output(given.second.result, 3)},
-            {.first = given.first.placed(4, place, place_output),
-             .second = given.second.placed(later, place, place_output),
+  [[nodiscard]] Call call_with(const Given& given, Placement& placement) const {
+    return {{placement.input(given.factors[0]), placement.input(given.factors[1]), placement.input(given.factors[2]),
+             placement.output(given.second.result)},
+            {.first = given.first.placed(placement),
+             .second = given.second.placed(placement),
              .intermediate = inner_type.empty() ? given.factors[0].shape.type : harness::parse_type(inner_type),
              .route = route_words.read(route),
              .kernel = kernel_words.read(kernel)}};
@@ -212,8 +188,8 @@ struct Chain {
 
   /// The one to run comes first.
   [[nodiscard]] std::vector<ops::ChainPlan> plans_for(const Given& given, const runtime::DeviceInfo& info) const {
-    const auto place = [](const GemmInput& input, unsigned slot) { return input.shape.placeholder(slot); };
-    const Call call = call_with(given, place, &MatrixShape::placeholder);
+    Placement nowhere;
+    const Call call = call_with(given, nowhere);
     const ops::ChainProblem problem = ops::describe_chain(call.operands, call.options);
     if (plan_text.empty()) {
       std::vector<ops::ChainPlan> plans = ops::plan_chain(problem, info, most_plans_shown);
@@ -225,53 +201,39 @@ struct Chain {
     return {ops::parse_plan(plan_text, problem, info)};
   }
 
-  [[nodiscard]] GemmResult multiply(const Given& given, const ops::ChainPlan& plan, DeviceChoice& choice) const {
+  [[nodiscard]] Outcome multiply(const Given& given, const ops::ChainPlan& plan, DeviceChoice& choice) const {
     runtime::Device& device = choice.open(given.flops(64));
-    std::deque<DeviceMatrix> read, written;
-    Call call = call_with(
-        given,
-        [&](const GemmInput& input, unsigned slot) {
-          read.push_back(input.given ? DeviceMatrix::upload(device, *input.given) : DeviceMatrix(device, input.shape));
-          if (!input.given) read.back().randomize(64 * static_cast<std::uint64_t>(seed) + slot);
-          return read.back().view();
-        },
-        [&](const MatrixShape& shape, unsigned /*slot*/) { return written.emplace_back(device, shape).view(); });
+    Placement placement(device, seed);
+    Call call = call_with(given, placement);
+    call.options.workspace = placement.workspace(plan.workspace_bytes);
     // Y was placed first, and then the outputs of each epilogue.
+    const auto written = placement.outputs();
     std::vector<std::string> paths = {output};
-    std::vector<const DeviceMatrix*> first_outputs, results = {&written[0]};
+    std::vector<const harness::DeviceMatrix*> first_outputs, results = {written[0]};
     for (const EpilogueFiles* epilogue : {&given.first, &given.second}) {
       for (const EpilogueFiles::Output& each : epilogue->outputs) {
-        (epilogue == &given.first ? first_outputs : results).push_back(&written[paths.size()]);
+        (epilogue == &given.first ? first_outputs : results).push_back(written[paths.size()]);
         paths.push_back(each.path);
       }
     }
-    const runtime::Buffer workspace(device, plan.workspace_bytes);
-    workspace.fill(0xff);
-    call.options.workspace = Workspace{workspace.data(), workspace.size()};
-
-    GemmResult result = {.verdict = {}, .output = output};
-    device.prepare(ops::kernel_sources(plan));
-    result.verdict = harness::verify_chain(device, plan, call.operands, call.options, first_outputs, results, [&] {
-      const auto start = std::chrono::steady_clock::now();
+    const auto work = [&](int, Stream stream) {
+      call.options.stream = stream;
       ops::chain(device, plan, call.operands, call.options);
-      result.host_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    });
-    if (device.info().emulated) result.report = choice.report();
-    for (std::size_t i = 0; i < paths.size() && result.faultless(); ++i) {
-      if (!paths[i].empty()) harness::write_npy(paths[i], written[i].download());
-    }
-    if (result.faultless() && !device.info().emulated && given.flops() > 0) {
-      result.microseconds = harness::Timer().time([&](int, Stream stream) {
-        call.options.stream = stream;
-        ops::chain(device, plan, call.operands, call.options);
-      });
-    }
-    return result;
+    };
+    const auto verify = [&](const Trial::RunOnce& run) {
+      return harness::verify_chain(device, plan, call.operands, call.options, first_outputs, results, run);
+    };
+    const auto save = [&] {
+      for (std::size_t i = 0; i < paths.size(); ++i) {
+        if (!paths[i].empty()) harness::write_npy(paths[i], written[i]->download());
+      }
+    };
+    return Trial{ops::kernel_sources(plan), given.flops(), output, work, verify, save}.run(device, choice);
   }
 
   /// With no result, it shows the runners-up instead.
   void report(const Given& given, const runtime::DeviceInfo& device, const std::vector<ops::ChainPlan>& plans,
-              const std::optional<GemmResult>& result) const {
+              const std::optional<Outcome>& result) const {
     const auto [m, k, h, n] = given.extents();
     const ops::ChainProblem& problem = plans[0].problem;
     const char *from = name(problem.first.a.type), *through = name(problem.first.output),
@@ -307,8 +269,7 @@ struct Chain {
   }
 
   [[nodiscard]] Status run() const {
-    if (explain && !output.empty()) throw Error("--explain runs nothing, so there is nothing for -o to save");
-    if (!output.empty()) runtime::require_writable(output);
+    check_output(output, explain);
     const Given given = read();
     if (explain) {
       const runtime::DeviceInfo info = device_to_plan_for(where);
@@ -317,7 +278,7 @@ struct Chain {
     }
     DeviceChoice choice(where);
     const std::vector<ops::ChainPlan> plans = plans_for(given, choice.info());
-    const GemmResult result = multiply(given, plans[0], choice);
+    const Outcome result = multiply(given, plans[0], choice);
     report(given, choice.info(), plans, result);
     return result.faultless() ? Status::success : Status::fault;
   }

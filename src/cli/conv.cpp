@@ -2,24 +2,17 @@
 #include "ops/conv.hpp"
 
 #include <algorithm>
-#include <chrono>
-#include <deque>
 
 #include "cli/conv_inputs.hpp"
-#include "cli/device_choice.hpp"
 #include "cli/epilogue_options.hpp"
-#include "cli/gemm_report.hpp"
 #include "cli/gemm_words.hpp"
-#include "harness/npy.hpp"
-#include "harness/timer.hpp"
+#include "cli/trial.hpp"
 #include "harness/verify_epilogue.hpp"
 #include "ops/images.hpp"
-#include "runtime/file.hpp"
 
 namespace heddle::cli {
 namespace {
 
-using harness::DeviceMatrix;
 using harness::MatrixShape;
 
 /// All that the command has read.
@@ -53,7 +46,7 @@ std::vector<std::int64_t> scattered_rows(const ConvInputs& inputs) {
   return rows;
 }
 
-void save(const std::string& path, const Given& given, harness::HostMatrix y) {
+void save_y(const std::string& path, const Given& given, harness::HostMatrix y) {
   if (!given.inputs.y.indices) return harness::write_npy(path, y, given.images_of(given.stored()));
   // Rows that no index names still hold poison.
   harness::HostMatrix table = y;
@@ -104,89 +97,70 @@ struct Conv {
     arguments.add_json(json);
   }
 
-  // The two functions give each input and each output its address, and are told a number that no other has.
-  [[nodiscard]] Call call_with(const Given& given,
-                               const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place,
-                               const std::function<MatrixView(const MatrixShape&, unsigned)>& place_output) const {
+  [[nodiscard]] Call call_with(const Given& given, Placement& placement) const {
     const auto& [x, w, y, windows] = given.inputs;
-    Call call = {{place(x.pixels, 0).data, x.pixels.shape.type, x.shape},
-                 {place(w.pixels, 1).data, w.pixels.shape.type, w.shape},
-                 {place_output(given.stored(), 2).data, y.pixels.shape.type, given.images_of(given.stored())},
+    Call call = {{placement.input(x.pixels).data, x.pixels.shape.type, x.shape},
+                 {placement.input(w.pixels).data, w.pixels.shape.type, w.shape},
+                 {placement.output(given.stored()).data, y.pixels.shape.type, given.images_of(given.stored())},
                  windows};
-    const auto indices = [&](const ConvArray& array, unsigned slot) -> std::optional<PixelIndices> {
+    const auto indices = [&](const ConvArray& array) -> std::optional<PixelIndices> {
       if (!array.indices) return std::nullopt;
-      return PixelIndices{static_cast<const std::int32_t*>(place(*array.indices, slot).data), array.pixels.shape.rows};
+      return PixelIndices{static_cast<const std::int32_t*>(placement.input(*array.indices).data),
+                          array.pixels.shape.rows};
     };
-    call.options.gather = indices(x, 3);
-    call.options.scatter = indices(y, 4);
-    call.options.epilogue = given.epilogue.placed(5, place, place_output);
+    call.options.gather = indices(x);
+    call.options.scatter = indices(y);
+    call.options.epilogue = given.epilogue.placed(placement);
     call.options.reduce = share_k_words.read(reduce);
     call.options.sum_order = sum_order_words.read(sum_order);
     call.options.kernel = kernel_words.read(kernel);
     return call;
   }
 
-  [[nodiscard]] GemmResult convolve(const Given& given, const ops::ConvProblem& problem, const ops::GemmPlan& plan,
-                                    DeviceChoice& choice) const {
+  [[nodiscard]] Outcome convolve(const Given& given, const ops::ConvProblem& problem, const ops::GemmPlan& plan,
+                                 DeviceChoice& choice) const {
     const harness::Problem product = given.inputs.product();
     harness::Problem whole_tiles = product;
     for (std::int64_t* extent : {&whole_tiles.m, &whole_tiles.n, &whole_tiles.k}) *extent = round_up(*extent, 32);
     runtime::Device& device = choice.open(whole_tiles.flops());
-    std::deque<DeviceMatrix> read, written;
-    std::vector<const DeviceMatrix*> results;
-    const auto place = [&](const GemmInput& input, unsigned slot) {
-      if (input.given) return read.emplace_back(DeviceMatrix::upload(device, *input.given)).view();
-      read.emplace_back(device, input.shape).randomize(64 * static_cast<std::uint64_t>(seed) + slot);
-      return read.back().view();
-    };
-    Call call = call_with(given, place, [&](const MatrixShape& shape, unsigned /*slot*/) {
-      return results.emplace_back(&written.emplace_back(device, shape))->view();
-    });
-    const runtime::Buffer workspace(device, problem.workspace_bytes(plan));
-    workspace.fill(0xff);
-    call.options.workspace = Workspace{workspace.data(), workspace.size()};
-    const harness::Work work = [&](int, Stream stream) {
+    Placement placement(device, seed);
+    Call call = call_with(given, placement);
+    call.options.workspace = placement.workspace(problem.workspace_bytes(plan));
+    const auto results = placement.outputs();
+    const auto work = [&](int, Stream stream) {
       call.options.stream = stream;
       ops::conv(device, call.x, call.w, call.y, call.options, &plan);
     };
-
     // The reference is a product whose A is written out, a window at a time.
-    const harness::HostMatrix x = read[0].download();
-    harness::MovedRows moved = {
-        [&](std::int64_t pixel, std::byte* window) { given.inputs.copy_window(pixel, x.bytes.data(), window); }};
-    if (call.options.scatter) moved.scatter = scattered_rows(given.inputs);
-    GemmResult result = {.verdict = {}, .output = output};
-    device.prepare(ops::kernel_sources(problem, plan));
-    const auto run_once = [&] {
-      const auto start = std::chrono::steady_clock::now();
-      work(0, nullptr);
-      result.host_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const auto verify = [&](const Trial::RunOnce& run) {
+      const harness::HostMatrix x = placement.first_input().download();
+      harness::MovedRows moved = {
+          [&](std::int64_t pixel, std::byte* window) { given.inputs.copy_window(pixel, x.bytes.data(), window); }};
+      if (call.options.scatter) moved.scatter = scattered_rows(given.inputs);
+      return harness::verify_epilogue(device, {nullptr, product.type, product.m, product.k},
+                                      matrix_view(call.w.data, call.w.type, product.k, product.n, Order::col), results,
+                                      {.epilogue = call.options.epilogue}, run, moved);
     };
-    result.verdict = harness::verify_epilogue(device, {nullptr, product.type, product.m, product.k},
-                                              matrix_view(call.w.data, call.w.type, product.k, product.n, Order::col),
-                                              results, {.epilogue = call.options.epilogue}, run_once, moved);
-    if (device.info().emulated) result.report = choice.report();
-    if (!result.faultless()) return result;
-    if (!output.empty()) save(output, given, written[0].download());
-    for (std::size_t i = 1; i < written.size(); ++i) {
-      const EpilogueFiles::Output& further = given.epilogue.outputs[i - 1];
-      harness::write_npy(further.path, written[i].download(), given.images_of(further.shape));
-    }
-    if (!device.info().emulated && product.flops() > 0) result.microseconds = harness::Timer().time(work);
-    return result;
+    const auto save = [&] {
+      if (!output.empty()) save_y(output, given, results[0]->download());
+      for (std::size_t i = 1; i < results.size(); ++i) {
+        const EpilogueFiles::Output& further = given.epilogue.outputs[i - 1];
+        harness::write_npy(further.path, results[i]->download(), given.images_of(further.shape));
+      }
+    };
+    return Trial{ops::kernel_sources(problem, plan), product.flops(), output, work, verify, save}.run(device, choice);
   }
 
   [[nodiscard]] Status run() const {
-    if (explain && !output.empty()) throw Error("--explain runs nothing, so there is nothing for -o to save");
     if (!plan_text.empty() && (reduce != "auto" || kernel != "auto"))
       throw Error("--plan takes the place of --reduce and --kernel");
-    if (!output.empty()) runtime::require_writable(output);
+    check_output(output, explain);
     Given given = {what.read(), {}};
     MatrixShape every_pixel = given.inputs.y.pixels.shape;
     every_pixel.rows = given.inputs.product().m;
     given.epilogue = afterwards.read(every_pixel, output);
-    const auto nowhere = [](const GemmInput& input, unsigned slot) { return input.shape.placeholder(slot); };
-    const Call call = call_with(given, nowhere, &MatrixShape::placeholder);
+    Placement nowhere;
+    const Call call = call_with(given, nowhere);
     const ops::ConvProblem problem = ops::describe_conv(call.x, call.w, call.y, call.options);
     const auto plan_for = [&](const runtime::DeviceInfo& info) {
       return plan_text.empty() ? ops::best_plan(problem.product, info)
@@ -206,7 +180,7 @@ struct Conv {
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(choice.info());
-    const GemmResult result = convolve(given, problem, plan, choice);
+    const Outcome result = convolve(given, problem, plan, choice);
     report_on(given, choice.info(), json).print_result(shown(plan), result);
     return result.faultless() ? Status::success : Status::fault;
   }

@@ -44,14 +44,6 @@ std::vector<int> for_each_axis(const char* option, const std::string& word, std:
   return numbers->size() == 1 ? std::vector(axes, numbers->front()) : *numbers;
 }
 
-GemmInput converted(const std::string& path, NpyMatrix file, Type type) try {
-  harness::HostMatrix matrix = harness::convert(std::move(file), type);
-  const MatrixShape shape = dense(type, matrix.rows, matrix.cols);
-  return {shape, std::move(matrix)};
-} catch (const Error& error) {
-  throw Error(path + ": " + error.what());
-}
-
 ConvArray read_array(const std::string& word, const std::string& type_name) {
   std::optional<Type> type;
   if (!type_name.empty()) type = harness::parse_type(type_name);
@@ -72,14 +64,14 @@ ConvArray read_array(const std::string& word, const std::string& type_name) {
 }
 
 /// The indices, and the shape of their grid.
-std::pair<GemmInput, Extents> read_indices(const std::string& path) {
+std::pair<InputMatrix, Extents> read_indices(const std::string& path) {
   NpyMatrix file = harness::read_npy(path, harness::AlsoTake::any);
   if (file.kind != 'i' && file.kind != 'u') throw Error(path + " holds " + file.dtype() + ", but indices are integers");
   Extents grid = file.shape;
   return {converted(path, std::move(file), Type::s32), std::move(grid)};
 }
 
-std::int64_t index_at(const GemmInput& indices, std::int64_t at) {
+std::int64_t index_at(const InputMatrix& indices, std::int64_t at) {
   return static_cast<std::int32_t>(harness::load_bits(32, indices.given->bytes.data(), at));
 }
 

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/gemm_inputs.hpp"
+#include "cli/command.hpp"
+#include "cli/placement.hpp"
 #include "heddle/conv.hpp"
 
 namespace heddle::cli {
@@ -16,8 +17,8 @@ using Extents = std::vector<std::int64_t>;
 /// Images or filters. The matrix has a row for each pixel or, with indices, for each that exists.
 struct ConvArray {
   Extents shape;
-  GemmInput pixels;
-  std::optional<GemmInput> indices = {};
+  InputMatrix pixels;
+  std::optional<InputMatrix> indices = {};
 
   /// The row of the matrix that holds a pixel, or -1.
   [[nodiscard]] std::int64_t row_of(std::int64_t pixel) const;

@@ -57,20 +57,17 @@ harness::NpyMatrix read_file(const std::string& path, bool batched) try {
   return harness::read_npy(path, harness::AlsoTake::batch);
 }
 
-GemmInput read_matrix(const Binding& binding, const MatrixShape& product, bool takes_images) {
+InputMatrix read_matrix(const Binding& binding, const MatrixShape& product, bool takes_images) {
   harness::NpyMatrix file = takes_images ? harness::read_npy(binding.value, harness::AlsoTake::any)
                                          : read_file(binding.value, product.batch > 1);
   if (binding.is_column && file.rows != 1 && file.cols != 1) throw Error("only a vector can be taken as a column");
   if (binding.is_column && file.rows == 1) std::swap(file.rows, file.cols);
   // A double holds what NumPy has and heddle lacks, such as int16.
   const Type own = file.kind == 'b' ? Type::u8 : file.type().value_or(Type::f64);
-  harness::HostMatrix matrix =
-      harness::convert(std::move(file), binding.type.value_or(own == Type::u32 ? Type::f64 : own));
-  const MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order, harness::Pitch::tight, matrix.batch};
-  return {shape, std::move(matrix)};
+  return converted(binding.value, std::move(file), binding.type.value_or(own == Type::u32 ? Type::f64 : own));
 }
 
-std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixShape& product, bool takes_images) {
+std::variant<double, InputMatrix> read_value(const Binding& binding, const MatrixShape& product, bool takes_images) {
   std::string_view rest = binding.value;
   take_sign(rest, '+');
   if (double number = 0; take(rest, number) && rest.empty()) {
@@ -81,7 +78,7 @@ std::variant<double, GemmInput> read_value(const Binding& binding, const MatrixS
   rest = binding.value;
   if (take(rest, random.rows) && take_sign(rest, 'x') && take(rest, random.cols) && rest.empty()) {
     if (std::min(random.rows, random.cols) < 0 || binding.is_column) throw Error("write a shape as ROWSxCOLS");
-    return GemmInput{random};
+    return InputMatrix{random};
   }
   if (!harness::lower_case(binding.value).ends_with(".npy") && !std::filesystem::exists(binding.value)) {
     throw Error("the value must be a number, a .npy file, or ROWSxCOLS for random numbers");
@@ -100,6 +97,13 @@ bool is_halved(const expression::Program& program, const std::string& name) {
   return found != program.assignments.end() && halved[found->node];
 }
 
+bool is_same_file(const std::string& one, const std::string& other) {
+  const auto whole = [](const std::string& name) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(name));
+  };
+  return !one.empty() && !other.empty() && whole(one) == whole(other);
+}
+
 template <class Read>
 void for_each_binding(const char* option, const std::vector<std::string>& all, Read read) {
   for (const std::string& words : all) {
@@ -113,20 +117,21 @@ void for_each_binding(const char* option, const std::vector<std::string>& all, R
 
 }  // namespace
 
-Epilogue EpilogueFiles::placed(unsigned first_slot,
-                               const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place_input,
-                               const std::function<MatrixView(const MatrixShape&, unsigned)>& place_output) const {
+Epilogue EpilogueFiles::placed(Placement& placement) const {
   Epilogue epilogue{expression};
-  unsigned slot = first_slot;
   for (const auto& [name, value] : inputs) {
     if (const double* const number = std::get_if<double>(&value)) {
       epilogue.inputs.emplace_back(name, *number);
     } else {
-      epilogue.inputs.emplace_back(name, place_input(std::get<GemmInput>(value), slot++));
+      epilogue.inputs.emplace_back(name, placement.input(std::get<InputMatrix>(value)));
     }
   }
-  for (const Output& output : outputs) epilogue.outputs.push_back({output.name, place_output(output.shape, slot++)});
+  for (const Output& output : outputs) epilogue.outputs.push_back({output.name, placement.output(output.shape)});
   return epilogue;
+}
+
+bool EpilogueFiles::writes(const std::string& path) const {
+  return std::ranges::any_of(outputs, [&](const Output& output) { return is_same_file(output.path, path); });
 }
 
 void EpilogueOptions::declare(Arguments& arguments) {
@@ -151,13 +156,7 @@ EpilogueFiles EpilogueOptions::read(const MatrixShape& product, const std::strin
   for_each_binding("--also", outputs, [&](const Binding& binding) {
     if (binding.is_column) throw Error("an output is a whole matrix");
     runtime::require_writable(binding.value);
-    const auto is_same_file = [&](const std::string& path) {
-      const auto whole = [](const std::string& name) {
-        return std::filesystem::weakly_canonical(std::filesystem::absolute(name));
-      };
-      return !path.empty() && whole(path) == whole(binding.value);
-    };
-    if (is_same_file(result_path) || std::ranges::any_of(files.outputs, is_same_file, &EpilogueFiles::Output::path)) {
+    if (is_same_file(result_path, binding.value) || files.writes(binding.value)) {
       throw Error("another output goes to that file");
     }
     MatrixShape shape = is_halved(program, binding.name) ? files.result : product;

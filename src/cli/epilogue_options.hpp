@@ -1,12 +1,12 @@
 // The options that give a command an epilogue: its expression, its named inputs and its further outputs.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "cli/gemm_inputs.hpp"
+#include "cli/command.hpp"
+#include "cli/placement.hpp"
 
 namespace heddle::cli {
 
@@ -14,7 +14,7 @@ namespace heddle::cli {
 struct EpilogueFiles {
   struct Input {
     std::string name;
-    std::variant<double, GemmInput> value;
+    std::variant<double, InputMatrix> value;
   };
   struct Output {
     std::string name;
@@ -27,10 +27,9 @@ struct EpilogueFiles {
   std::vector<Input> inputs = {};
   std::vector<Output> outputs = {};
 
-  /// The two functions give each input and each output its address. They are told a slot for it, from `first_slot` up.
-  [[nodiscard]] Epilogue placed(
-      unsigned first_slot, const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place_input,
-      const std::function<MatrixView(const harness::MatrixShape&, unsigned)>& place_output) const;
+  [[nodiscard]] Epilogue placed(Placement& placement) const;
+  /// Whether one of its outputs goes to this file, under any name.
+  [[nodiscard]] bool writes(const std::string& path) const;
 };
 
 struct EpilogueOptions {

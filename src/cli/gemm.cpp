@@ -1,24 +1,15 @@
 // heddle gemm: one matrix product, from files or random numbers, verified and timed.
 #include "ops/gemm.hpp"
 
-#include <chrono>
-#include <deque>
-
-#include "cli/device_choice.hpp"
 #include "cli/epilogue_options.hpp"
 #include "cli/gemm_inputs.hpp"
-#include "cli/gemm_report.hpp"
 #include "cli/gemm_words.hpp"
-#include "harness/npy.hpp"
-#include "harness/timer.hpp"
+#include "cli/trial.hpp"
 #include "harness/verify_epilogue.hpp"
 #include "ops/tuning.hpp"
-#include "runtime/file.hpp"
 
 namespace heddle::cli {
 namespace {
-
-using harness::DeviceMatrix;
 
 harness::MatrixShape shape_of_d(const harness::Problem& problem) {
   return harness::Operands(problem, harness::Pitch::tight).d;
@@ -32,6 +23,7 @@ double flops_in_whole_tiles(harness::Problem problem) {
 
 struct Call {
   ConstMatrixView a, b;
+  MatrixView d;
   GemmOptions options;
 };
 
@@ -61,73 +53,51 @@ struct Gemm {
     arguments.add_json(json);
   }
 
-  // The two functions give each input and each further output its address, and are told a number that no other has.
-  [[nodiscard]] Call call_with(
-      const GemmInputs& inputs, const EpilogueFiles& epilogue,
-      const std::function<ConstMatrixView(const GemmInput&, unsigned)>& place,
-      const std::function<MatrixView(const harness::MatrixShape&, unsigned)>& place_output) const {
-    Call call = {place(inputs.a, 0),
-                 place(inputs.b, 1),
+  [[nodiscard]] Call call_with(const GemmInputs& inputs, const EpilogueFiles& epilogue, Placement& placement) const {
+    Call call = {placement.input(inputs.a),
+                 placement.input(inputs.b),
+                 placement.output(epilogue.result),
                  {.alpha = alpha,
                   .beta = inputs.beta,
                   .fast_fp8 = fast_fp8,
                   .reduce = share_k_words.read(reduce),
                   .sum_order = sum_order_words.read(sum_order),
                   .kernel = kernel_words.read(kernel)}};
-    if (inputs.c) call.options.c = place(*inputs.c, 2);
-    if (inputs.a_scale) call.options.a_scale = place(*inputs.a_scale, 3);
-    if (inputs.b_scale) call.options.b_scale = place(*inputs.b_scale, 4);
-    call.options.epilogue = epilogue.placed(6, place, place_output);
+    if (inputs.c) call.options.c = placement.input(*inputs.c);
+    if (inputs.a_scale) call.options.a_scale = placement.input(*inputs.a_scale);
+    if (inputs.b_scale) call.options.b_scale = placement.input(*inputs.b_scale);
+    call.options.epilogue = epilogue.placed(placement);
     return call;
   }
 
   [[nodiscard]] ops::GemmProblem describe(const GemmInputs& inputs, const EpilogueFiles& epilogue) const {
-    const auto place = [](const GemmInput& input, unsigned slot) { return input.shape.placeholder(slot); };
-    const Call call = call_with(inputs, epilogue, place, &harness::MatrixShape::placeholder);
-    return ops::describe_gemm(call.a, call.b, epilogue.result.placeholder(5), call.options);
+    Placement nowhere;
+    const Call call = call_with(inputs, epilogue, nowhere);
+    return ops::describe_gemm(call.a, call.b, call.d, call.options);
   }
 
-  [[nodiscard]] GemmResult multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
-                                    DeviceChoice& choice) const {
+  [[nodiscard]] Outcome multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
+                                 DeviceChoice& choice) const {
     runtime::Device& device = choice.open(flops_in_whole_tiles(inputs.problem));
-    const DeviceMatrix d(device, epilogue.result);
-    std::vector<const DeviceMatrix*> results = {&d};
-    std::deque<DeviceMatrix> placed;
-    const auto place = [&](const GemmInput& input, unsigned slot) {
-      if (input.given) return placed.emplace_back(DeviceMatrix::upload(device, *input.given)).view();
-      placed.emplace_back(device, input.shape).randomize(64 * static_cast<std::uint64_t>(seed) + slot);
-      return placed.back().view();
-    };
-    Call call = call_with(inputs, epilogue, place, [&](const harness::MatrixShape& shape, unsigned /*slot*/) {
-      return results.emplace_back(&placed.emplace_back(device, shape))->view();
-    });
-    // With its own workspace, the graph that is timed holds no allocation.
-    const runtime::Buffer workspace(device, plan.workspace_bytes);
-    workspace.fill(0xff);
-    call.options.workspace = Workspace{workspace.data(), workspace.size()};
-    const harness::Work work = [&](int, Stream stream) {
+    Placement placement(device, seed);
+    Call call = call_with(inputs, epilogue, placement);
+    call.options.workspace = placement.workspace(plan.workspace_bytes);
+    const auto results = placement.outputs();
+    const auto work = [&](int, Stream stream) {
       call.options.stream = stream;
-      ops::gemm(device, plan, call.a, call.b, d.view(), call.options);
+      ops::gemm(device, plan, call.a, call.b, call.d, call.options);
     };
-
-    GemmResult result = {.verdict = {}, .output = output};
-    device.prepare(ops::kernel_sources(plan));
-    const auto run_once = [&] {
-      const auto start = std::chrono::steady_clock::now();
-      work(0, nullptr);
-      result.host_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const auto verify = [&](const Trial::RunOnce& run) {
+      return epilogue.expression.empty() ? harness::verify_gemm(device, call.a, call.b, *results[0], call.options, run)
+                                         : harness::verify_epilogue(device, call.a, call.b, results, call.options, run);
     };
-    result.verdict = epilogue.expression.empty()
-                         ? harness::verify_gemm(device, call.a, call.b, d, call.options, run_once)
-                         : harness::verify_epilogue(device, call.a, call.b, results, call.options, run_once);
-    if (device.info().emulated) result.report = choice.report();
-    if (!result.faultless()) return result;
-    if (!output.empty()) harness::write_npy(output, d.download(), what.batch.has_value());
-    for (std::size_t i = 0; i < epilogue.outputs.size(); ++i) {
-      harness::write_npy(epilogue.outputs[i].path, results[i + 1]->download(), what.batch.has_value());
-    }
-    if (!device.info().emulated && inputs.problem.flops() > 0) result.microseconds = harness::Timer().time(work);
-    return result;
+    const auto save = [&] {
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        const std::string& path = i == 0 ? output : epilogue.outputs[i - 1].path;
+        if (!path.empty()) harness::write_npy(path, results[i]->download(), what.batch.has_value());
+      }
+    };
+    return Trial{ops::kernel_sources(plan), inputs.problem.flops(), output, work, verify, save}.run(device, choice);
   }
 
   [[nodiscard]] ops::GemmPlan plan_for(const ops::GemmProblem& problem, const runtime::DeviceInfo& info) const {
@@ -148,8 +118,7 @@ struct Gemm {
   }
 
   [[nodiscard]] Status run() const {
-    if (explain && !output.empty()) throw Error("--explain runs nothing, so there is nothing for -o to save");
-    if (!output.empty()) runtime::require_writable(output);
+    check_output(output, explain);
     const GemmInputs inputs = what.read();
     const EpilogueFiles epilogue = afterwards.read(shape_of_d(inputs.problem), output);
     const ops::GemmProblem problem = describe(inputs, epilogue);
@@ -160,7 +129,7 @@ struct Gemm {
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(problem, choice.info());
-    const GemmResult result = multiply(inputs, epilogue, plan, choice);
+    const Outcome result = multiply(inputs, epilogue, plan, choice);
     report_for(inputs, problem, choice.info()).print_result(plan, result);
     return result.faultless() ? Status::success : Status::fault;
   }

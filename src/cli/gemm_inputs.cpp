@@ -10,22 +10,10 @@ namespace heddle::cli {
 namespace {
 
 using harness::AlsoTake;
-using harness::HostMatrix;
 using harness::NpyMatrix;
 using harness::Pitch;
 
 bool names_a_file(const std::string& word) { return harness::lower_case(word).ends_with(".npy"); }
-
-GemmInput given(HostMatrix matrix) {
-  const harness::MatrixShape shape = {matrix.type, matrix.rows, matrix.cols, matrix.order, Pitch::tight, matrix.batch};
-  return {shape, std::move(matrix)};
-}
-
-GemmInput converted(const std::string& path, NpyMatrix matrix, Type type) try {
-  return given(harness::convert(std::move(matrix), type));
-} catch (const Error& error) {
-  throw Error(path + ": " + error.what());
-}
 
 NpyMatrix read_matrix(const std::string& path, std::optional<std::int64_t> batch) {
   NpyMatrix matrix = harness::read_npy(path, batch ? AlsoTake::batch : AlsoTake::nothing);
@@ -63,7 +51,7 @@ Type own_type(const NpyMatrix& matrix) {
   return *own;
 }
 
-GemmInput read_c(const GemmInputOptions& options, const harness::Problem& problem) {
+InputMatrix read_c(const GemmInputOptions& options, const harness::Problem& problem) {
   NpyMatrix c = read_matrix(options.c_path, options.batch);
   if (c.rows != problem.m || c.cols != problem.n) {
     throw Error(
@@ -106,10 +94,10 @@ GemmInputs file_inputs(const GemmInputOptions& options) {
 }
 
 // `each` is the shape of a scale for each row or column, and `lines` the word that asks for a random one.
-std::optional<GemmInput> read_scale(const std::string& word, const char* option, const char* lines,
-                                    const harness::MatrixShape& each) {
+std::optional<InputMatrix> read_scale(const std::string& word, const char* option, const char* lines,
+                                      const harness::MatrixShape& each) {
   if (word.empty()) return std::nullopt;
-  if (harness::lower_case(word) == lines) return GemmInput{each};
+  if (harness::lower_case(word) == lines) return InputMatrix{each};
   if (names_a_file(word)) {
     NpyMatrix scale = harness::read_npy(word, AlsoTake::vector);
     const std::int64_t count = scale.rows * scale.cols;

@@ -6,21 +6,16 @@
 #include <vector>
 
 #include "cli/command.hpp"
-#include "harness/matrix.hpp"
+#include "cli/placement.hpp"
 
 namespace heddle::cli {
-
-struct GemmInput {
-  harness::MatrixShape shape;
-  std::optional<harness::HostMatrix> given = {};  ///< Without it, the elements are random.
-};
 
 /// Every leading dimension is tight, as a caller's would be.
 struct GemmInputs {
   harness::Problem problem;
   double beta = 0;
-  GemmInput a, b;
-  std::optional<GemmInput> c = {}, a_scale = {}, b_scale = {};
+  InputMatrix a, b;
+  std::optional<InputMatrix> c = {}, a_scale = {}, b_scale = {};
 };
 
 struct GemmInputOptions {
