@@ -1,9 +1,14 @@
-"""Compiles each wrong kernel of a file by itself. Usage: test_errors.py NVCC nvcc|nvrtc FILE.cu [CASE...].
+"""Judges the error of each wrong kernel in a file. Usage: test_errors.py NVCC nvcc|nvrtc FILE.cu [CASE...].
 
 A case is a function with comments above it, and what comes before the first case is common to all. It must give one
 error, in under 20 lines, with every phrase that follows a `// says:`. `// arch:` and `// only:` give an architecture
 other than sm_90a, and the one compiler that the case is for.
+
+The cases are compiled together, and the errors dealt out by their last frame. A template is instantiated only once, so
+a case that fails there is compiled again by itself, as are those that are named.
 """
+
+from __future__ import annotations
 
 import ctypes
 import re
@@ -16,6 +21,7 @@ from pathlib import Path
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
 MOST_LINES = 20
 SKIP = 77
+SENTENCE = re.compile(r"\n>> output from .*?\n>> end output .*?\n", re.DOTALL)
 
 
 @dataclass
@@ -26,10 +32,14 @@ class Case:
     def notes(self, kind: str) -> list[str]:
         return re.findall(rf"^// {kind}: (.*)$", self.source, re.MULTILINE)
 
+    @property
+    def arch(self) -> str:
+        return (self.notes("arch") or ["sm_90a"])[0]
 
-def read_cases(path: Path) -> list[Case]:
+
+def read_cases(path: Path) -> tuple[str, list[Case]]:
     common, *parts = re.split(r"\n\n(?=// (?:says|arch|only):)", path.read_text())
-    return [Case(re.findall(r"void (\w+)\(", part)[0], f"{common}\n\n{part}\n") for part in parts]
+    return common, [Case(re.findall(r"void (\w+)\(", part)[0], part) for part in parts]
 
 
 def run_nvrtc(library: str, arch: str, source: str) -> int:
@@ -47,11 +57,37 @@ def run_nvrtc(library: str, arch: str, source: str) -> int:
     return int(status != 0)
 
 
-def problems(case: Case, process: subprocess.CompletedProcess[str]) -> list[str]:
-    output = process.stdout
+def compiled(nvcc: str, nvrtc: Path | None, common: str, cases: list[Case]) -> str:
+    """What the compiler says. Each case seems to be a file of its own name."""
+    arch = cases[0].arch
+    command = [nvcc, "-std=c++20", f"-arch={arch}", f"-I{INCLUDE}", "-cubin", "case.cu"]
+    if nvrtc:
+        command = [sys.executable, str(Path(__file__).resolve()), "--child", str(nvrtc), arch, "case.cu"]
+    with tempfile.TemporaryDirectory() as folder:
+        sources = [f'#line 1 "{case.name}.cu"\n{case.source}\n' for case in cases]
+        Path(folder, "case.cu").write_text("\n".join([common, *sources]))
+        process = subprocess.run(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+    if process.returncode not in (1, 2):
+        sys.exit(f"{process.stdout}the compiler ended with status {process.returncode}")
+    return process.stdout
+
+
+def dealt_out(output: str) -> dict[str, str]:
+    """Each case's part of the output, with the two lines that would close it."""
+    sentences = re.findall(SENTENCE, output)
+    parts: dict[str, str] = {}
+    for error in re.split(r"\n(?=\S+\(\d+\): (?:error|warning))", "\n" + re.sub(SENTENCE, "", output))[1:]:
+        place = re.sub(r"(\S+)\((\d+)\).*", r"at line \2 of \1\n", error.splitlines()[0])
+        sentence = sentences.pop(0) if sentences and place in sentences[0] else ""
+        for name in re.findall(r"(\w+)\.cu\b", error.split("\n\n")[0])[-1:]:
+            parts[name] = parts.get(name, "") + sentence + error.split("\n\n")[0] + "\n" * 3
+    return parts
+
+
+def problems(case: Case, output: str) -> list[str]:
     found = [f"it does not say '{phrase}'" for phrase in case.notes("says") if phrase not in output]
-    if process.returncode != 1 and process.returncode != 2:
-        found.append(f"the compiler ended with status {process.returncode}")
     if (count := len(re.findall(r": (?:error|warning)\b", output))) != 1:
         found.append(f"there are {count} errors and warnings")
     if (lines := len(output.splitlines())) >= MOST_LINES:
@@ -64,24 +100,21 @@ def main(nvcc: str, compiler: str, file: str, *names: str) -> int:
     if compiler == "nvrtc" and not libraries:
         print("there is no NVRTC beside", nvcc)
         return SKIP
-    cases = [case for case in read_cases(Path(file)) if case.notes("only") in ([], [compiler])]
-    cases = [case for case in cases if case.name in names or not names]
+    nvrtc = libraries[0] if compiler == "nvrtc" else None
+    common, cases = read_cases(Path(file))
+    cases = [case for case in cases if case.notes("only") in ([], [compiler]) and (case.name in names or not names)]
+    together = [case for case in cases if not case.notes("arch") and not names]
+    outputs = dealt_out(compiled(nvcc, nvrtc, common, together)) if together else {}
     failures = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for case in cases:
-            Path(folder, "case.cu").write_text(case.source)
-            arch = (case.notes("arch") or ["sm_90a"])[0]
-            command = [nvcc, "-std=c++20", f"-arch={arch}", f"-I{INCLUDE}", "-cubin", "case.cu"]
-            if compiler == "nvrtc":
-                command = [sys.executable, str(Path(__file__).resolve()), "--child", str(libraries[0]), arch, "case.cu"]
-            process = subprocess.run(
-                command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-            )
-            found = problems(case, process)
-            print("FAILED" if found else "ok", case.name, f"({len(process.stdout.splitlines())} lines)", *found)
-            if found or names:
-                print(process.stdout)
-            failures += bool(found)
+    for case in cases:
+        output = outputs.get(case.name, "")
+        if alone := bool(problems(case, output)):
+            output = compiled(nvcc, nvrtc, common, [case])
+        found = problems(case, output)
+        print("FAILED" if found else "ok", case.name, f"({len(output.splitlines())} lines{', alone' * alone})", *found)
+        if found or names:
+            print(output)
+        failures += bool(found)
     return int(failures > 0 or not cases)
 
 
