@@ -9,6 +9,7 @@
 #include "heddle/tile/im2col.cuh"
 #include "heddle/tile/make_tma.cuh"
 #include "heddle/tile/math.cuh"
+#include "heddle/tile/overhang.cuh"
 #include "heddle/tile/partition.cuh"
 #include "heddle/tile/pipeline.cuh"
 #include "heddle/tile/print.cuh"

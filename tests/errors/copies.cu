@@ -142,3 +142,42 @@ __global__ void shared_tile_that_the_atoms_do_not_divide(AlignedTensor<const f16
   auto sum = f16_mma.accumulator<32, 32>();
   f16_mma.multiply(sum, tile.tile<24, 16>(0, 0), tile.transposed());
 }
+
+// says: the source is 32x64 and the destination 64x32; pass one of them as .transposed()
+__global__ void transpose_without_transposed(AlignedTensor<f16> d) {
+  copy(f16_mma.accumulator<32, 64>(), d.tile<64, 32>(0, 0));
+}
+
+// says: cp.async only goes from global to shared memory; use copy, or TMA
+__global__ void asynchronous_store(AlignedTensor<f16> d) {
+  __shared__ SharedTile<f16, 32, 32> tile;
+  copy_async(tile, d.tile<32, 32>(0, 0), by_threads<128>);
+}
+
+// says: the destination is an array of tiles; name one of them
+__global__ void all_stages_as_the_destination(AlignedTensor<f16> a) {
+  __shared__ SharedTile<f16, 32, 32> stages[2];
+  copy_async(a.tile<32, 32>(0, 0), stages, by_threads<128>);
+}
+
+// says: say who makes the copy with by_threads<N> or an arrangement
+__global__ void threads_as_a_number(AlignedTensor<f16> a) {
+  __shared__ SharedTile<f16, 32, 32> tile;
+  copy_async(a.tile<32, 32>(0, 0), tile, 128);
+}
+
+// says: a fragment is stored by the threads that hold it: drop by_threads
+__global__ void other_threads_for_a_fragment(AlignedTensor<float> d) {
+  copy(f16_mma.accumulator<32, 32>(), d.tile<32, 32>(0, 0), by_threads<128>);
+}
+
+// says: say who holds what with mma.a, mma.b, mma.c
+__global__ void load_for_no_operand(AlignedTensor<f16> a) {
+  copy(load(a.tile<32, 32>(0, 0), f16_mma), a.tile<32, 32>(1, 0));
+}
+
+// says: a shared tile takes one layout, or uses such as read_as(mma.a)
+__global__ void operand_as_a_use(AlignedTensor<f16> a) {
+  __shared__ SharedTile<f16, 32, 32, Order::row, f16_mma.a> tile;
+  copy(a.tile<32, 32>(0, 0), tile, by_threads<128>);
+}

@@ -36,7 +36,7 @@ __global__ void adding_to_each_partial_sum(AlignedTensor<float> d) {
 // says: this operation would be wrong on partial sums
 __global__ void saturating_partial_sums(AlignedTensor<s8> d) {
   __shared__ Scratch<4096> scratch;
-  copy(reduce(cast<s8>(sliced.accumulator<32, 16>()), partial_sums, scratch), d.tile<32, 16>(0, 0));
+  copy(reduce(cast<s8>(sliced.accumulator<32, 32>()), partial_sums, scratch), d.tile<32, 32>(0, 0));
 }
 
 // says: partial sums cannot be loaded
@@ -101,4 +101,49 @@ __global__ void atom_that_the_hardware_lacks(AlignedTensor<float> d) {
 // says: convert() it first
 __global__ void adding_fragments_of_other_owners(AlignedTensor<float> d) {
   copy(mma.accumulator<32, 16>() + fragment<float, 32, 16>(mma.a), d.tile<32, 16>(0, 0));
+}
+
+// says: the first fragment sets the result's size, so put the larger one first
+__global__ void column_times_tile(AlignedTensor<float> d) {
+  const auto sum = mma.accumulator<32, 16>();
+  copy(load(d.tile<32, 1>(0, 0), owners(sum.owners, each_row)) * sum, d.tile<32, 16>(0, 0));
+}
+
+// says: it must be of that size, or one row or column of it
+__global__ void two_scales_to_a_row(AlignedTensor<float> d) {
+  const auto sum = mma.accumulator<32, 16>();
+  copy(sum * load(d.tile<32, 2>(0, 0), owners(sum.owners, each_row)), d.tile<32, 16>(0, 0));
+}
+
+// says: a row or a column is matched to a fragment f, as in owners(f.owners, each_row)
+__global__ void scales_matched_to_an_operand(AlignedTensor<float> d) {
+  copy(2 * load(d.tile<32, 1>(0, 0), owners(mma.b, each_row)), d.tile<32, 1>(0, 1));
+}
+
+// says: reduce takes Plus{}, Maximum{}, Minimum{} or a function of two elements
+__global__ void reduction_with_no_function(AlignedTensor<float> d) {
+  copy(reduce(mma.accumulator<32, 16>(), each_row), d.tile<32, 1>(0, 0));
+}
+
+// says: this works on a fragment, in registers; bring a tile there with load(tile, arrangement)
+__global__ void unpacking_in_shared_memory() {
+  __shared__ SharedTile<u4, 16, 32> weights;
+  auto sum = mma.accumulator<32, 16>();
+  mma.multiply(sum, fragment<f16, 32, 32>(mma.a), cast<f16>(weights));
+}
+
+// says: this works on a fragment, in registers
+__global__ void adding_a_tile_in_memory(AlignedTensor<float> d) {
+  copy(map(relu, mma.accumulator<32, 16>() + d.tile<32, 16>(0, 0)), d.tile<32, 16>(0, 0));
+}
+
+// says: this operation would be wrong on partial sums
+__global__ void reciprocal_of_partial_sums(AlignedTensor<float> d) {
+  copy(1 / sliced.accumulator<64, 16>(), d.tile<64, 16>(0, 0));
+}
+
+// says: multiply(sum, a, b) adds to its first argument, which must be a variable that is not const
+__global__ void sum_as_the_last_argument(AlignedTensor<const f16> a) {
+  auto sum = mma.accumulator<32, 32>();
+  mma.multiply(a.tile<32, 32>(0, 0), a.tile<32, 32>(1, 0), sum);
 }

@@ -160,6 +160,43 @@ __global__ void element_by_element(GlobalTensor<float> from, GlobalTensor<float>
 
 TEST(Copy, PartitionsPartsAndTransposes) { check_windows<float, Order::row, 32, 32, C>(element_by_element); }
 
+template <Order Along>
+__global__ void overhanging(GlobalTensor<f16, Along> from, GlobalTensor<f16, Along> to, Coordinate at, float* dumped) {
+  __shared__ SharedTile<f16, 32, 32, global_order<Along == Order::col ? Along : Order::row>> tile;
+  copy_async(overhanging_tile<32, 32>(from, at.row, at.col), tile, by_threads<128>);
+  wait_and_sync();
+  dump(load(tile, C{}), dumped);
+  copy(overhanging_tile<32, 32>(from, at.row, at.col), overhanging_tile<32, 32>(to, at.row, at.col), by_threads<128>);
+}
+
+template <Order Along>
+void check_overhang() {
+  // In the last two, a tile that starts 3 elements early is aligned, but its first vector straddles the edge.
+  for (const Window window : {Window{24, 24, 0, 0}, {20, 20, 3, 4}, {40, 40, 3, 0}}) {
+    for (const Coordinate at : {Coordinate{-8, -8}, {-3, -3}, {-1, 8}, {5, -16}, {-32, 0}, {0, -100}}) {
+      SCOPED_TRACE(testing::Message() << window.rows << " rows, at " << at.row << ',' << at.col);
+      const Guarded<f16, Along> from(window), to(window), wanted(window);
+      const Managed<float> dumped(32 * 32);
+      from.fill();
+      overhanging<<<1, 128>>>(from.tensor, to.tensor, at, dumped.data());
+      finish();
+      EXPECT_TRUE(holds(dumped.data(), C::arrange(32, 32), [&](int row, int col) {
+        row += at.row, col += at.col;
+        if (row < 0 || col < 0 || row >= window.rows || col >= window.cols) return 0;
+        wanted.tensor(row, col) = from.tensor(row, col);
+        return pattern<f16>(row, col);
+      }));
+      EXPECT_TRUE(to == wanted);
+    }
+  }
+}
+
+TEST(Copy, TilesThatStartBeforeTheTensor) {
+  check_overhang<Order::row>();
+  check_overhang<Order::col>();
+  check_overhang<Order::any>();
+}
+
 __global__ void unpack_nibbles(GlobalTensor<const u8> packed, float* from_global, float* from_shared,
                                float* from_registers) {
   using Nibbles = Coalesced<128, Order::row, 16>;

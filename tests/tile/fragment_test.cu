@@ -4,6 +4,8 @@
 #include <cuda_fp8.h>
 
 #include <algorithm>
+#include <cmath>
+#include <type_traits>
 
 #include "tile/rig.cuh"
 
@@ -20,7 +22,7 @@ __global__ void converted(float* dumped) {
   fill_with_pattern(from);
   static_assert(convert_route<decltype(from)>(To{}) == Route);
   if constexpr (Route == ConvertRoute::shared_memory) {
-    __shared__ Scratch<Rows * Cols * sizeof(T)> scratch;
+    __shared__ std::conditional_t<Cols == 48, BlockScratch<Rows * Cols * 4>, Scratch<Rows * Cols * 2>> scratch;
     dump(convert(from, To{}, scratch), dumped);
   } else {
     dump(convert(from, To{}), dumped);
@@ -63,7 +65,7 @@ __global__ void reductions(float* row_sums, float* column_maxima, float* centred
   auto tile = fragment<float, 64, 48>(Arranged{});
   fill_with_pattern(tile);
   const auto sums = reduce(partial_sum(tile, each_row) * 3 - partial_sum(tile * 2, each_row), partial_sums, scratch);
-  const auto maxima = reduce(tile, each_col, Maximum{}, scratch);
+  const auto maxima = reduce(tile, each_col, maximum, scratch);
   copy(sums, global_tensor(row_sums, 64, 1).template tile<64, 1>(0, 0));
   copy(maxima, global_tensor(column_maxima, 1, 48).template tile<1, 48>(0, 0));
   const auto shifted =
@@ -121,6 +123,9 @@ TEST(Reduce, PartialSumsOfThreeAtomsAlongK) {
 // A transposing copy reads single elements from four lines at once, so the swizzle must follow every fourth line.
 static_assert(SharedTile<float, 32, 32, global_order<Order::row>, global_order<Order::col>>::layout ==
               "Sw<3,2,5> o (32,32):(32,1)"_layout);
+
+// The host compiler sees this too, as it does a struct of tiles whose size a launch needs.
+static_assert(sizeof(SharedTile<f16, 64, 40, "(64,40):(48,1)"_layout>) == 64 * 48 * 2);
 
 __global__ void filled_terms(float* out) {
   __shared__ Scratch<2048> scratch;
@@ -200,6 +205,81 @@ TEST(Numbers, RoundAndSaturateAsCudaDoes) {
   check_narrowing<s8>([](float x) { return x != x ? 0 : x > 127 ? 127 : x < -128 ? -128 : nearbyintf(x); });
   const __half theirs = f16(1.5F);
   EXPECT_EQ(static_cast<float>(f16(theirs)), 1.5F);
+}
+
+using Row = Coalesced<32, Order::row, 16>;
+
+template <class From, class To>
+__global__ void widened_integers(const From* in, float* out) {
+  copy(cast<float>(cast<To>(load(global_tensor(in, 1, 512).template tile<1, 512>(0, 0).whole(), Row{}))),
+       global_tensor(out, 1, 512).template tile<1, 512>(0, 0).whole());
+}
+
+template <class From, class To>
+void check_widening(int least) {
+  constexpr int count = 1 << bits_of<From>;
+  const Managed<u8> in(512);
+  const Managed<float> out(512);
+  for (int i = 0; i < 512; ++i) in[i] = i * 37 + i / 256;
+  widened_integers<From, To><<<1, 32>>>(reinterpret_cast<const From*>(in.data()), out.data());
+  finish();
+  for (int i = 0; i < 512; ++i) {
+    const int field = count == 16 ? in[i / 2] >> i % 2 * 4 & 15 : in[i];
+    ASSERT_EQ(out[i], field < least + count ? field : field - count) << i;
+  }
+}
+
+TEST(Numbers, NarrowIntegersWidenExactly) {
+  check_widening<u4, f16>(0);
+  check_widening<s4, __half>(-8);
+  check_widening<u4, bf16>(0);
+  check_widening<s4, bf16>(-8);
+  check_widening<u8, f16>(0);
+  check_widening<s8, f16>(-128);
+  check_widening<s8, bf16>(-128);
+}
+
+template <class T>
+__global__ void calculated(const T* in, T* out) {
+  const auto row = [](auto* data, int i) {
+    return global_tensor(data + 1024 * blockIdx.x, 8, 128).template aligned<16>().template tile<1, 128>(i, 0).whole();
+  };
+  const auto a = load(row(in, 0), Row{}), b = load(row(in, 1), Row{});
+  copy(a + b, row(out, 0));
+  copy(a - b, row(out, 1));
+  copy(a * b, row(out, 2));
+  copy(T(3.0F) * a, row(out, 3));
+  copy(2 - a, row(out, 4));
+  copy(1 / a, row(out, 5));
+  copy(-a, row(out, 6));
+  copy(cast<T>(map(maximum, map(relu, a), b)), row(out, 7));
+}
+
+/// The reference is exact in double, or nearly so, and CUDA's own type rounds it.
+template <class T, class Cuda>
+void check_arithmetic() {
+  constexpr int blocks = 16;
+  const Managed<T> in(1024 * blocks), out(1024 * blocks);
+  const float edges[] = {0.0F, -0.0F, 1, -1, INFINITY, -INFINITY, NAN, 6e-8F};
+  for (u32 i = 0; i < 1024 * blocks; ++i) in[i].bits = i * i * 2654435761U >> 16;
+  for (int i = 0; i < 64; ++i) in[i] = T(edges[i % 8]), in[128 + i] = T(edges[i / 8]);
+  calculated<<<blocks, 32>>>(in.data(), out.data());
+  finish();
+  for (int i = 0; i < 1024 * blocks; ++i) {
+    const int first = i / 1024 * 1024 + i % 128, which = i % 1024 / 128;
+    const double a = float{in[first]}, b = float{in[first + 128]};
+    const double most = a != a || b != b ? NAN : std::max({0.0, a, b});
+    const double exact[] = {a + b, a - b, a * b, 3 * a, 2 - a, 1 / a, -a, most};
+    const float wanted = Cuda(exact[which]), got = out[i];
+    const bool same_sign = std::signbit(got) == std::signbit(wanted) || which == 7;
+    ASSERT_TRUE(wanted != wanted ? got != got : got == wanted && same_sign)
+        << "result " << which << " of " << a << " and " << b << " is " << got << ", not " << wanted;
+  }
+}
+
+TEST(Numbers, ArithmeticOnHalvesRoundsOnce) {
+  check_arithmetic<f16, __half>();
+  check_arithmetic<bf16, __nv_bfloat16>();
 }
 
 }  // namespace

@@ -58,6 +58,25 @@ HEDDLE_DEVICE float widen_e4m3(u8 bits) {
   return widen_f16(static_cast<u16>(halves));
 }
 
+/// a * b + c in each half, as bf16 or else f16, with one rounding.
+template <bool Bf16>
+HEDDLE_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  u32 pair;
+  if constexpr (Bf16) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+  return pair;
+}
+
+/// (x & mask) ^ flips. Given two constants, the compiler would take two instructions.
+HEDDLE_DEVICE u32 mask_and_flip(u32 x, u32 mask, u32 flips) {
+  u32 bits;
+  asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(bits) : "r"(x), "r"(mask), "r"(flips));
+  return bits;
+}
+
 HEDDLE_DEVICE float approximate_exp2(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));

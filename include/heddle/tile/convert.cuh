@@ -56,13 +56,14 @@ HEDDLE_DEVICE void exchange(const From& from, To& to) {
 }
 
 /// Scratch memory as a tile. Only threads reach it, and they do not mind where the swizzle's pattern starts.
-template <class Tile, int Bytes>
-HEDDLE_DEVICE typename Tile::View scratch_as(Scratch<Bytes>& scratch) {
+template <class Tile, int Bytes, bool OfBlock>
+HEDDLE_DEVICE typename Tile::View scratch_as(Scratch<Bytes, OfBlock>& scratch) {
   return {ptx::shared_address(scratch.storage), 0};
 }
 
-template <class T, class From, class To, int Bytes>
-HEDDLE_DEVICE void through_scratch(const Fragment<T, From>& from, Fragment<T, To>& to, Scratch<Bytes>& scratch) {
+template <class T, class From, class To, int Bytes, bool OfBlock>
+HEDDLE_DEVICE void through_scratch(const Fragment<T, From>& from, Fragment<T, To>& to,
+                                   Scratch<Bytes, OfBlock>& scratch) {
   using Tile = SharedTile<T, From::rows, From::cols, WrittenAs<From>{}, ReadAs<To>{}>;
   if constexpr (any_invalid<Tile>) {
     return;
@@ -71,9 +72,9 @@ HEDDLE_DEVICE void through_scratch(const Fragment<T, From>& from, Fragment<T, To
                 ">, not one of ", Bytes, " bytes");
   } else {
     copy(from, scratch_as<Tile>(scratch));
-    sync<From::threads>();
+    sync_group_or_block<From::threads, OfBlock>();
     copy(scratch_as<Tile>(scratch), to);
-    sync<From::threads>();
+    sync_group_or_block<From::threads, OfBlock>();
   }
 }
 

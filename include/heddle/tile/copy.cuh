@@ -83,7 +83,9 @@ HEDDLE_HOST_DEVICE constexpr bool tiles_match() {
   if constexpr (From::rows != To::rows || From::cols != To::cols) {
     HEDDLE_FAIL("heddle: a copy needs tiles of one size", "the source is ", From::rows, 'x', From::cols,
                 " and the destination ", To::rows, 'x', To::cols,
-                "; take a part of the larger with .tile<rows, cols>(i, j)");
+                From::rows == To::cols && From::cols == To::rows
+                    ? "; pass one of them as .transposed()"
+                    : "; take a part of the larger with .tile<rows, cols>(i, j)");
     return false;
   } else if constexpr (!same_format<Source, Target>()) {
     HEDDLE_FAIL("heddle: a copy does not convert", "the source holds ", type_name<Source>(), " and the destination ",
@@ -116,9 +118,14 @@ HEDDLE_DEVICE auto movers(ByThreads<Threads> /*group*/) {
       Coalesced<Threads, walking_order<From, To>(), 128 / bits_of<typename From::Element>>{});
 }
 
-template <class From, class To, ArrangementOperand A>
-HEDDLE_DEVICE auto movers(A arrangement) {
-  return owners<From::rows, From::cols>(arrangement);
+template <class From, class To, class Who>
+HEDDLE_DEVICE auto movers(Who arrangement) {
+  if constexpr (ArrangementOperand<Who>) {
+    return owners<From::rows, From::cols>(arrangement);
+  } else {
+    static_assert(ArrangementOperand<Who>, "heddle: say who makes the copy with by_threads<N> or an arrangement");
+    return Invalid{};
+  }
 }
 
 }  // namespace detail
@@ -169,6 +176,12 @@ HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Demanded<Deman
   }
 }
 
+template <class T, class O, detail::MemoryOperand To, int Threads>
+HEDDLE_DEVICE Invalid copy(const Fragment<T, O>& /*from*/, const To& /*to*/, ByThreads<Threads> /*group*/) {
+  static_assert(detail::any_invalid<To>, "heddle: a fragment is stored by the threads that hold it: drop by_threads");
+  return {};
+}
+
 /// After an error, a copy says nothing more.
 template <class From, class To, class... More>
   requires detail::any_invalid<From, To, More...> || detail::is_tensor<From> || detail::is_tensor<To>
@@ -178,7 +191,7 @@ HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/, const More&..
 }
 
 /// A tile as a new fragment, held as the arrangement says.
-template <class From, detail::ArrangementOperand A, CopyDemand Demand = CopyDemand{}>
+template <class From, class A, CopyDemand Demand = CopyDemand{}>
 HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<Demand> use = {}) {
   if constexpr (detail::any_invalid<From, A> || detail::is_tensor<From>) {
     detail::refuse_tensors<From>();
@@ -250,6 +263,19 @@ HEDDLE_DEVICE Invalid copy_async(const From& from, const To& to) {
   return copy(from, to);  // Which asks who makes the copy.
 }
 
+template <class From, detail::GlobalOperand To, class... More>
+  requires detail::MemoryOperand<From> || detail::is_fragment<From>
+HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To& /*to*/, const More&... /*more*/) {
+  static_assert(detail::any_invalid<To>, "heddle: cp.async only goes from global to shared memory; use copy, or TMA");
+  return {};
+}
+
+template <detail::GlobalOperand From, detail::SharedOperand To, int Stages, class... More>
+HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To (& /*to*/)[Stages], const More&... /*more*/) {
+  static_assert(detail::any_invalid<To>, "heddle: the destination is an array of tiles; name one of them");
+  return {};
+}
+
 template <class From, class To, class... More>
   requires detail::any_invalid<From, To> || detail::is_tensor<From> || detail::is_tensor<To>
 HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To& /*to*/, const More&... /*more*/) {
@@ -283,7 +309,14 @@ HEDDLE_DEVICE void wait_copies() {
   ptx::wait_async_copies<Pending>();
 }
 
-/// Commits, waits for everything, and then meets the group at a barrier.
+/// Commits, waits for everything, and then meets the whole block at a barrier.
+HEDDLE_DEVICE void wait_and_sync() {
+  commit_copies();
+  wait_copies();
+  __syncthreads();
+}
+
+/// The same for one group of a block.
 template <int Threads>
 HEDDLE_DEVICE void wait_and_sync() {
   commit_copies();

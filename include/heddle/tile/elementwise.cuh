@@ -6,12 +6,44 @@
 
 #include "heddle/solve/sentences.hpp"
 #include "heddle/tile/fragment.cuh"
+#include "heddle/tile/global.cuh"
+#include "heddle/tile/pairs.cuh"
+#include "heddle/tile/shared.cuh"
 
 namespace heddle {
 namespace detail {
 
+template <class T>
+concept ScalarOperand = !is_fragment<T> && !any_invalid<T>;
+
+template <class Operand>
+HEDDLE_HOST_DEVICE constexpr void refuse_memory() {
+  static_assert(any_invalid<Operand>,
+                "heddle: this works on a fragment, in registers; bring a tile there with load(tile, arrangement)");
+}
+
+/// What C++ computes an operand's elements in.
+template <class Operand>
+struct Wide {
+  using type = float;
+};
+template <class T, class O>
+struct Wide<Fragment<T, O>> {
+  using type = decltype(widened(T{}));
+};
+
+/// Picks one function from an overloaded name such as `relu`, from which no type can be deduced.
+template <class Lead, class... More>
+using FunctionOn = typename Wide<Lead>::type (*)(typename Wide<Lead>::type,
+                                                 typename Wide<Either<true, Lead, More>>::type...);
+
 /// slot of `lead` -> slot of `other` with the matching element.
 HEDDLE_HOST_DEVICE constexpr Layout matching_slots(const Ownership& lead, const Ownership& other) {
+  if ((other.rows != 1 && other.rows != lead.rows) || (other.cols != 1 && other.cols != lead.cols)) {
+    return Refusal{other.rows >= lead.rows && other.cols >= lead.cols
+                       ? "the first fragment sets the result's size, so put the larger one first"
+                       : "it must be of that size, or one row or column of it; cut both with .tile<rows, cols>(i, j)"};
+  }
   Ownership wanted = lead;
   if (other.cols == 1 && lead.cols > 1) wanted = project(lead, Each::row);
   if (other.rows == 1 && lead.rows > 1) wanted = project(wanted, Each::col);
@@ -29,15 +61,27 @@ struct Matching {
   static constexpr bool possible = !slots.refusal.sentence;
 };
 
+/// Reports an operand that is neither a scalar nor a fragment with the elements that `Lead` needs.
+template <class Lead, class Operand>
+HEDDLE_HOST_DEVICE constexpr bool lines_up() {
+  if constexpr (is_fragment<Operand>) {
+    using O = typename Operand::Holders;
+    if constexpr (!Matching<Lead, O>::possible) {
+      HEDDLE_FAIL("heddle: the fragments do not line up", "an operand ", O::value(), " cannot join ", Lead::value(),
+                  ": ", Matching<Lead, O>::slots.refusal);
+    }
+    return Matching<Lead, O>::possible;
+  } else if constexpr (GlobalOperand<Operand> || SharedOperand<Operand>) {
+    refuse_memory<Operand>();
+    return false;
+  } else {
+    return true;
+  }
+}
+
 template <class Lead, class T, class O>
 HEDDLE_DEVICE T matching(const Fragment<T, O>& other, int slot) {
-  if constexpr (Matching<Lead, O>::possible) {
-    return other[lift([] { return Matching<Lead, O>::slots; })(slot)];
-  } else {
-    HEDDLE_FAIL("heddle: the fragments do not line up", "an operand ", O::value(), " cannot join ", Lead::value(), ": ",
-                Matching<Lead, O>::slots.refusal);
-    return {};
-  }
+  return other[lift([] { return Matching<Lead, O>::slots; })(slot)];
 }
 
 template <class Lead, class Scalar>
@@ -53,10 +97,14 @@ inline constexpr bool is_partial<Fragment<T, O>> = O::partial;
 /// `map` without the rule about partial sums.
 template <class Function, class T, class O, class... More>
 HEDDLE_DEVICE auto each_slot(Function function, const Fragment<T, O>& lead, const More&... more) {
-  Fragment<Mutable<decltype(function(lead[0], matching<O>(more, 0)...))>, O> result{};
+  if constexpr ((lines_up<O, More>() && ...)) {
+    Fragment<Mutable<decltype(function(lead[0], matching<O>(more, 0)...))>, O> result{};
 #pragma unroll
-  for (int slot = 0; slot < O::values; ++slot) result.set(slot, function(lead[slot], matching<O>(more, slot)...));
-  return result;
+    for (int slot = 0; slot < O::values; ++slot) result.set(slot, function(lead[slot], matching<O>(more, slot)...));
+    return result;
+  } else {
+    return Invalid{};
+  }
 }
 
 template <class First, class... More>
@@ -71,6 +119,14 @@ HEDDLE_HOST_DEVICE constexpr bool all_whole() {
   }
 }
 
+template <char Sign, class T, class A, class B>
+HEDDLE_DEVICE T calculate(A a, B b) {
+  if constexpr (Sign == '+') return number_cast<T>(widened(a) + widened(b));
+  if constexpr (Sign == '-') return number_cast<T>(widened(a) - widened(b));
+  if constexpr (Sign == '*') return number_cast<T>(widened(a) * widened(b));
+  if constexpr (Sign == '/') return number_cast<T>(widened(a) / widened(b));
+}
+
 template <bool Linear, class Left, class Right>
 HEDDLE_HOST_DEVICE constexpr bool may_combine() {
   if constexpr (Linear) {
@@ -80,13 +136,51 @@ HEDDLE_HOST_DEVICE constexpr bool may_combine() {
   }
 }
 
+/// `left Sign right`, in the type of `left`. It is allowed on partial sums only where it commutes with the sum: scaling
+/// them, and adding two that are split alike.
+template <char Sign, class T, class O, class Right>
+HEDDLE_DEVICE auto arithmetic(const Fragment<T, O>& left, const Right& right) {
+  constexpr bool linear = Sign == '+' || Sign == '-' ? same<Fragment<T, O>, Right> : !is_partial<Right>;
+  if constexpr (any_invalid<Right>) {
+    return Invalid{};
+  } else if constexpr (!may_combine<linear, Fragment<T, O>, Right>()) {
+    return Invalid{};
+  } else if constexpr (!lines_up<O, Right>()) {
+    return Invalid{};
+  } else {
+    using Operand = decltype(matching<O>(right, 0));
+    if constexpr (Sign != '/' && is_16_bit_float<T> && same<T, Operand> && O::values % 2 == 0) {
+      auto result = each_slot([](T /*a*/, T b) { return b; }, left, right);
+#pragma unroll
+      for (int i = 0; i < O::values / 2; ++i) result.words[i] = calculate_pair<Sign, T>(left.words[i], result.words[i]);
+      return result;
+    } else {
+      return each_slot([](T a, Operand b) { return calculate<Sign, T>(a, b); }, left, right);
+    }
+  }
+}
+
+/// The same with the scalar on the left.
+template <char Sign, class Scalar, class T, class O>
+HEDDLE_DEVICE auto scalar_arithmetic(Scalar left, const Fragment<T, O>& right) {
+  if constexpr (Sign == '+' || Sign == '*') {
+    return arithmetic<Sign>(right, left);
+  } else if constexpr (!all_whole<Fragment<T, O>>() || !lines_up<O, Scalar>()) {
+    return Invalid{};
+  } else {
+    return each_slot([&](T b) { return calculate<Sign, T>(left, b); }, right);
+  }
+}
+
 }  // namespace detail
 
 /// The fragment of `function(element, more...)`, whose type is the function's. `more` are fragments or scalars.
-template <class Function, class Lead, class... More>
-  requires detail::is_fragment<Lead> || detail::any_invalid<Lead>
+template <class Lead, class... More, class Function = detail::FunctionOn<Lead, More...>>
 HEDDLE_DEVICE auto map(Function function, const Lead& lead, const More&... more) {
   if constexpr (detail::any_invalid<Lead, More...>) {
+    return Invalid{};
+  } else if constexpr (!detail::is_fragment<Lead>) {
+    detail::refuse_memory<Lead>();
     return Invalid{};
   } else if constexpr (!detail::all_whole<Lead, More...>()) {
     return Invalid{};
@@ -98,7 +192,8 @@ HEDDLE_DEVICE auto map(Function function, const Lead& lead, const More&... more)
 /// The fragment of `function(element, row, col)`.
 template <class Function, class Lead>
 HEDDLE_DEVICE auto map_with_coordinates(Function function, const Lead& lead) {
-  if constexpr (detail::any_invalid<Lead>) {
+  if constexpr (!detail::is_fragment<Lead>) {
+    detail::refuse_memory<Lead>();
     return Invalid{};
   } else {
     int slot = 0;
@@ -150,6 +245,11 @@ HEDDLE_DEVICE auto cast(const Fragment<T, O>& from) {
       to.words[slot / 4] = ptx::pack_bytes<detail::same<U, s8>>(whole(slot), whole(slot + 1), upper);
     }
     return to;
+  } else if constexpr (detail::widens_in_pairs<T, U> && O::values % 2 == 0) {
+    Fragment<U, O> to;
+#pragma unroll
+    for (int pair = 0; pair < O::values / 2; ++pair) to.words[pair] = detail::widened_pair<T, U>(from.words, pair);
+    return to;
   } else {
     Fragment<U, O> to{};
     constexpr bool in_pairs = [] {
@@ -176,45 +276,49 @@ HEDDLE_DEVICE auto cast(const Fragment<T, O>& from) {
   }
 }
 
-template <class U>
-HEDDLE_DEVICE Invalid cast(Invalid /*from*/) {
+template <class U, class Other>
+HEDDLE_DEVICE Invalid cast(const Other& /*from*/) {
+  detail::refuse_memory<Other>();
   return {};
 }
 
-// Arithmetic keeps the left side's type. It is allowed on partial sums only where it commutes with the sum: scaling
-// them, and adding two that are split alike.
-// clang-format off
-#define HEDDLE_OPERATOR(op, linear)                                                                  \
-  template <class T, class O, class Right>                                                           \
-  HEDDLE_DEVICE auto operator op(const Fragment<T, O>& left, const Right& right) {         \
-    if constexpr (detail::any_invalid<Right>) {                                                      \
-      return Invalid{};                                                                              \
-    } else if constexpr (!detail::may_combine<(linear), Fragment<T, O>, Right>()) {                  \
-      return Invalid{};                                                                              \
-    } else {                                                                                         \
-      using Operand = decltype(detail::matching<O>(right, 0));                                       \
-      const auto apply = [](T a, Operand b) { return number_cast<T>(detail::widened(a) op detail::widened(b)); }; \
-      return detail::each_slot(apply, left, right);                                                  \
-    }                                                                                                \
-  }                                                                                                  \
-  template <class T, class O, class Right>                                                           \
-  HEDDLE_DEVICE Fragment<T, O>& operator op##=(Fragment<T, O>& left, const Right& right) {        \
-    if constexpr (!detail::any_invalid<decltype(left op right)>) left = left op right;               \
-    return left;                                                                                     \
-  }                                                                                                  \
-  template <class Right>                                                                             \
-  HEDDLE_DEVICE Invalid operator op(Invalid /*left*/, const Right& /*right*/) {                      \
-    return {};                                                                                       \
-  }                                                                                                  \
-  template <class Right>                                                                             \
-  HEDDLE_DEVICE Invalid operator op##=(Invalid /*left*/, const Right& /*right*/) {                 \
-    return {};                                                                                       \
+// Arithmetic keeps the type of the first fragment.
+#define HEDDLE_OPERATOR(op)                                                                   \
+  template <class T, class O, class Right>                                                    \
+  HEDDLE_DEVICE auto operator op(const Fragment<T, O>& left, const Right& right) {            \
+    return detail::arithmetic<#op[0]>(left, right);                                           \
+  }                                                                                           \
+  template <detail::ScalarOperand Scalar, class T, class O>                                   \
+  HEDDLE_DEVICE auto operator op(Scalar left, const Fragment<T, O>& right) {                  \
+    return detail::scalar_arithmetic<#op[0]>(left, right);                                    \
+  }                                                                                           \
+  template <class T, class O, class Right>                                                    \
+  HEDDLE_DEVICE Fragment<T, O>& operator op## = (Fragment<T, O> & left, const Right& right) { \
+    if constexpr (!detail::any_invalid<decltype(left op right)>) left = left op right;        \
+    return left;                                                                              \
+  }                                                                                           \
+  template <class Right>                                                                      \
+  HEDDLE_DEVICE Invalid operator op(Invalid /*left*/, const Right& /*right*/) {               \
+    return {};                                                                                \
+  }                                                                                           \
+  template <detail::ScalarOperand Scalar>                                                     \
+  HEDDLE_DEVICE Invalid operator op(Scalar /*left*/, Invalid /*right*/) {                     \
+    return {};                                                                                \
+  }                                                                                           \
+  template <class Right>                                                                      \
+  HEDDLE_DEVICE Invalid operator op## = (Invalid /*left*/, const Right& /*right*/) {          \
+    return {};                                                                                \
   }
-HEDDLE_OPERATOR(+, (detail::same<Fragment<T, O>, Right>))
-HEDDLE_OPERATOR(-, (detail::same<Fragment<T, O>, Right>))
-HEDDLE_OPERATOR(*, !detail::is_partial<Right>)
-HEDDLE_OPERATOR(/, !detail::is_partial<Right>)
-// clang-format on
+HEDDLE_OPERATOR(+)
+HEDDLE_OPERATOR(-)
+HEDDLE_OPERATOR(*)
+HEDDLE_OPERATOR(/)
 #undef HEDDLE_OPERATOR
+
+template <class F>
+  requires detail::is_fragment<F> || detail::any_invalid<F>
+HEDDLE_DEVICE auto operator-(const F& from) {
+  return from * -1;
+}
 
 }  // namespace heddle

@@ -57,7 +57,13 @@ struct GatheredTile {
     return {data, locate, first_row + row, first_col + col, valid_rows - row, valid_cols - col};
   }
 
-  HEDDLE_DEVICE bool aligned_to(int bytes) const { return Known.alignment >= bytes || bytes <= sizeof(T); }
+  HEDDLE_DEVICE bool aligned_to(int bytes) const {
+    if constexpr (requires { locate.aligned_to(pointer(0, 0), bytes); }) {
+      return locate.aligned_to(pointer(0, 0), bytes);
+    } else {
+      return Known.alignment >= bytes || bytes <= sizeof(T);
+    }
+  }
   HEDDLE_DEVICE bool ends_on(int width) const {
     return Known.whole || (Along == Order::col ? valid_rows : valid_cols) % width == 0;
   }

@@ -147,7 +147,8 @@ struct GlobalTensor {
         detail::part_inside<Cols>(cols(), j));
   }
 
-  /// The tile whose first element is (row, col). Neither may be negative, and the element must start a byte.
+  /// The tile whose first element is (row, col). It must start a byte. For a negative row or col there is
+  /// `overhanging_tile`.
   template <int Rows, int Cols>
     requires(Rank == 2)
   HEDDLE_DEVICE auto tile_at(i64 row, i64 col) const {

@@ -68,12 +68,15 @@ HEDDLE_HOST_DEVICE constexpr auto lift_owners(Compute /*compute*/) {
 }  // namespace detail
 
 /// The ownership of a Rows x Cols tile under an arrangement.
-template <int Rows, int Cols, detail::ArrangementOperand A>
+template <int Rows, int Cols, class A>
 HEDDLE_HOST_DEVICE constexpr auto owners(A /*arrangement*/) {
-  if constexpr (detail::any_invalid<A>) {
-    return Invalid{};
-  } else {
+  if constexpr (Arrangement<A>) {
     return detail::lift_owners([] { return A::arrange(Rows, Cols); });
+  } else {
+    static_assert(detail::any_invalid<A>,
+                  "heddle: say who holds what with mma.a, mma.b, mma.c, a fragment's .owners, a tiled_copy or "
+                  "Coalesced<Threads, Order, Run>{}");
+    return Invalid{};
   }
 }
 

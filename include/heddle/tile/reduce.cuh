@@ -70,8 +70,8 @@ HEDDLE_DEVICE auto fold(const Fragment<T, O>& from, Combine combine) {
 }
 
 /// Each thread writes its registers, four at a time if it can, and reads back every term in a fixed order.
-template <class Plan, class F, class Combine, int Bytes>
-HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes>& scratch) {
+template <class Plan, class F, class Combine, int Bytes, bool OfBlock>
+HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes, OfBlock>& scratch) {
   using T = typename F::Element;
   constexpr int threads = round_up(F::Holders::threads, 32);
   constexpr int words = F::word_count;
@@ -93,7 +93,7 @@ HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes>&
 #pragma unroll
       for (int word = 0; word < count; word += vector)
         ptx::store_shared<4 * vector>(address(thread, word), sum.words + start + word);
-      sync<threads>();
+      sync_group_or_block<threads, OfBlock>();
 #pragma unroll
       for (int word = 0; word < count; word += vector) {
         u32* const total = sum.words + start + word;
@@ -108,7 +108,7 @@ HEDDLE_DEVICE void combine_across_warps(F& sum, Combine combine, Scratch<Bytes>&
           }
         }
       }
-      sync<threads>();
+      sync_group_or_block<threads, OfBlock>();
     }
   }
 }
@@ -145,13 +145,24 @@ HEDDLE_DEVICE Invalid combine_terms(Invalid /*terms*/, Combine /*combine*/, Spar
 }  // namespace detail
 
 /// `combine` must be commutative and associative. The work is done in the fragment's type.
-template <class F, Each Kept, class Combine, class... Spare>
+template <class F, Each Kept, class Combine = detail::FunctionOn<F, F>, class... Spare>
 HEDDLE_DEVICE auto reduce(const F& from, Reduction<Kept> /*each*/, Combine combine, Spare&... scratch) {
-  if constexpr (detail::any_invalid<F>) {
+  if constexpr (!detail::is_fragment<F>) {
+    detail::refuse_memory<F>();
+    return Invalid{};
+  } else if constexpr (!requires { combine(from[0], from[0]); }) {
+    static_assert(
+        detail::any_invalid<Combine>,
+        "heddle: reduce takes Plus{}, Maximum{}, Minimum{} or a function of two elements, before any scratch");
     return Invalid{};
   } else {
     return detail::combine_terms(detail::fold<Kept>(from, combine), combine, scratch...);
   }
+}
+
+template <class F, Each Kept>
+HEDDLE_DEVICE Invalid reduce(const F& from, Reduction<Kept> each) {
+  return reduce(from, each, each);  // Which asks for a function.
 }
 
 /// Adds up the terms that several atoms along K, or `partial_sum`, have left in different threads.
@@ -176,6 +187,13 @@ HEDDLE_HOST_DEVICE constexpr auto owners(Owners<Rows, Cols, Tv, Terms> /*tile*/,
     vector.terms = {};
     return vector;
   });
+}
+
+template <class Other, Each Kept>
+HEDDLE_HOST_DEVICE constexpr Invalid owners(const Other& /*tile*/, Reduction<Kept> /*each*/) {
+  static_assert(detail::any_invalid<Other>,
+                "heddle: a row or a column is matched to a fragment f, as in owners(f.owners, each_row)");
+  return {};
 }
 
 }  // namespace heddle

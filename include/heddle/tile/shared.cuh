@@ -165,13 +165,18 @@ struct HardwareLayout {
 template <class T, int Rows, int Cols, Order Along>
 using HardwareTile = SharedStorage<T, decltype(lift(detail::HardwareLayout<Rows, Cols, bits_of<T>, Along>{}))>;
 
-/// Shared memory that an operation may lay out as it likes. Its contents do not outlast the operation.
-template <int Bytes>
+/// Shared memory that an operation may lay out as it likes. Its contents do not outlast the operation. It serves one
+/// group of threads, which meets at `sync<N>()`.
+template <int Bytes, bool OfBlock = false>
 struct Scratch {
   static constexpr int bytes = Bytes;
 
   alignas(128) u8 storage[Bytes];
 };
+
+/// For a group that is the whole block. It meets at `__syncthreads()`, which leaves room for more blocks on an SM.
+template <int Bytes>
+using BlockScratch = Scratch<Bytes, true>;
 
 /// The block's dynamic shared memory as a struct of tiles. Launch the kernel with `sizeof(Struct)` bytes of it.
 template <class Struct>

@@ -96,6 +96,9 @@ HEDDLE_HOST_DEVICE constexpr Layout solve_tile(int rows, int cols, int element_b
   return solve_layout(TileUses{rows, cols, element_bits, uses, count}).layout;
 }
 
+template <class T>
+concept TileUse = requires { T::use(1, 1); };
+
 template <class T, int Rows, int Cols, class... Uses>
 struct TileLayout {
   HEDDLE_HOST_DEVICE constexpr Layout operator()() const {
@@ -103,12 +106,21 @@ struct TileLayout {
       return row_major(Rows, Cols);
     } else if constexpr (sizeof...(Uses) == 1 && (LayoutTag<Uses> && ...)) {
       return checked_tile_layout(Uses::value()..., Rows, Cols);
+    } else if constexpr (!(TileUse<Uses> && ...)) {
+      static_assert((TileUse<Uses> && ...),
+                    "heddle: a shared tile takes one layout, or uses such as read_as(mma.a), written_as(mma.c), "
+                    "read_in_place(mma.b), global_order<Order::row> and tma_order<Order::row>");
+      return row_major(Rows, Cols);
     } else {
       Use uses[] = {Uses{}.use(Rows, Cols)..., Use{}};
       return solve_tile(Rows, Cols, bits_of<T>, uses, sizeof...(Uses));
     }
   }
 };
+
+/// To GCC 12, `decltype` of a template's argument can be a reference.
+template <class T>
+HEDDLE_HOST_DEVICE T by_value(T tag);
 
 template <class T, class L>
 struct StorageOf {
@@ -126,6 +138,6 @@ struct StorageOf<T, StaticLayout<Parts...>> {
 template <class T, int Rows, int Cols, auto... Uses>
 using SharedTile =
     typename detail::StorageOf<T, decltype(lift(
-                                      detail::TileLayout<T, Rows, Cols, detail::Mutable<decltype(Uses)>...>{}))>::type;
+                                      detail::TileLayout<T, Rows, Cols, decltype(detail::by_value(Uses))...>{}))>::type;
 
 }  // namespace heddle

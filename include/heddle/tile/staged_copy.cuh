@@ -22,16 +22,13 @@ HEDDLE_HOST_DEVICE constexpr Coordinate largest_strip(const Ownership& owners, O
   return {};
 }
 
-}  // namespace detail
-
-/// Goes strip by strip, each the size of `staging`. The staging tile is free again on return. Returns the global store.
-template <class T, class O, detail::GlobalOperand To, detail::SharedOperand Staging>
-HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, const Staging& staging) {
+template <bool OfBlock, class T, class O, class To, class Staging>
+HEDDLE_DEVICE auto copy_in_strips(const Fragment<T, O>& from, const To& to, const Staging& staging) {
   constexpr int rows = Staging::rows;
   constexpr int cols = Staging::cols;
-  if constexpr (!detail::tiles_match<Fragment<T, O>, To>()) {
+  if constexpr (!tiles_match<Fragment<T, O>, To>()) {
     return Invalid{};
-  } else if constexpr (detail::any_invalid<decltype(copy(from.template tile<rows, cols>(0, 0), staging))>) {
+  } else if constexpr (any_invalid<decltype(copy(from.template tile<rows, cols>(0, 0), staging))>) {
     return Invalid{};
   } else {
     decltype(copy(staging, to.template tile<rows, cols>(0, 0), by_threads<O::threads>)) chosen;
@@ -40,17 +37,25 @@ HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, const Staging&
       const int i = strip % (O::rows / rows);
       const int j = strip / (O::rows / rows);
       copy(from.template tile<rows, cols>(i, j), staging);
-      sync<O::threads>();
+      sync_group_or_block<O::threads, OfBlock>();
       chosen = copy(staging, to.template tile<rows, cols>(i, j), by_threads<O::threads>);
-      sync<O::threads>();
+      sync_group_or_block<O::threads, OfBlock>();
     }
     return chosen;
   }
 }
 
+}  // namespace detail
+
+/// Goes strip by strip, each the size of `staging`. The staging tile is free again on return. Returns the global store.
+template <class T, class O, detail::GlobalOperand To, detail::SharedOperand Staging>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, const Staging& staging) {
+  return detail::copy_in_strips<false>(from, to, staging);
+}
+
 /// The same, with the largest strip that fits the scratch memory, in a solved layout.
-template <class T, class O, detail::GlobalOperand To, int Bytes>
-HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Scratch<Bytes>& scratch) {
+template <class T, class O, detail::GlobalOperand To, int Bytes, bool OfBlock>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Scratch<Bytes, OfBlock>& scratch) {
   constexpr Coordinate strip = detail::largest_strip(O::value(), To::order, bits_of<T>, Bytes);
   if constexpr (strip.row == 0) {
     HEDDLE_FAIL("heddle: the scratch memory is too small", Bytes, " bytes hold no strip of ", O::value(),
@@ -61,7 +66,7 @@ HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Scratch<Bytes>
     using Tile = SharedTile<T, strip.row, strip.col, WrittenAs<Strip>{},
                             GlobalOrder<To::order == Order::col ? Order::col : Order::row>{}>;
     static_assert(Tile::bytes <= Bytes, "heddle: the strip needs padding, so give the scratch memory more room");
-    return copy(from, to, detail::scratch_as<Tile>(scratch));
+    return detail::copy_in_strips<OfBlock>(from, to, detail::scratch_as<Tile>(scratch));
   }
 }
 

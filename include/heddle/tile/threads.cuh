@@ -23,7 +23,8 @@ HEDDLE_DEVICE int group_index() {
 }
 
 /// A barrier for the group. Warpgroups use the named barriers 8 to 15. Other sizes count from 1, so a block can have
-/// up to seven such groups, of one size at a time.
+/// up to seven such groups, of one size at a time. The number is found at run time, so ptxas reserves all 16, and an
+/// SM of sm_90 then holds at most four blocks. Where the group is the block, `__syncthreads()` takes only one.
 template <int Threads>
 HEDDLE_DEVICE void sync() {
   constexpr u32 whole = round_up(Threads, 32);
@@ -33,6 +34,22 @@ HEDDLE_DEVICE void sync() {
     ptx::sync_named((whole == 128 ? 8 : 1) + thread_in_block() / whole, whole);
   }
 }
+
+namespace detail {
+
+template <int Threads, bool IsBlock>
+HEDDLE_DEVICE void sync_group_or_block() {
+  if constexpr (IsBlock) {
+#ifdef HEDDLE_DEBUG
+    if (round_up(blockDim.x * blockDim.y * blockDim.z, 32) != round_up(Threads, 32)) __trap();
+#endif
+    __syncthreads();
+  } else {
+    sync<Threads>();
+  }
+}
+
+}  // namespace detail
 
 /// True in one thread of the group, always the same. Every lane of a warp must call it.
 template <int Threads>

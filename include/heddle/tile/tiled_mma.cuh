@@ -99,6 +99,12 @@ struct StaticMma {
     }
   }
 
+  template <class Sum, class A, class B>
+  HEDDLE_DEVICE static void multiply(const Sum& /*sum*/, const A& /*a_tile*/, const B& /*b_tile*/) {
+    static_assert(detail::any_invalid<Sum>,
+                  "heddle: multiply(sum, a, b) adds to its first argument, which must be a variable that is not const");
+  }
+
   /// Short for `multiply`. A call needs an object in device code, so one at namespace scope must be `__device__`.
   template <class Sum, class A, class B>
   HEDDLE_DEVICE void operator()(Sum& sum, const A& a_tile, const B& b_tile) const {
