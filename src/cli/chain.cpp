@@ -201,7 +201,7 @@ struct Chain {
     return {ops::parse_plan(plan_text, problem, info)};
   }
 
-  [[nodiscard]] Outcome multiply(const Given& given, const ops::ChainPlan& plan, DeviceChoice& choice) const {
+  [[nodiscard]] TrialResult multiply(const Given& given, const ops::ChainPlan& plan, DeviceChoice& choice) const {
     runtime::Device& device = choice.open(given.flops(64));
     Placement placement(device, seed);
     Call call = call_with(given, placement);
@@ -233,7 +233,7 @@ struct Chain {
 
   /// With no result, it shows the runners-up instead.
   void report(const Given& given, const runtime::DeviceInfo& device, const std::vector<ops::ChainPlan>& plans,
-              const std::optional<Outcome>& result) const {
+              const std::optional<TrialResult>& result) const {
     const auto [m, k, h, n] = given.extents();
     const ops::ChainProblem& problem = plans[0].problem;
     const char *from = name(problem.first.a.type), *through = name(problem.first.output),
@@ -278,7 +278,7 @@ struct Chain {
     }
     DeviceChoice choice(where);
     const std::vector<ops::ChainPlan> plans = plans_for(given, choice.info());
-    const Outcome result = multiply(given, plans[0], choice);
+    const TrialResult result = multiply(given, plans[0], choice);
     report(given, choice.info(), plans, result);
     return result.faultless() ? Status::success : Status::fault;
   }

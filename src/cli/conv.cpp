@@ -117,7 +117,7 @@ struct Conv {
     return call;
   }
 
-  [[nodiscard]] Outcome convolve(const Given& given, const ops::ConvProblem& problem, const ops::GemmPlan& plan,
+  [[nodiscard]] TrialResult convolve(const Given& given, const ops::ConvProblem& problem, const ops::GemmPlan& plan,
                                  DeviceChoice& choice) const {
     const harness::Problem product = given.inputs.product();
     harness::Problem whole_tiles = product;
@@ -180,7 +180,7 @@ struct Conv {
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(choice.info());
-    const Outcome result = convolve(given, problem, plan, choice);
+    const TrialResult result = convolve(given, problem, plan, choice);
     report_on(given, choice.info(), json).print_result(shown(plan), result);
     return result.faultless() ? Status::success : Status::fault;
   }

@@ -76,7 +76,7 @@ struct Gemm {
     return ops::describe_gemm(call.a, call.b, call.d, call.options);
   }
 
-  [[nodiscard]] Outcome multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
+  [[nodiscard]] TrialResult multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
                                  DeviceChoice& choice) const {
     runtime::Device& device = choice.open(flops_in_whole_tiles(inputs.problem));
     Placement placement(device, seed);
@@ -129,7 +129,7 @@ struct Gemm {
     }
     DeviceChoice choice(where);
     const ops::GemmPlan plan = plan_for(problem, choice.info());
-    const Outcome result = multiply(inputs, epilogue, plan, choice);
+    const TrialResult result = multiply(inputs, epilogue, plan, choice);
     report_for(inputs, problem, choice.info()).print_result(plan, result);
     return result.faultless() ? Status::success : Status::fault;
   }

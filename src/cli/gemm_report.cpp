@@ -81,7 +81,7 @@ void print_item(const char* label, std::string words) {
   fmt::print("{:<9}{}\n", label, words);
 }
 
-Json to_json(const Outcome& result, double flops) {
+Json to_json(const TrialResult& result, double flops) {
   const std::optional<double> us = result.microseconds;
   Json out = {{"emulated", result.report.has_value()},
               {"correct", result.verdict.correct()},
@@ -99,7 +99,7 @@ Json to_json(const Outcome& result, double flops) {
   return out;
 }
 
-void print_outcome(const Outcome& result, double flops) {
+void print_outcome(const TrialResult& result, double flops) {
   const std::optional<double> us = result.microseconds;
   print_item("result", to_string(result.verdict));
   if (result.report) {
@@ -114,7 +114,7 @@ void print_outcome(const Outcome& result, double flops) {
   if (!result.output.empty()) print_item("output", result.faultless() ? result.output : "not written");
 }
 
-void GemmReport::print_result(const ops::GemmPlan& plan, const Outcome& result) const {
+void GemmReport::print_result(const ops::GemmPlan& plan, const TrialResult& result) const {
   if (json) {
     Json out = to_json(*this, plan);
     out.update(to_json(result, problem.flops()));

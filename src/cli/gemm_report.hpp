@@ -12,7 +12,7 @@
 
 namespace heddle::cli {
 
-struct Outcome {
+struct TrialResult {
   harness::Verdict verdict;
   std::optional<double> microseconds = {};
   std::optional<emulator::Report> report = {};
@@ -26,8 +26,8 @@ struct Outcome {
 void print_item(const char* label, std::string words);
 
 /// What any operation's report says of its result.
-void print_outcome(const Outcome& result, double flops);
-nlohmann::ordered_json to_json(const Outcome& result, double flops);
+void print_outcome(const TrialResult& result, double flops);
+nlohmann::ordered_json to_json(const TrialResult& result, double flops);
 
 struct GemmReport {
   harness::Problem problem;
@@ -38,7 +38,7 @@ struct GemmReport {
   std::string operation = {};
   std::vector<std::pair<std::string, std::vector<std::int64_t>>> lists = {};
 
-  void print_result(const ops::GemmPlan& plan, const Outcome& result) const;
+  void print_result(const ops::GemmPlan& plan, const TrialResult& result) const;
   /// The plan, and the best of the others among the planner's candidates.
   void print_choice(const ops::GemmPlan& plan, std::span<const ops::GemmPlan> candidates) const;
 };

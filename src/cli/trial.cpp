@@ -6,8 +6,8 @@
 
 namespace heddle::cli {
 
-Outcome Trial::run(runtime::Device& device, DeviceChoice& choice) const {
-  Outcome outcome = {.verdict = {}, .output = output};
+TrialResult Trial::run(runtime::Device& device, DeviceChoice& choice) const {
+  TrialResult outcome = {.verdict = {}, .output = output};
   device.prepare(kernels);
   outcome.verdict = verify([&] {
     const auto start = std::chrono::steady_clock::now();

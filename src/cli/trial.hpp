@@ -20,7 +20,7 @@ struct Trial {
   std::function<void()> save;  ///< Called only if the result is faultless.
 
   /// `device` is the one that the choice opened.
-  [[nodiscard]] Outcome run(runtime::Device& device, DeviceChoice& choice) const;
+  [[nodiscard]] TrialResult run(runtime::Device& device, DeviceChoice& choice) const;
 };
 
 /// Refuses a path that cannot be written, or that --explain would leave unwritten, before any work is done.
