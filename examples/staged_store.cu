@@ -31,7 +31,7 @@ __global__ void multiply(AlignedTensor<const f16> a, AlignedTensor<const f16> b,
   __syncthreads();
   const auto store = copy(staging, d.tile<128, 128>(blockIdx.x, blockIdx.y), by_threads<128>);
 
-  static_assert(write.is(ptx::arch >= 90 ? "stmatrix.x4" : "st.b32"));
+  static_assert(write.is(target_arch >= 90 ? "stmatrix.x4" : "st.b32"));
   static_assert(store.is("st.b128"));
 }
 

@@ -12,6 +12,7 @@
 #include "heddle/tile/overhang.cuh"
 #include "heddle/tile/partition.cuh"
 #include "heddle/tile/pipeline.cuh"
+#include "heddle/tile/prefetch.cuh"
 #include "heddle/tile/print.cuh"
 #include "heddle/tile/reduce.cuh"
 #include "heddle/tile/shared_tile.cuh"

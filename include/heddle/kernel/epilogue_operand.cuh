@@ -3,6 +3,7 @@
 
 #include "heddle/kernel/output.cuh"
 #include "heddle/tile/convert.cuh"
+#include "heddle/tile/prefetch.cuh"
 #include "heddle/tile/reduce.cuh"
 
 namespace heddle::detail {
@@ -23,7 +24,7 @@ HEDDLE_HOST_DEVICE constexpr Ownership in_longer_runs(const Ownership& sum, Orde
   const Ownership longer{sum.rows, sum.cols, composition(permutation, sum.tv)};
   if (!longer.ok() || plan_convert(sum, longer, bits).route != ConvertRoute::shuffle) return sum;
   const auto bytes = [&](const Ownership& holders) {
-    return plan_copy(holders, pitched_layout(sum.rows, sum.cols, order), {bits, false, false, ptx::arch}).atom.bytes;
+    return plan_copy(holders, pitched_layout(sum.rows, sum.cols, order), {bits, false, false, target_arch}).atom.bytes;
   };
   return bytes(longer) > bytes(sum) ? longer : sum;
 }
@@ -61,23 +62,7 @@ struct EpilogueOperand {
   /// A group of threads asks for what a Rows x Cols part will read: a vector into L1, and a matrix into L2.
   template <int Rows, int Cols, int Threads>
   HEDDLE_DEVICE void prefetch(Place at) const {
-    if constexpr (Along != Order::any) {
-      const auto tile = window<Rows, Cols>(at);
-      constexpr bool down = Along == Order::col;
-      constexpr int step = 128 / sizeof(T);
-      // A line of the tile may start anywhere in a line of the cache.
-      constexpr int each = ceil_div((down ? tile.rows : tile.cols) - 1, step) + 1;
-      constexpr int count = each * (down ? tile.cols : tile.rows);
-#pragma unroll
-      for (int first = 0; first < count; first += Threads) {
-        const u32 index = first + thread_in_group<Threads>();
-        const int length = down ? tile.valid_rows : tile.valid_cols;
-        const int along = min(static_cast<int>(index % each) * step, length - 1), line = index / each;
-        if (length > 0 && line < (down ? tile.valid_cols : tile.valid_rows)) {
-          ptx::prefetch_global<Spans != Extent::matrix>(down ? tile.pointer(along, line) : tile.pointer(line, along));
-        }
-      }
-    }
+    heddle::prefetch<Spans == Extent::matrix ? Cache::l2 : Cache::l1>(window<Rows, Cols>(at), by_threads<Threads>);
   }
 
  private:

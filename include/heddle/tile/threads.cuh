@@ -7,6 +7,9 @@
 
 namespace heddle {
 
+/// What is being compiled for: 80 for sm_80, and so on. In nvcc's host pass it is 90.
+inline constexpr int target_arch = ptx::arch;
+
 HEDDLE_DEVICE u32 thread_in_block() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 
 /// This thread's number in its group. Groups are whole warps: where `Threads` is not, the spare lanes count on.
