@@ -10,16 +10,17 @@
 namespace heddle {
 
 /// Insists on an instruction, so that a copy which cannot use it does not compile.
-template <CopyDemand Demand>
+// Not one CopyDemand, which NVRTC 13.2 and later fail to deduce once it has come from a default argument.
+template <CopyDemand::Method How, int Bytes>
 struct Demanded {};
 
 template <int Bytes>
-inline constexpr Demanded<CopyDemand{CopyDemand::Method::vector, Bytes}> use_vectors = {};
+inline constexpr Demanded<CopyDemand::Method::vector, Bytes> use_vectors = {};
 /// ldmatrix or stmatrix with this many matrices.
 template <int Count = 4>
-inline constexpr Demanded<CopyDemand{CopyDemand::Method::matrix, 4 * Count}> use_matrices = {};
+inline constexpr Demanded<CopyDemand::Method::matrix, 4 * Count> use_matrices = {};
 template <int Count = 4>
-inline constexpr Demanded<CopyDemand{CopyDemand::Method::transposed_matrix, 4 * Count}> use_transposed_matrices = {};
+inline constexpr Demanded<CopyDemand::Method::transposed_matrix, 4 * Count> use_transposed_matrices = {};
 
 /// What a copy returns: the instruction that it chose, and how many of them each thread runs.
 template <CopyAtom Atom, int Count>
@@ -131,9 +132,9 @@ HEDDLE_DEVICE auto movers(Who arrangement) {
 }  // namespace detail
 
 /// From memory into registers.
-template <detail::MemoryOperand From, class T, class O, CopyDemand Demand = CopyDemand{}>
-HEDDLE_DEVICE auto copy(const From& from, Fragment<T, O>& to, Demanded<Demand> /*use*/ = {}) {
-  using Plan = detail::Transfer<O, detail::Viewed<From>, false, Demand>;
+template <detail::MemoryOperand From, class T, class O, CopyDemand::Method How = CopyDemand::Method::any, int Bytes = 0>
+HEDDLE_DEVICE auto copy(const From& from, Fragment<T, O>& to, Demanded<How, Bytes> /*use*/ = {}) {
+  using Plan = detail::Transfer<O, detail::Viewed<From>, false, CopyDemand{How, Bytes}>;
   if constexpr (!detail::tiles_match<From, Fragment<T, O>>()) {
     return Invalid{};
   } else if constexpr (O::partial) {
@@ -155,9 +156,9 @@ HEDDLE_DEVICE auto copy(const From& from, Fragment<T, O>& to, Demanded<Demand> /
 }
 
 /// From registers into memory. Of several threads with the same element, one stores it.
-template <class T, class O, detail::MemoryOperand To, CopyDemand Demand = CopyDemand{}>
-HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Demanded<Demand> /*use*/ = {}) {
-  using Plan = detail::Transfer<O, detail::Viewed<To>, true, Demand>;
+template <class T, class O, detail::MemoryOperand To, CopyDemand::Method How = CopyDemand::Method::any, int Bytes = 0>
+HEDDLE_DEVICE auto copy(const Fragment<T, O>& from, const To& to, Demanded<How, Bytes> /*use*/ = {}) {
+  using Plan = detail::Transfer<O, detail::Viewed<To>, true, CopyDemand{How, Bytes}>;
   if constexpr (!detail::tiles_match<Fragment<T, O>, To>()) {
     return Invalid{};
   } else if constexpr (O::partial) {
@@ -191,8 +192,8 @@ HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/, const More&..
 }
 
 /// A tile as a new fragment, held as the arrangement says.
-template <class From, class A, CopyDemand Demand = CopyDemand{}>
-HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<Demand> use = {}) {
+template <class From, class A, CopyDemand::Method How = CopyDemand::Method::any, int Bytes = 0>
+HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<How, Bytes> use = {}) {
   if constexpr (detail::any_invalid<From, A> || detail::is_tensor<From>) {
     detail::refuse_tensors<From>();
     return Invalid{};
@@ -204,8 +205,9 @@ HEDDLE_DEVICE auto load(const From& from, A arrangement, Demanded<Demand> use = 
 }
 
 /// From memory to memory, through registers. `who` is `by_threads<N>` or an arrangement. Returns the store.
-template <detail::MemoryOperand From, detail::MemoryOperand To, class Who, CopyDemand Demand = CopyDemand{}>
-HEDDLE_DEVICE auto copy(const From& from, const To& to, Who who, Demanded<Demand> use = {}) {
+template <detail::MemoryOperand From, detail::MemoryOperand To, class Who,
+          CopyDemand::Method How = CopyDemand::Method::any, int Bytes = 0>
+HEDDLE_DEVICE auto copy(const From& from, const To& to, Who who, Demanded<How, Bytes> use = {}) {
   if constexpr (detail::tiles_match<From, To>()) {
     auto held = fragment<typename From::Element, From::rows, From::cols>(
         detail::movers<detail::Viewed<From>, detail::Viewed<To>>(who));
@@ -229,9 +231,9 @@ HEDDLE_DEVICE Invalid copy(const From& /*from*/, const To& /*to*/) {
 
 /// Starts a copy from global to shared memory. It is complete after `commit_copies`, `wait_copies` and a barrier.
 /// Where the layouts or the tile's alignment rule out cp.async, the same call goes through registers.
-template <class From, class To, class Who, CopyDemand Demand = CopyDemand{}>
+template <class From, class To, class Who, CopyDemand::Method How = CopyDemand::Method::any, int Bytes = 0>
   requires detail::GlobalOperand<From> && detail::SharedOperand<To>
-HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<Demand> use = {}) {
+HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<How, Bytes> use = {}) {
   if constexpr (!detail::tiles_match<From, To>()) {
     return Invalid{};
   } else if constexpr (detail::any_invalid<decltype(detail::movers<From, detail::ViewOf<To>>(who))>) {
@@ -240,19 +242,19 @@ HEDDLE_DEVICE auto copy_async(const From& from, const To& to, Who who, Demanded<
     using View = detail::ViewOf<To>;
     using O = decltype(detail::movers<From, View>(who));
     constexpr int bytes = detail::common_vector_bytes(O::value(), detail::memory_layout<From>(), View::placed_layout(),
-                                                      bits_of<typename From::Element>, detail::greater(Demand.bytes, 4),
-                                                      Demand.bytes == 0 ? 16 : Demand.bytes);
+                                                      bits_of<typename From::Element>, detail::greater(Bytes, 4),
+                                                      Bytes == 0 ? 16 : Bytes);
     if constexpr (bytes != 0) {
       constexpr CopyDemand vectors{CopyDemand::Method::vector, bytes};
       using Load = detail::Transfer<O, From, false, vectors>;
       detail::start_copy<Load, detail::Transfer<O, View, true, vectors>>(from, to.view());
       return Chosen<CopyAtom{CopyAtom::Kind::async, bytes}, Load::accesses>{};
-    } else if constexpr (Demand.bytes == 0) {
+    } else if constexpr (Bytes == 0) {
       return copy(from, to, O{}, use);
     } else {
       HEDDLE_FAIL("heddle: cp.async cannot make this copy",
                   detail::explain_async(O::value(), From::order, View::placed_layout(), bits_of<typename From::Element>,
-                                        Demand.bytes));
+                                        Bytes));
       return Invalid{};
     }
   }
