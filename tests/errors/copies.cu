@@ -115,9 +115,9 @@ __global__ void larger_into_smaller(GlobalTensor<const float> a, GlobalTensor<fl
   copy(a.tile<4, 3>(0, 0), b.tile<2, 3>(0, 0), by_threads<32>);
 }
 
-// says: the source holds f32 and the destination f16
+// says: the source holds f32 and the destination bf16
 // says: cast<T>()
-__global__ void store_without_a_cast(AlignedTensor<f16> d) {
+__global__ void store_without_a_cast(AlignedTensor<bf16> d) {
   copy(f16_mma.accumulator<32, 32>(), d.tile<32, 32>(0, 0));
 }
 
