@@ -14,6 +14,3 @@ foreach(source IN LISTS sources)
   heddle_register_test(${name} ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/examples/check_example.py
                        $<TARGET_FILE:heddle_cli> ${HEDDLE_NVCC} ${source})
 endforeach()
-
-heddle_register_test(tiles_manual ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/examples/check_manual.py
-                     ${HEDDLE_NVCC} ${PROJECT_SOURCE_DIR}/docs/tiles.md)

@@ -1,6 +1,5 @@
 """The algebra, atoms, banks and solver, against CuTe's recorded answers and an H100's."""
 
-import doctest
 import json
 import pickle
 import re
@@ -173,8 +172,3 @@ def test_things_draw_themselves_in_a_notebook(tmp_path):
     assert re.search(r"3\D+4\D+5", str(picture)) and "\\documentclass" in picture.latex()
     picture.save(tmp_path / "layout.html")
     assert (tmp_path / "layout.html").read_text() == picture.html()
-
-
-def test_the_manuals_session():
-    failed, attempted = doctest.testfile(str(DATA.parents[1] / "docs/python.md"), module_relative=False)
-    assert failed == 0 < attempted

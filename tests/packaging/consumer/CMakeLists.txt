@@ -11,7 +11,8 @@ else()
 endif()
 
 add_executable(caller caller.cpp)
-target_link_libraries(caller PRIVATE heddle::heddle ${CMAKE_DL_LIBS})
+target_link_libraries(caller PRIVATE heddle::heddle)
+target_link_libraries(caller PRIVATE ${CMAKE_DL_LIBS})
 
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)

@@ -1,0 +1,13 @@
+# Every fenced block of the README and the manual is compiled or run; blocks.py says how.
+find_package(Python 3.10 COMPONENTS Interpreter)
+if(NOT Python_FOUND OR NOT HEDDLE_NVCC)
+  return()
+endif()
+
+foreach(name code commands)
+  heddle_register_test(manual_${name} ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+  set_property(
+    TEST manual_${name} APPEND
+    PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python HEDDLE=$<TARGET_FILE:heddle_cli> NVCC=${HEDDLE_NVCC}
+             HEDDLE_NVCC=${HEDDLE_NVCC} CXX=${CMAKE_CXX_COMPILER})
+endforeach()
