@@ -24,7 +24,7 @@ cuda::Context primary_context(int ordinal) {
   cuda::Context& context = contexts[ordinal];
   if (context == nullptr) {
     int device = 0;
-    cuda::check(cuda::driver().cuInit(0), "start the NVIDIA driver");
+    cuda::start_driver();
     cuda::check(cuda::driver().cuDeviceGet(&device, ordinal), "open the arrays' GPU");
     cuda::check(cuda::driver().cuDevicePrimaryCtxRetain(&context, device), "open the arrays' GPU");
   }

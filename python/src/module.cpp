@@ -1,4 +1,5 @@
 // heddle._core: its parts, its exceptions, and the command line.
+#include <new>
 #include <string_view>
 
 #include "bindings.hpp"
@@ -18,6 +19,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   std::rethrow_exception(thrown);
 } catch (const runtime::OutOfMemory& error) {
   PyErr_SetString(PyExc_MemoryError, error.what());
+} catch (const std::bad_alloc&) {
+  PyErr_SetString(PyExc_MemoryError, "out of host memory");
 } catch (const Error& error) {
   PyErr_Format(blames_an_argument(error.what()) ? PyExc_ValueError : PyExc_RuntimeError, "%s", error.what());
 }

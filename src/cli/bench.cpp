@@ -65,6 +65,7 @@ struct Bench {
     if (!csv.empty()) {
       CsvFile file(csv, {info.name});
       for (const Row& row : rows) file.add(row);
+      file.save();
     }
     if (json) {
       print_as_json(rows, {info.name});
@@ -91,8 +92,10 @@ struct Bench {
       if (!row.entries.empty() || all_peers) session.measure(row, peer.get(), protocol());
       session.progress.clear();
       if (file) file->add(row);
+      if (file) file->save_progress();
       if (!json) print_row(row);
     }
+    if (file) file->save();
     std::fprintf(stderr, "%s\n", session.spent().c_str());
     if (json) {
       print_as_json(rows, setting);

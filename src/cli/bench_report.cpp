@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <system_error>
 
 #include "cli/json.hpp"
+#include "runtime/file.hpp"
 
 namespace heddle::cli::bench {
 namespace {
@@ -181,11 +181,11 @@ void print_as_json(const std::vector<Row>& rows, const Setting& setting) {
 }
 
 CsvFile::CsvFile(std::string path, Setting setting)
-    : path_(std::move(path)), setting_(std::move(setting)), file_(std::fopen(path_.c_str(), "w"), std::fclose) {
-  write(
-      "version,protocol,group,type,m,n,k,a,b,plan,us,predicted_us,peer_us,ratio,correct,workspace_bytes,note,"
-      "tuned,roofline_us,device,peer\n");
-}
+    : path_(std::move(path)),
+      setting_(std::move(setting)),
+      text_(
+          "version,protocol,group,type,m,n,k,a,b,plan,us,predicted_us,peer_us,ratio,correct,workspace_bytes,note,"
+          "tuned,roofline_us,device,peer\n") {}
 
 void CsvFile::add(const Row& row) {
   const harness::Problem& problem = row.suite.problem;
@@ -205,13 +205,14 @@ void CsvFile::add(const Row& row) {
     lines += fmt::format("{},{},{},{}\n", row.tuned && !row.entries.empty() && entry.name == row.entries.front().name,
                          csv_cell(row.roofline_us), csv_cell(setting_.device), csv_cell(setting_.peer.value_or("")));
   }
-  write(lines);
+  text_ += lines;
 }
 
-void CsvFile::write(const std::string& text) {
-  if (!file_ || std::fputs(text.c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
-    throw Error("cannot write " + path_ + ": " + std::generic_category().message(errno));
-  }
+void CsvFile::save_progress() const {
+  std::error_code absent;
+  if (!std::filesystem::is_other(path_, absent)) save();
 }
+
+void CsvFile::save() const { runtime::write_file(path_, {text_}); }
 
 }  // namespace heddle::cli::bench

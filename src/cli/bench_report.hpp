@@ -1,8 +1,6 @@
 // What `heddle bench` finds, and how it is printed and saved.
 #pragma once
 
-#include <cstdio>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,18 +48,19 @@ void print_row(const Row& row);
 void print_groups(const std::vector<Row>& rows);
 void print_as_json(const std::vector<Row>& rows, const Setting& setting);
 
-/// One line for each row and plan. A row is in the file once `add` returns, whatever then becomes of the process.
+/// One line for each row and plan. The file is only ever replaced by one of whole rows.
 class CsvFile {
  public:
   CsvFile(std::string path, Setting setting);
   void add(const Row& row);
+  /// Saves the rows so far, unless the file is a pipe or a device, which would get them twice.
+  void save_progress() const;
+  void save() const;
 
  private:
-  void write(const std::string& text);
-
   std::string path_;
   Setting setting_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::string text_;
 };
 
 }  // namespace heddle::cli::bench

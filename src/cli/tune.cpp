@@ -135,9 +135,7 @@ struct Tune {
     if (!output.empty()) return output;
     std::filesystem::path path = ops::tuning_path();
     if (path.empty()) throw Error("calls here read no tuning file; name one with -o");
-    std::error_code reported_later;
-    if (runtime::environment("HEDDLE_TUNING").empty())
-      std::filesystem::create_directories(path.parent_path(), reported_later);
+    if (runtime::environment("HEDDLE_TUNING").empty()) runtime::make_private_folder(path.parent_path());
     return path;
   }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <sstream>
 
 #include "runtime/cache.hpp"
@@ -83,7 +84,7 @@ std::optional<GemmPlan> legal_plan(const TunedEntry& entry, const GemmProblem& p
 class FolderLock {
  public:
   explicit FolderLock(const fs::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
+    while (descriptor_ >= 0 && flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
   }
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
@@ -159,7 +160,8 @@ Tuning read_tuning(const fs::path& path) {
 }
 
 void save_tuned(const fs::path& path, const TunedEntry& entry) {
-  const FolderLock lock(fs::absolute(path).parent_path());
+  std::error_code reported_below;
+  const FolderLock lock(fs::weakly_canonical(fs::absolute(path), reported_below).parent_path());
   std::string bytes = std::string(magic) + std::string(version) + "\n";
   for (const std::string& line : lines_of(path)) {
     const std::optional<TunedEntry> old = parse_entry(line);

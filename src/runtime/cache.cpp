@@ -96,9 +96,7 @@ std::optional<DiskCache::Entry> DiskCache::load(std::string_view key) const try 
 
 bool DiskCache::can_store() const {
   if (capacity_ == 0) return false;
-  std::error_code ignored;
-  fs::create_directories(folder_.parent_path(), ignored);
-  mkdir(folder_.c_str(), 0700);
+  make_private_folder(folder_);
   return is_private(folder_, S_IFDIR) && access(folder_.c_str(), W_OK) == 0;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/compiler.hpp"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <charconv>
@@ -16,6 +17,18 @@
 namespace heddle::runtime {
 namespace {
 
+constexpr int room_mebibytes = 384;
+
+// Before 12.6 it lacks the asm constraint "C", with which the headers spell instructions.
+std::string object_if_old(void* library) {
+  const auto get_version = reinterpret_cast<decltype(nvrtc::Functions::nvrtcVersion)>(dlsym(library, "nvrtcVersion"));
+  int major = 0;
+  int minor = 0;
+  if (get_version == nullptr || get_version(&major, &minor) != 0) return "is not NVRTC";
+  if (major * 100 + minor >= 1206) return {};
+  return text("is version ", major, '.', minor, ", and heddle needs 12.6 or later").c_str();
+}
+
 struct Compiler : nvrtc::Functions {
   int major = 0;
   int minor = 0;
@@ -28,7 +41,8 @@ struct Compiler : nvrtc::Functions {
                            .variable = "HEDDLE_NVRTC",
                            .file_names = cuda_file_names("libnvrtc.so"),
                            .remedy = ". Run `make setup` in heddle's checkout, or `pip install nvidia-cuda-nvrtc`, "
-                                     "or set CUDA_HOME to a CUDA toolkit"});
+                                     "or set CUDA_HOME to a CUDA toolkit",
+                           .objection = object_if_old});
 #define HEDDLE_BIND(symbol, ...) library.bind(symbol, #symbol);
     HEDDLE_NVRTC_FUNCTIONS(HEDDLE_BIND)
     HEDDLE_BIND(nvrtcGetErrorString)
@@ -46,8 +60,26 @@ struct Compiler : nvrtc::Functions {
     dlopen((library.path().parent_path() / ("libnvrtc-builtins.so." + number)).c_str(), RTLD_NOW | RTLD_LOCAL);
   }
 
-  void check(nvrtc::Result result) const {
-    if (result != 0) throw Error(version + " failed: " + nvrtcGetErrorString(result));
+  void check(nvrtc::Result result, const std::string& entry = {}, const std::string& log = {}) const {
+    if (result == 0) return;
+    // The front end says so only in the log.
+    if (result == nvrtc::error_out_of_memory || log.find("error: out of memory") != std::string::npos) lack_memory();
+    if (result == nvrtc::error_compilation) throw CompileError(entry, log);
+    throw Error(version + " failed: " + (log.empty() ? nvrtcGetErrorString(result) : log.substr(0, log.find('\n'))));
+  }
+
+  [[noreturn]] void lack_memory() const {
+    throw OutOfMemory(
+        text("out of host memory: ", version.c_str(), " needs ", room_mebibytes, " MiB to compile a kernel"));
+  }
+
+  // An allocation that fails late in a compilation makes NVRTC end the process. Pages that are never touched cost
+  // nothing.
+  void require_room() const {
+    constexpr std::size_t bytes = std::size_t{room_mebibytes} << 20;
+    void* const probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (probe == MAP_FAILED) lack_memory();
+    munmap(probe, bytes);
   }
 
   void require_architecture(int arch) const {
@@ -69,7 +101,7 @@ struct Compiler : nvrtc::Functions {
 };
 
 const Compiler& compiler() {
-  static const Compiler loaded;
+  static const Compiler& loaded = *new Compiler;  // Never destroyed: a thread may be compiling as the process ends.
   return loaded;
 }
 
@@ -99,13 +131,13 @@ std::vector<std::string> options_for(const KernelSource& source, Target target) 
   return options;
 }
 
-const std::string& digest_of_headers() {
-  static const std::string hex = [] {
-    Digest digest;
-    for (const EmbeddedFile& file : kernel_headers()) digest.add(file.name).add(file.text);
-    return digest.hex();
+std::string digest_of_headers() {
+  static const Digest digest = [] {
+    Digest all;
+    for (const EmbeddedFile& file : kernel_headers()) all.add(file.name).add(file.text);
+    return all;
   }();
-  return hex;
+  return digest.hex();
 }
 
 std::string cache_key(const KernelSource& source, Target target) {
@@ -175,6 +207,7 @@ std::string compiler_version() { return compiler().version; }
 Compiled compile_uncached(const KernelSource& source, Target target) {
   const Compiler& api = compiler();
   api.require_architecture(target.arch);
+  api.require_room();
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const EmbeddedFile& file : kernel_headers()) {
@@ -193,8 +226,7 @@ Compiled compile_uncached(const KernelSource& source, Target target) {
 
   Compiled compiled;
   compiled.log = without_terminator(api.fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
-  if (result != 0)
-    throw CompileError(source.entry, compiled.log.empty() ? api.nvrtcGetErrorString(result) : compiled.log);
+  api.check(result, source.entry, compiled.log);
   compiled.image =
       target.format == Format::cubin
           ? api.fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)

@@ -56,6 +56,12 @@ struct Compiled {
   bool from_cache = false;
 };
 
+/// Of the device, or of the host while it compiles or emulates.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// `what()` has the start of the compiler's log.
 class CompileError : public Error {
  public:

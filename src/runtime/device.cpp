@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 namespace heddle::runtime {
@@ -38,32 +39,38 @@ void Device::require_encodable(const TensorMapSpec& spec) {
   if (const Refusal refusal = check(spec)) throw Error(text(refusal));
 }
 
-const Kernel& Device::kernel(const KernelSource& source) {
+Device::Slot& Device::slot_for(const KernelSource& source) {
   {
-    const std::shared_lock lock(mutex_);
-    if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
+    const std::shared_lock lock(slots_mutex_);
+    if (const auto found = slots_.find(source); found != slots_.end()) return found->second;
   }
+  const std::scoped_lock lock(slots_mutex_);
+  return slots_[source];
+}
+
+const Kernel& Device::kernel(const KernelSource& source) {
+  Slot& slot = slot_for(source);
+  if (slot.filled) return slot.kernel;
   if (source.shared_bytes > info_.shared_bytes_per_block) {
     throw Error(text(source.entry.c_str(), " needs ", source.shared_bytes, " bytes of shared memory, but a block on ",
                      info_.name.c_str(), " has ", info_.shared_bytes_per_block));
   }
-  // No lock is held here, so calls that are cached go on meanwhile.
+  // Only this kernel's lock is held, so calls of others go on meanwhile.
+  const std::scoped_lock filling(slot.filling);
+  if (slot.filled) return slot.kernel;
   const Compiled compiled = compile(source, target());
 
-  const std::scoped_lock lock(mutex_);
-  if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
-  return kernels_.emplace(source, Kernel{load(source, compiled.image), source.shared_bytes, compiled.resources})
-      .first->second;
+  const std::scoped_lock loading(loading_);
+  slot.kernel = {load(source, compiled.image), source.shared_bytes, compiled.resources};
+  slot.filled = true;
+  return slot.kernel;
 }
 
 void Device::prepare(std::span<const KernelSource> sources) {
   std::vector<const KernelSource*> distinct;
-  {
-    const std::shared_lock lock(mutex_);
-    for (const KernelSource& source : sources) {
-      const auto is_same = [&](const KernelSource* seen) { return *seen == source; };
-      if (!kernels_.contains(source) && std::ranges::none_of(distinct, is_same)) distinct.push_back(&source);
-    }
+  for (const KernelSource& source : sources) {
+    const auto is_same = [&](const KernelSource* seen) { return *seen == source; };
+    if (!slot_for(source).filled && std::ranges::none_of(distinct, is_same)) distinct.push_back(&source);
   }
   if (distinct.empty()) return;
   std::atomic<std::size_t> next = 0;
@@ -79,7 +86,10 @@ void Device::prepare(std::span<const KernelSource> sources) {
   // Each compilation holds a few hundred megabytes.
   const std::size_t threads = std::min<std::size_t>({distinct.size(), std::thread::hardware_concurrency(), 32});
   std::vector<std::jthread> helpers;
-  for (std::size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+  try {
+    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads only take longer.
+  }
   work();
 }
 

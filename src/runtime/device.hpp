@@ -9,9 +9,11 @@
 // Every failure throws heddle::Error.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <shared_mutex>
 #include <span>
 #include <string>
@@ -27,11 +29,6 @@ namespace heddle::runtime {
 
 /// A kernel went wrong as it ran. On a GPU, nothing more can run in its context.
 class KernelFault : public Error {
- public:
-  using Error::Error;
-};
-
-class OutOfMemory : public Error {
  public:
   using Error::Error;
 };
@@ -103,6 +100,7 @@ class Device {
   [[nodiscard]] virtual TensorMap encode(const TensorMapSpec& spec) = 0;
 
   /// Compiles and loads on first use, which is safe during stream capture. Later calls cost a hash of the source.
+  /// Threads that want the same kernel wait for one compilation.
   const Kernel& kernel(const KernelSource& source);
   /// Does the first use of a few kernels, on threads. One that fails throws when `kernel` asks for it.
   void prepare(std::span<const KernelSource> sources);
@@ -127,17 +125,26 @@ class Device {
     std::size_t operator()(const KernelSource& source) const noexcept { return std::hash<std::string>{}(source.text); }
   };
 
+  struct Slot {
+    std::mutex filling;
+    std::atomic<bool> filled = false;
+    Kernel kernel;
+  };
+
+  Slot& slot_for(const KernelSource& source);
+
   DeviceInfo info_;
   std::uint64_t id_;
-  std::shared_mutex mutex_;
-  std::unordered_map<KernelSource, Kernel, HashSource> kernels_;
+  std::mutex loading_;
+  std::shared_mutex slots_mutex_;
+  std::unordered_map<KernelSource, Slot, HashSource> slots_;
 };
 
 /// The GPU of the calling thread's CUDA context. A thread that has none is given the first GPU's primary context, as
 /// the CUDA runtime would. Each context has its own device, which lasts as long as the process.
 Device& current_gpu();
 
-/// Why `current_gpu` would fail, or nothing if there is a GPU.
+/// Why `current_gpu` would fail, or nothing if there is a GPU that heddle supports.
 std::string why_no_gpu();
 
 template <class... Parameters>

@@ -33,7 +33,15 @@ int driver_version() {
   }
 }
 
+void start_driver() {
+  static const Result started = driver().cuInit(0);
+  if (started == error_no_device) throw Error("the NVIDIA driver finds no GPU");
+  if (started == error_stub_library) throw Error("the libcuda.so.1 that was found is a toolkit's stub, not a driver");
+  check(started, "start the NVIDIA driver");
+}
+
 void fail(Result result, const char* action) {
+  if (result == error_out_of_memory) throw OutOfMemory(std::string("out of GPU memory: cannot ") + action);
   const char* name = nullptr;
   const char* reason = nullptr;
   if (driver().cuGetErrorName(result, &name) != success || driver().cuGetErrorString(result, &reason) != success) {

@@ -21,13 +21,14 @@ using GraphExec = struct OpaqueGraphExec*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;
+inline constexpr Result error_stub_library = 34;
 inline constexpr Result error_no_device = 100;
 inline constexpr Result error_invalid_image = 200;
 inline constexpr Result error_no_binary_for_gpu = 209;
 
-/// An illegal address, a failed assertion, or one of the run from a bad stack to a trap.
+/// An illegal address, a watchdog's timeout, a failed assertion, or one of the run from a bad stack to a trap.
 constexpr bool is_kernel_fault(Result result) {
-  return result == 700 || result == 710 || (result >= 714 && result <= 719);
+  return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
 }
 
 inline constexpr int device_clock_khz = 13;
@@ -135,9 +136,12 @@ const Driver& driver();
 /// The CUDA version that the driver supports, as 1000 * major + 10 * minor, or 0 with no driver.
 int driver_version();
 
+/// Initialises the driver, once. Throws if it has no GPU to offer.
+void start_driver();
+
 [[noreturn]] void fail(Result result, const char* action);
 
-/// Throws "cannot ACTION: the driver's reason".
+/// Throws "cannot ACTION: the driver's reason", or OutOfMemory or KernelFault.
 inline void check(Result result, const char* action) {
   if (result != success) fail(result, action);
 }

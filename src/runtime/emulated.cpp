@@ -39,8 +39,10 @@ DeviceInfo EmulatedDevice::describe(const emulator::Options& options) {
 
 EmulatedDevice::EmulatedDevice(const emulator::Options& options) : Device(describe(options)), machine_(options) {}
 
-void* EmulatedDevice::allocate(std::size_t bytes) {
-  return translating_errors([&] { return machine_.allocate(bytes); });
+void* EmulatedDevice::allocate(std::size_t bytes) try {
+  return machine_.allocate(bytes);
+} catch (const emulator::Error&) {
+  throw OutOfMemory("out of host memory: the emulator has no room for " + std::to_string(bytes) + " more bytes");
 }
 
 void EmulatedDevice::free(void* data) noexcept try { machine_.free(data); } catch (const emulator::Error&) {

@@ -2,6 +2,7 @@
 #include "runtime/file.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,7 +71,21 @@ bool write_named(const fs::path& draft, std::initializer_list<std::string_view> 
   return file.get() >= 0 && write_all(file, parts) && fsync(file.get()) == 0;
 }
 
+// A write past the limit of `ulimit -f` would end the process by a signal.
+bool is_within_size_limit(std::initializer_list<std::string_view> parts) {
+  rlim_t bytes = 0;
+  for (const std::string_view part : parts) bytes += part.size();
+  rlimit limit = {};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
+
 }  // namespace
+
+void make_private_folder(const fs::path& folder) {
+  if (mkdir(folder.c_str(), 0700) == 0 || errno != ENOENT || folder.parent_path() == folder) return;
+  make_private_folder(folder.parent_path());
+  mkdir(folder.c_str(), 0700);
+}
 
 std::string read_file(const fs::path& path, std::size_t limit) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -113,13 +128,14 @@ void write_file(const fs::path& path, std::initializer_list<std::string_view> pa
     return;
   }
 
+  if (!is_within_size_limit(parts)) fail("write", path, EFBIG);
   const fs::path target = access == Access::usual ? follow_links(path) : path;
   std::random_device random;
   const fs::path draft =
       folder_of(target) / (".heddle-" + std::to_string(random()) + std::to_string(random()) + ".tmp");
-  const mode_t mode = access == Access::owner_only ? 0600 : 0666;
+  const mode_t mode = access == Access::owner_only ? 0600 : exists ? old.st_mode & 0777 : 0666;
   const bool written = write_unnamed(draft, parts, mode) || write_named(draft, parts, mode);
-  if (written && exists && access == Access::usual) chmod(draft.c_str(), old.st_mode & 0777);
+  if (written && exists && access == Access::usual) chmod(draft.c_str(), mode);  // Whatever the umask.
   if (!written || rename(draft.c_str(), target.c_str()) != 0) {
     const int code = errno;
     unlink(draft.c_str());

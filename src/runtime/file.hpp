@@ -20,6 +20,9 @@ enum class Access : std::uint8_t { usual, owner_only };
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts,
                 Access access = Access::usual);
 
+/// Makes it and any that are missing above it, for this user alone. A failure shows when the folder is used.
+void make_private_folder(const std::filesystem::path& folder);
+
 /// Throws if `write_file` plainly would, so that long work need not come before the bad news.
 void require_writable(const std::filesystem::path& path);
 

@@ -56,9 +56,11 @@ DeviceInfo describe_current_gpu() {
     check(driver().cuDeviceGetAttribute(&value, which, device), "read the GPU's attributes");
     return value;
   };
+  const int arch = 10 * attribute(cuda::device_capability_major) + attribute(cuda::device_capability_minor);
+  if (arch < 80) throw Error(text(name.data(), " is sm_", arch, ", and heddle needs sm_80 or later"));
   // Memory moves data on both edges of its clock.
   return {.name = name.data(),
-          .arch = 10 * attribute(cuda::device_capability_major) + attribute(cuda::device_capability_minor),
+          .arch = arch,
           .sm_count = attribute(cuda::device_multiprocessor_count),
           .shared_bytes_per_block = attribute(cuda::device_shared_per_block_opt_in),
           .l2_bytes = attribute(cuda::device_l2_cache_size),
@@ -256,10 +258,7 @@ class Gpu final : public Device {
 };
 
 cuda::Context current_context() {
-  static const cuda::Result started = driver().cuInit(0);
-  if (started == cuda::error_no_device) throw Error("the NVIDIA driver finds no GPU");
-  check(started, "start the NVIDIA driver");
-
+  cuda::start_driver();
   cuda::Context context = nullptr;
   check(driver().cuCtxGetCurrent(&context), "find the current CUDA context");
   if (context == nullptr) {

@@ -8,6 +8,9 @@ namespace heddle::runtime::nvrtc {
 using Result = int;
 using Program = struct OpaqueProgram*;
 
+inline constexpr Result error_out_of_memory = 1;
+inline constexpr Result error_compilation = 6;
+
 // Each is X(symbol, parameters...), and returns a Result, which is 0 for success.
 #define HEDDLE_NVRTC_FUNCTIONS(X)                                                                        \
   X(nvrtcVersion, int*, int*)                                                                            \

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 
 #include "heddle/layout/error.hpp"
 #include "runtime/driver.hpp"
@@ -77,18 +79,42 @@ void add_python(std::vector<fs::path>& folders, const fs::path& prefix) {
   for (const fs::path& site : sites) add_wheels(folders, site);
 }
 
-void* open_library(const fs::path& path, int flags = 0) { return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | flags); }
+// Tries files in turn, and remembers what was wrong with the first that was there.
+class Loader {
+ public:
+  explicit Loader(const LibrarySearch& search) : search_(search) {}
 
-// In order: the copy that the process already has, the toolkits' and wheels', and the dynamic loader's choice.
-void* search_for(const std::string& file_name, bool in_toolkit) {
-  if (void* handle = open_library(file_name, RTLD_NOLOAD)) return handle;
-  for (const fs::path& folder : in_toolkit ? toolkit_folders() : std::vector<fs::path>{}) {
-    for (const char* libraries : {"lib64", "lib"}) {
-      if (void* handle = open_library(folder / libraries / file_name)) return handle;
+  [[nodiscard]] const std::string& trouble() const { return trouble_; }
+
+  void* open(const fs::path& path, int flags = 0) {
+    void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | flags);
+    const char* const error = handle == nullptr ? dlerror() : nullptr;
+    std::string why = error == nullptr ? "" : error;
+    if (why.starts_with(path.string() + ": ") && why.ends_with(std::strerror(ENOENT))) why.clear();
+    if (handle != nullptr) {
+      why = search_.objection == nullptr ? "" : search_.objection(handle);
+      if (why.empty()) return handle;
+      why = path.string() + " " + why;
     }
+    if (trouble_.empty()) trouble_ = why;
+    return nullptr;
   }
-  return open_library(file_name);
-}
+
+  // In order: the copy that the process already has, the toolkits' and wheels', and the dynamic loader's choice.
+  void* search_for(const std::string& file_name) {
+    if (void* handle = open(file_name, RTLD_NOLOAD)) return handle;
+    for (const fs::path& folder : search_.in_toolkit ? toolkit_folders() : std::vector<fs::path>{}) {
+      for (const char* libraries : {"lib64", "lib"}) {
+        if (void* handle = open(folder / libraries / file_name)) return handle;
+      }
+    }
+    return open(file_name);
+  }
+
+ private:
+  const LibrarySearch& search_;
+  std::string trouble_;
+};
 
 }  // namespace
 
@@ -139,16 +165,21 @@ std::vector<std::string> cuda_file_names(const std::string& stem) {
 }
 
 Library::Library(const LibrarySearch& search) : title_(search.title) {
+  Loader loader(search);
   if (const std::string chosen = environment(search.variable); !chosen.empty()) {
-    handle_ = open_library(chosen);
-    if (handle_ == nullptr)
-      throw Error(std::string(title_) + " cannot be loaded from " + search.variable + ": " + dlerror());
+    handle_ = loader.open(chosen);
+    if (handle_ == nullptr) {
+      throw Error(std::string(title_) + " cannot be loaded from " + search.variable + ": " +
+                  (loader.trouble().empty() ? "there is no " + chosen : loader.trouble()));
+    }
   }
   for (const std::string& file_name : search.file_names) {
-    if (handle_ == nullptr) handle_ = search_for(file_name, search.in_toolkit);
+    if (handle_ == nullptr) handle_ = loader.search_for(file_name);
   }
   if (handle_ == nullptr) {
-    throw Error(std::string(title_) + " (" + search.file_names.front() + ") was not found" + search.remedy);
+    const std::string what = loader.trouble().empty() ? " (" + search.file_names.front() + ") was not found"
+                                                      : " cannot be loaded: " + loader.trouble();
+    throw Error(title_ + what + search.remedy);
   }
   link_map* map = nullptr;
   if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) path_ = map->l_name;

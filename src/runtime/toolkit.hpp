@@ -21,8 +21,10 @@ struct LibrarySearch {
   const char* title;                    ///< For messages: "NVRTC".
   const char* variable;                 ///< The environment variable that names the file outright.
   std::vector<std::string> file_names;  ///< Most preferred first.
-  const char* remedy;                   ///< Follows "was not found" in the message.
+  const char* remedy;                   ///< Ends the message if the search fails.
   bool in_toolkit = true;               ///< The driver is not: a toolkit has only a stub of it.
+  /// Why a library that has loaded will not do, in words that follow its name, or nothing. The search then goes on.
+  std::string (*objection)(void* handle) = nullptr;
 };
 
 /// A shared library, which stays loaded until the process ends.

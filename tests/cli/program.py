@@ -25,10 +25,11 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(scratch.cleanup)
         self.folder = Path(scratch.name)
         self.program = PROGRAM
+        self.prefix: list[str] = []
         self.environment = {**os.environ, **NO_GPU}
 
     def run_heddle(self, line: str, status: int = 0) -> subprocess.CompletedProcess[str]:
-        command = [self.program, *line.split()]
+        command = [*self.prefix, self.program, *line.split()]
         done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
         self.assertEqual(done.returncode, status, f"heddle {line}\n{done.stdout}{done.stderr}")
         return done

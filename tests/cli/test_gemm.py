@@ -131,8 +131,6 @@ class Gemm(ProgramTest):
         self.assert_saved(a @ b, "float16")
         self.assert_refused("gemm 8x8x8 --arch sm_80", "needs --device emulator")
         self.assert_refused("gemm 65536x65536x64", "out of GPU memory")
-        self.environment["MOCK_NO_GPU"] = "1"
-        self.assert_refused("gemm 8x8x8 --device gpu", "finds no GPU")
 
     def test_bad_input(self) -> None:
         self.save("A", 4, 8)

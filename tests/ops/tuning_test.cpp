@@ -93,7 +93,12 @@ TEST_F(TuningFile, NeverReplacesAnotherKindOfFile) {
 }
 
 TEST_F(TuningFile, LosesNothingToWritersThatRace) {
-  in_parallel(40, [&](std::size_t i) { ops::save_tuned(path, {"gpu", std::to_string(i), "64x64"}); });
+  const ScratchFolder elsewhere;
+  ops::save_tuned(path, {"gpu", "0", "64x64"});
+  std::filesystem::create_symlink(path, elsewhere / "link");
+  in_parallel(40, [&](std::size_t i) {
+    ops::save_tuned(i % 2 == 0 ? path : elsewhere / "link", {"gpu", std::to_string(i), "64x64"});
+  });
   EXPECT_EQ(ops::read_tuning(path).entries.size(), 40U);
 }
 

@@ -2,9 +2,12 @@
 #include "runtime/cache.hpp"
 
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <thread>
 
 #include "runtime/file.hpp"
@@ -14,6 +17,31 @@ namespace heddle::runtime {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// The child's status is 0 if the work returns true.
+template <class Work>
+pid_t start_process(const Work& work) {
+  const pid_t child = fork();
+  if (child < 0) throw std::runtime_error("cannot fork");
+  if (child > 0) return child;
+  try {
+    _exit(work() ? 0 : 1);
+  } catch (...) {
+    _exit(2);
+  }
+}
+
+int status_of(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+std::uintmax_t bytes_in(const fs::path& folder) {
+  std::uintmax_t bytes = 0;
+  for (const auto& file : fs::directory_iterator(folder)) bytes += file.file_size();
+  return bytes;
+}
 
 class Cache : public testing::Test {
  protected:
@@ -63,6 +91,47 @@ TEST_F(Cache, IsPrivateAndDistrustsWhatOthersCanWrite) {
     fs::permissions(opened, fs::perms::others_write, fs::perm_options::remove);
     EXPECT_TRUE(cache.load("key"));
   }
+}
+
+TEST_F(Cache, MakesEveryFolderPrivateWhateverTheUmask) {
+  const mode_t usual = umask(0);
+  DiskCache(folder / "above/heddle", 1 << 20).store("key", entry);
+  umask(usual);
+  for (const char* made : {"above", "above/heddle", "above/heddle/kernels-v1"})
+    EXPECT_EQ(fs::status(folder / made).permissions(), fs::perms::owner_all) << made;
+}
+
+TEST_F(Cache, StaysNearItsLimitAndSweepsUpAfterTheKilled) {
+  ASSERT_TRUE(cache.can_store());
+  const fs::path inner = cache.path_of("key").parent_path(), draft = inner / ".heddle-1.tmp";
+  test::write(draft, "half");
+  fs::last_write_time(draft, fs::file_time_type::clock::now() - std::chrono::hours(2));
+  for (int i = 0; i < 200; ++i) {
+    cache.store(std::to_string(i), {std::string(16000, 'x'), ""});
+    ASSERT_LE(bytes_in(inner), (1 << 20) + (1 << 18)) << i;
+  }
+  EXPECT_GT(bytes_in(inner), 1 << 19);
+  EXPECT_FALSE(fs::exists(draft));
+}
+
+TEST_F(Cache, ProcessesThatRaceToFillTrimAndDeleteItGetTheRightEntryOrNone) {
+  const DiskCache small(folder.path(), 40000);
+  const auto work = [&](int process) {
+    for (int i = 0; i < 100; ++i) {
+      const char letter = static_cast<char>('a' + (i + process) % 7);
+      const std::string key = {letter}, image(9000, letter);
+      if (const auto seen = small.load(key); seen && seen->image != image) return false;
+      small.store(key, {image, ""});
+      std::error_code raced;
+      if (i % 40 == process) fs::remove_all(small.path_of(key).parent_path(), raced);
+    }
+    return true;
+  };
+  std::vector<pid_t> children(4);
+  for (int i = 0; i < 4; ++i) children[i] = start_process([&] { return work(i); });
+  for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);
+  small.store("key", entry);
+  EXPECT_TRUE(small.load("key"));
 }
 
 TEST_F(Cache, StillReadsAFolderThatIsReadOnly) {
@@ -137,6 +206,23 @@ TEST(File, ReplacesThroughALinkAndKeepsPermissions) {
   EXPECT_EQ(read_file(folder / "real", 3), "new");
   EXPECT_EQ(fs::status(folder / "real").permissions(), fs::perms::owner_all);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 2);
+}
+
+TEST(File, AKilledWriterLeavesAWholeFile) {
+  const test::ScratchFolder folder;
+  const std::string texts[] = {std::string(1 << 20, 'a'), std::string(1 << 21, 'b')};
+  write_file(folder / "file", {texts[0]});
+  for (int round = 0; round < 20; ++round) {
+    const pid_t writer = start_process([&] {
+      for (int i = 1; i < 100000; ++i) write_file(folder / "file", {texts[i % 2]});
+      return true;
+    });
+    std::this_thread::sleep_for(std::chrono::microseconds(700 * round));
+    kill(writer, SIGKILL);
+    ASSERT_TRUE(WIFSIGNALED(status_of(writer)));
+    const std::string found = read_file(folder / "file", 1 << 21);
+    ASSERT_TRUE(found == texts[0] || found == texts[1]) << found.size() << " bytes";
+  }
 }
 
 TEST(File, FailuresNameTheFileAndTheCause) {

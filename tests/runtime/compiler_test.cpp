@@ -76,6 +76,11 @@ TEST_F(Compiler, ErrorsNameTheLine) {
   EXPECT_TRUE(test::throws([] { compile({.text = "\nint x = nonsense;", .entry = "broken"}); }, "broken.cu(2): error"));
 }
 
+TEST_F(Compiler, ABadOptionIsNotBlamedOnTheKernel) {
+  const test::ScopedVariable options("HEDDLE_NVRTC_OPTIONS", "--nonsense");
+  EXPECT_TRUE(test::throws([] { compile(store(1)); }, "failed: nvrtc: error: unrecognized option --nonsense"));
+}
+
 TEST_F(Compiler, SeesRealSpillsAndIgnoredRegisterCounts) {
   const Resources spilling = compile({.text = R"(
     extern "C" __global__ void __maxnreg__(24) spill(volatile float* x) {

@@ -55,10 +55,10 @@ HEDDLE_DRIVER_FUNCTIONS(SAME_CALL)
 
 static_assert(success == CUDA_SUCCESS && error_out_of_memory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(error_no_device == CUDA_ERROR_NO_DEVICE && error_invalid_image == CUDA_ERROR_INVALID_IMAGE);
-static_assert(error_no_binary_for_gpu == CUDA_ERROR_NO_BINARY_FOR_GPU);
+static_assert(error_no_binary_for_gpu == CUDA_ERROR_NO_BINARY_FOR_GPU && error_stub_library == CUDA_ERROR_STUB_LIBRARY);
 static_assert(is_kernel_fault(CUDA_ERROR_ILLEGAL_ADDRESS) && is_kernel_fault(CUDA_ERROR_ASSERT));
 static_assert(is_kernel_fault(CUDA_ERROR_HARDWARE_STACK_ERROR) && is_kernel_fault(CUDA_ERROR_LAUNCH_FAILED));
-static_assert(!is_kernel_fault(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES));
+static_assert(is_kernel_fault(CUDA_ERROR_LAUNCH_TIMEOUT) && !is_kernel_fault(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES));
 
 static_assert(device_clock_khz == CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
 static_assert(device_multiprocessor_count == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -106,6 +106,7 @@ static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig
 namespace heddle::runtime::nvrtc {
 HEDDLE_NVRTC_FUNCTIONS(SAME_CALL)
 SAME_CALL(nvrtcGetErrorString, Result)
+static_assert(error_out_of_memory == NVRTC_ERROR_OUT_OF_MEMORY && error_compilation == NVRTC_ERROR_COMPILATION);
 }  // namespace heddle::runtime::nvrtc
 
 #if __has_include(<cublasLt.h>)

@@ -73,6 +73,23 @@ TEST(Gpu, FreesItsMemoryAndSaysWhenThereIsNone) {
   EXPECT_TRUE(test::throws([] { Buffer(current_gpu(), std::size_t{1} << 40); }, "out of GPU memory"));
 }
 
+TEST(Gpu, AKernelThatFailedToLoadLoadsLater) {
+  const auto load = [] { current_gpu().kernel(writer(30)); };
+  {
+    const test::ScopedVariable full("MOCK_FAIL", "cuModuleLoadData=2");
+    EXPECT_THROW(load(), OutOfMemory);
+  }
+  {
+    const test::ScopedVariable too_old("MOCK_FAIL", "cuModuleLoadData=200");
+    EXPECT_TRUE(test::throws(load, "install an NVRTC of the driver's major version"));
+  }
+  const int loaded = mock_record()->modules_loaded;
+  {
+    const std::jthread threads[] = {std::jthread(load), std::jthread(load), std::jthread(load)};
+  }
+  EXPECT_EQ(mock_record()->modules_loaded, loaded + 1);
+}
+
 TEST(Gpu, MakesOnePoolEvenDuringCapture) {
   Device& gpu = current_gpu();
   const int live = mock_record()->live_allocations;

@@ -1,18 +1,33 @@
 // A CUDA driver for tests, written against NVIDIA's header, with two GPUs whose kernels run on the emulator.
 // It is strict where the real one is: calls need a current context, and an allocation spoils a capture.
 // It reads the PTX that -lineinfo leaves in a cubin. Its clock counts launches, not time.
+//
+//   MOCK_ARCH=75                   the GPUs' architecture, which is otherwise 90
+//   MOCK_FAIL=cuModuleLoadData=2   that function, if it is one that asks `injected`, returns this code
+//   MOCK_REPLAY=1                  a graph runs its kernels, where otherwise it only takes their time
 #include <cuda.h>
 #include <elf.h>
 
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <map>
+#include <mutex>
+#include <thread>
 
 #include "emulator/emulator.hpp"
 #include "runtime/mock_driver.hpp"
 
 namespace emulator = heddle::emulator;
+
+// ThreadSanitizer defines these, if the program has it.
+extern "C" {
+[[gnu::weak]] void AnnotateIgnoreSyncBegin(const char*, int);
+[[gnu::weak]] void AnnotateIgnoreSyncEnd(const char*, int);
+[[gnu::weak]] void AnnotateIgnoreWritesBegin(const char*, int);
+[[gnu::weak]] void AnnotateIgnoreWritesEnd(const char*, int);
+}
 
 struct CUctx_st {
   CUdevice device;
@@ -28,6 +43,8 @@ struct CUmod_st {
 };
 struct CUgraph_st {
   double microseconds = 0;
+  std::vector<std::function<void()>> nodes;
+  std::vector<std::shared_ptr<void>> memory;
 };
 struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {};
@@ -48,20 +65,64 @@ emulator::Machine& machine() {
   return instance;
 }
 
+// One call at a time. ThreadSanitizer is kept from seeing the lock, which would order the callers and hide their races.
+class Turn {
+ public:
+  Turn() {
+    if (AnnotateIgnoreSyncBegin != nullptr) AnnotateIgnoreSyncBegin("", 0), AnnotateIgnoreWritesBegin("", 0);
+    mutex().lock();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    mutex().unlock();
+    if (AnnotateIgnoreSyncEnd != nullptr) AnnotateIgnoreWritesEnd("", 0), AnnotateIgnoreSyncEnd("", 0);
+  }
+
+ private:
+  static std::recursive_mutex& mutex() {
+    static std::recursive_mutex instance;
+    return instance;
+  }
+};
+
+struct Capture {
+  CUstreamCaptureMode mode;
+  std::thread::id thread;
+  CUgraph_st graph = {};
+  bool spoiled = false;
+};
+
 CUctx_st primary_contexts[2] = {{0, 1}, {1, 2}};
 thread_local std::vector<CUcontext> contexts;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-CUstream capturing = nullptr;
-CUgraph_st captured;
-bool capture_spoiled = false;
+std::map<CUstream, Capture> captures;
 CUresult sticky_error = CUDA_SUCCESS;
 double clock_microseconds = 0;
 heddle::test::MockRecord record;
 
 CUcontext current() { return contexts.empty() ? nullptr : contexts.back(); }
 
+CUresult injected(const std::string& function) {
+  const char* const setting = std::getenv("MOCK_FAIL");
+  if (setting == nullptr || !std::string_view(setting).starts_with(function + "=")) return CUDA_SUCCESS;
+  return static_cast<CUresult>(std::stoi(setting + function.size() + 1));
+}
+
+int arch() {
+  const char* const setting = std::getenv("MOCK_ARCH");
+  return setting == nullptr ? 90 : std::stoi(setting);
+}
+
+// Does the work now, or adds it to the graph that the stream is capturing.
+void enqueue(CUstream stream, double microseconds, std::function<void()> work) {
+  if (mock_spend(stream, microseconds)) return work();
+  captures.at(stream).graph.nodes.push_back(std::move(work));
+}
+
 template <class Action>
 CUresult in_context(Action action) {
+  const Turn turn;
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   try {
     action();
@@ -73,9 +134,15 @@ CUresult in_context(Action action) {
 
 template <class Action>
 CUresult outside_capture(Action action) {
-  if (capturing == nullptr || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return in_context(action);
-  capture_spoiled = true;
-  return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  const Turn turn;
+  for (auto& [stream, capture] : captures) {
+    const bool both_global = capture.mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture_mode == capture.mode;
+    const bool own = capture.thread == std::this_thread::get_id() && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (!both_global && !own) continue;
+    capture.spoiled = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  return in_context(action);
 }
 
 template <class T, class Value>
@@ -86,6 +153,7 @@ CUresult give(T* out, Value value) {
 
 template <class T>
 CUresult destroy(T* object) {
+  const Turn turn;
   delete object;
   return CUDA_SUCCESS;
 }
@@ -128,12 +196,13 @@ emulator::LaunchConfig translate(const CUlaunchConfig& config) {
 const heddle::test::MockRecord* mock_record() { return &record; }
 
 bool mock_spend(CUstream stream, double microseconds) {
-  const bool is_captured = capturing != nullptr && stream == capturing;
-  (is_captured ? captured.microseconds : clock_microseconds) += microseconds;
-  return !is_captured;
+  const Turn turn;
+  const auto capture = captures.find(stream);
+  (capture == captures.end() ? clock_microseconds : capture->second.graph.microseconds) += microseconds;
+  return capture == captures.end();
 }
 
-CUresult cuInit(unsigned) { return std::getenv("MOCK_NO_GPU") != nullptr ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
+CUresult cuInit(unsigned) { return injected("cuInit"); }
 CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
 CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "MOCK_ERROR"); }
 CUresult cuGetErrorString(CUresult, const char** reason) { return give(reason, "the mock refused"); }
@@ -146,8 +215,8 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, arch() / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, arch() % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, sm_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 2000000);
@@ -159,7 +228,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return give(context, &primary_contexts[device]);
+  *context = &primary_contexts[device];
+  return injected("cuDevicePrimaryCtxRetain");
 }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
@@ -214,14 +284,12 @@ CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, std::size_t bytes) {
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, std::size_t bytes, CUstream stream) {
-  return in_context([&] {
-    if (mock_spend(stream, 0)) std::memset(pointer(to), byte, bytes);
-  });
+  return in_context([&] { enqueue(stream, 0, [=] { std::memset(pointer(to), byte, bytes); }); });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
-  static std::deque<CUmemPoolHandle_st> pools;
   return outside_capture([&] {
+    static std::deque<CUmemPoolHandle_st> pools;
     *pool = &pools.emplace_back(CUmemPoolHandle_st{properties->location.id});
     ++record.pools;
   });
@@ -232,25 +300,29 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute attribute, void
   return outside_capture([&] { record.pool_keeps_bytes = *static_cast<const cuuint64_t*>(value); });
 }
 
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream) {
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream stream) {
   if (bytes > largest_allocation) return CUDA_ERROR_OUT_OF_MEMORY;
   return in_context([&] {
     if (pool->device != current()->device) throw emulator::Error("another GPU's pool");
-    *address = reinterpret_cast<CUdeviceptr>(std::memset(machine().allocate(bytes), 0x7f, bytes));
+    void* const data = machine().allocate(bytes);
+    enqueue(stream, 0, [=] { std::memset(data, 0x7f, bytes); });
+    *address = reinterpret_cast<CUdeviceptr>(data);
     ++record.live_allocations;
   });
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) {
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return in_context([&] {
-    machine().free(pointer(address));
+    const std::shared_ptr<void> memory(pointer(address), [](void* data) { machine().free(data); });
+    if (captures.contains(stream)) captures.at(stream).graph.memory.push_back(memory);
     --record.live_allocations;
   });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  static std::deque<CUmod_st> modules;
+  if (const CUresult failure = injected("cuModuleLoadData")) return failure;
   return outside_capture([&] {
+    static std::deque<CUmod_st> modules;
     *module = &modules.emplace_back(CUmod_st{&machine().load(ptx_of(static_cast<const char*>(image))), {}});
     ++record.modules_loaded;
   });
@@ -275,6 +347,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* count, CUfunction func
 }
 
 CUresult cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUlaunchConfig* config) {
+  const Turn turn;
   const emulator::LaunchConfig launch = translate(*config);
   if (!launch.cluster || launch.grid.x % launch.cluster->x != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   const unsigned per_sm = machine().blocks_per_sm(*function->kernel, launch.block.count(), launch.shared_bytes);
@@ -283,14 +356,21 @@ CUresult cuOccupancyMaxActiveClusters(int* count, CUfunction function, const CUl
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
   if (function->context != current()) return CUDA_ERROR_INVALID_HANDLE;
+  const Turn turn;
   const CUresult earlier = sticky_error;
   const CUresult result = in_context([&] {
     const emulator::LaunchConfig launch = translate(*config);
     record.stream = config->hStream;
-    if (!mock_spend(config->hStream, heddle::test::mock_launch_microseconds)) return;
-    if (machine().launch(*function->kernel, launch, parameters) != emulator::Outcome::completed) {
-      sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
+    std::vector<std::string> values;
+    values.reserve(function->kernel->info.parameters.size());
+    for (const auto& parameter : function->kernel->info.parameters)
+      values.emplace_back(static_cast<const char*>(parameters[values.size()]), parameter.size);
+    enqueue(config->hStream, heddle::test::mock_launch_microseconds, [=]() mutable {
+      std::vector<void*> pointers(values.size());
+      std::ranges::transform(values, pointers.begin(), [](std::string& value) { return value.data(); });
+      if (machine().launch(*function->kernel, launch, pointers.data()) != emulator::Outcome::completed)
+        sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+    });
   });
   return result == sticky_error ? earlier : result;  // A launch is asynchronous, so its own fault shows later.
 }
@@ -300,6 +380,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                 const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   if (reinterpret_cast<std::uintptr_t>(map) % alignof(CUtensorMap) != 0) return CUDA_ERROR_INVALID_VALUE;
+  const Turn turn;
   record.l2_fetch_bytes = std::map<CUtensorMapL2promotion, int>{{CU_TENSOR_MAP_L2_PROMOTION_L2_64B, 64},
                                                                 {CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 128},
                                                                 {CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 256}}[promotion];
@@ -350,25 +431,30 @@ CUresult cuStreamSynchronize(CUstream) {
   return outside_capture([] {});
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
-  if (stream == nullptr || capturing != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
-  captured = {};
-  capture_spoiled = false;
-  return give(&capturing, stream);
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  const Turn turn;
+  const bool begun = stream != nullptr && captures.emplace(stream, Capture{mode, std::this_thread::get_id()}).second;
+  return begun ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  if (stream != capturing) return CUDA_ERROR_ILLEGAL_STATE;
-  capturing = nullptr;
-  return capture_spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : give(graph, new CUgraph_st(captured));
+  const Turn turn;
+  const auto capture = captures.extract(stream);
+  if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
+  if (capture.mapped().spoiled) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  return give(graph, new CUgraph_st(capture.mapped().graph));
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return give(executable, new CUgraphExec_st{*graph});
+  return in_context([&] { *executable = new CUgraphExec_st{*graph}; });
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
-  return in_context([&] { mock_spend(stream, graph->microseconds); });
+  return in_context([&] {
+    mock_spend(stream, graph->microseconds);
+    if (std::getenv("MOCK_REPLAY") == nullptr) return;
+    for (const auto& node : graph->nodes) node();
+  });
 }
 CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
