@@ -69,9 +69,13 @@ def _standard_library(array_type: type) -> _core.Library:
     """Such a library does not tell its stream, so heddle takes the default one and waits for it."""
 
     def export(array: Any, written: bool) -> tuple[Any, None]:
-        if hasattr(array, "block_until_ready"):
+        if hasattr(array, "block_until_ready"):  # JAX, of whose arrays heddle writes only those that it has just made.
             array.block_until_ready()
-        return array.__dlpack__(), None
+            return array.__dlpack__(), None
+        try:
+            return array.__dlpack__(max_version=(1, 1)), None
+        except TypeError:  # Before DLPack 1.0 there was no such keyword, and no flag for read-only.
+            return array.__dlpack__(), None
 
     def empty(like: Any, shape: tuple[int, ...], name: str) -> Any:
         namespace = like.__array_namespace__()

@@ -86,6 +86,29 @@ Array describe(const char* name, const nb::dlpack::dltensor& tensor, Type type) 
   return array;
 }
 
+/// The start of DLPack's DLManagedTensorVersioned. Only the version is in the same place in every major version.
+struct VersionedHeading {
+  static constexpr std::uint64_t read_only = 1, copied = 2;
+
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  void* manager;
+  void* deleter;
+  std::uint64_t flags;
+};
+
+/// nanobind reads neither the version nor, for an array that it takes as constant, the flags.
+void check_capsule(const char* name, nb::handle exported, bool written) {
+  if (PyCapsule_IsValid(exported.ptr(), "dltensor_versioned") == 0) return;
+  const auto& heading =
+      *static_cast<const VersionedHeading*>(PyCapsule_GetPointer(exported.ptr(), "dltensor_versioned"));
+  if (heading.major_version != 1)
+    raise_type_error(name, " comes by DLPack ", i64{heading.major_version}, ", but heddle reads version 1");
+  if (written && (heading.flags & VersionedHeading::read_only) != 0) raise_value_error(name, " is read-only");
+  if (written && (heading.flags & VersionedHeading::copied) != 0)
+    raise_value_error(name, " cannot be written, since its library shares only a copy of it");
+}
+
 const ExchangeApi* find_exchange(nb::handle array_type) {
   const nb::object capsule = nb::getattr(array_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
@@ -143,6 +166,7 @@ Array Library::read(const char* name, nb::handle array, bool written, nb::object
   }
 
   const nb::object exported = export_array(array, written);
+  check_capsule(name, exported[0], written);
   using Imported = nb::ndarray<nb::ro>;
   Imported imported;
   if (!nb::try_cast(exported[0], imported, false)) refuse_dtype_of(name, array);

@@ -7,16 +7,36 @@ import sys
 
 import numpy as np
 import pytest
+from capsules import Tensor, capsule_pointer
 
 import heddle
 
 MOCK = os.environ.get("MOCK_GPU")
 
 
-@pytest.mark.skipif(not MOCK, reason="the mock driver is built only where there are CUDA headers")
+needs_mock = pytest.mark.skipif(not MOCK, reason="the mock driver is built only where there are CUDA headers")
+
+
+@needs_mock
 def test_calls_run_on_the_arrays_gpu():
     environment = {**os.environ, "HEDDLE_DRIVER": MOCK, "HEDDLE_NVRTC_OPTIONS": "-lineinfo"}
     subprocess.run([sys.executable, __file__], env=environment, check=True)  # A process loads one driver for good.
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"HEDDLE_DRIVER": "/nonexistent"}, "RuntimeError: the NVIDIA driver cannot be loaded from HEDDLE_DRIVER"),
+        ({"MOCK_FAIL": "cuInit=100"}, "RuntimeError: the NVIDIA driver finds no GPU"),
+        ({"MOCK_ARCH": "75"}, "RuntimeError: Mock GPU 0 is sm_75, and heddle needs sm_80 or later"),
+        ({"MOCK_FAIL": "cuDevicePrimaryCtxRetain=2"}, "MemoryError: out of GPU memory"),
+    ],
+)
+@needs_mock
+def test_a_gpu_that_cannot_be_used_is_one_exception(setting, message):
+    environment = {**os.environ, "HEDDLE_DRIVER": MOCK, **setting}
+    done = subprocess.run([sys.executable, __file__, "fail"], env=environment, capture_output=True, text=True)
+    assert done.stdout.startswith(message) and done.stdout.count("\n") == 1, done.stdout + done.stderr
 
 
 class Record(ctypes.Structure):
@@ -30,12 +50,26 @@ class Record(ctypes.Structure):
     )
 
 
+def on_gpu(values, gpu):
+    """What an adapter's `export` gives."""
+    capsule = values.__dlpack__()
+    tensor = Tensor.from_address(capsule_pointer(capsule, b"dltensor"))
+    tensor.device_type, tensor.device = 2, gpu
+    return capsule, None
+
+
+def print_failure():
+    library = heddle._core.Library(np.ndarray, lambda array, _: on_gpu(array, 0), np.empty)
+    a = np.ones((8, 8), np.float16)
+    try:
+        heddle._core.matmul(library, a, a, False, a.copy(), {})
+    except (RuntimeError, MemoryError) as error:
+        print(f"{type(error).__name__}: {error}")
+
+
 def main():
     driver = ctypes.CDLL(MOCK)
     driver.mock_record.restype = ctypes.POINTER(Record)
-    capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
 
     def result_of(function, *arguments):
         result = ctypes.c_void_p()
@@ -49,11 +83,6 @@ def main():
             self.values[...] = values
             self.gpu = gpu
 
-    def export(array, written):
-        capsule = array.values.__dlpack__()
-        (ctypes.c_int * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, array.gpu
-        return capsule, None
-
     made = []
 
     def empty(like, shape, name):
@@ -64,7 +93,7 @@ def main():
     first = result_of(driver.cuDevicePrimaryCtxRetain, 0)
     driver.cuCtxSetCurrent(first)
     stream = result_of(driver.cuStreamCreate, 1).value
-    library = heddle._core.Library(Array, export, empty, lambda like: stream)
+    library = heddle._core.Library(Array, lambda array, _: on_gpu(array.values, array.gpu), empty, lambda like: stream)
 
     a, b = np.ones((32, 1024), np.float16), np.ones((1024, 32), np.float16)
     modules = []
@@ -81,4 +110,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    print_failure() if sys.argv[1:] == ["fail"] else main()

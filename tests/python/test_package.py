@@ -83,6 +83,12 @@ def test_a_long_emulation_warns_and_can_be_interrupted():
     assert (heddle.matmul(a[:64, :64], a[:64, :64]) == 64).all()
 
 
+def test_a_result_too_large_for_the_host_is_a_memory_error():
+    a = np.broadcast_to(np.float16(1), (2**30, 8))
+    with pytest.raises(MemoryError):
+        heddle.matmul(a, a.T)
+
+
 def test_a_missing_compiler_is_an_exception():
     code = "import os; os.environ['HEDDLE_NVRTC'] = '/nonexistent'\n"
     done = python("-c", code + "import heddle, numpy; a = numpy.ones((64, 64), 'f2'); heddle.matmul(a, a)")

@@ -1,8 +1,10 @@
 """PyTorch, on a GPU or else on the emulator. Small integers keep every value exact, so results must be equal."""
 
 import copy
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -276,6 +278,12 @@ def test_calls_take_the_current_stream(integers):
         assert_equal(heddle.matmul(a, a), wide(late) @ wide(late))
     with pytest.raises(ValueError, match="b is on the CPU, but a is on GPU 0"):
         heddle.matmul(a, a.cpu())
+
+
+def test_an_older_pytorch_is_told_which_is_needed(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.3.1"))
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.4 or later, and this is 2\.3\.1"):
+        runpy.run_path(str(Path(heddle.__file__).with_name("_torch_operators.py")))
 
 
 @needs_gpu
