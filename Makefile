@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
-.PHONY: build demo all test gpu-tests setup format lint clean help
+.PHONY: build demo all test test-threads gpu-tests setup format lint clean help
 .NOTPARALLEL:
 
 build: ## build build/bin/heddle and the library
@@ -19,6 +19,15 @@ all: setup ## build everything, with the tests, examples and benchmarks
 
 test: all ## build everything, and run every test that this machine can
 	@ctest --preset test --parallel $(JOBS)
+
+# ThreadSanitizer cannot start where the kernel randomises addresses widely, hence setarch.
+test-threads: setup ## call gemm, chain and conv from many threads under ThreadSanitizer
+	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset test --parallel $(JOBS) --target heddle_mock_gpu
+	@cmake --preset threads $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset threads --parallel $(JOBS)
+	HEDDLE_DRIVER=$(CURDIR)/build/tests/runtime/libheddle_mock_gpu.so MOCK_REPLAY=1 HEDDLE_NVRTC_OPTIONS=-lineinfo \
+	  setarch -R build-threads/bin/threads_test
 
 gpu-tests: setup ## fill build/gpu-tests, which runs on any machine with a GPU
 	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
@@ -40,7 +49,7 @@ lint: ## check formatting, then run clang-tidy, ruff and mypy; FILES="..." narro
 	@JOBS=$(JOBS) scripts/lint check $(FILES)
 
 clean: ## remove the builds, but not what was downloaded into .deps
-	rm -rf build build-debug build-sanitize
+	rm -rf build build-debug build-sanitize build-threads
 
 help: ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 17

@@ -9,3 +9,6 @@ foreach(topic copies products hopper)
                          ${HEDDLE_NVCC} ${compiler} ${CMAKE_CURRENT_SOURCE_DIR}/${topic}.cu)
   endforeach()
 endforeach()
+
+heddle_register_test(compile_cost ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_compile_cost.py ${HEDDLE_NVCC}
+                     ${PROJECT_SOURCE_DIR}/examples/tma_pipeline.cu ${PROJECT_SOURCE_DIR}/include)

@@ -1,15 +1,16 @@
 // Sharing K among warps and blocks: workspaces, graphs, streams, and what is promised of the last bits.
-#include <memory>
+#include <atomic>
+#include <cstring>
+#include <thread>
 
 #include "ops/gemm.hpp"
 #include "ops/gemm_tables.hpp"
 #include "ops/test_device.hpp"
-#include "runtime/driver.hpp"
+#include "runtime/streams.hpp"
 
 namespace heddle::test {
 namespace {
 
-namespace cuda = runtime::cuda;
 using Lines = std::vector<std::string>;
 
 // With beta, an epilogue that ran twice or a partial sum that passed through D would show.
@@ -79,28 +80,6 @@ TEST(Sharing, TheSameCallGivesTheSameBits) {
   }
 }
 
-template <class Object>
-using Owned = std::unique_ptr<Object, cuda::Result (*)(Object*)>;
-
-Owned<CUstream_st> new_stream() {
-  Stream stream = nullptr;
-  cuda::check(cuda::driver().cuStreamCreate(&stream, cuda::stream_non_blocking), "make a stream");
-  return {stream, cuda::driver().cuStreamDestroy_v2};
-}
-
-Owned<cuda::OpaqueGraphExec> capture(Trial& trial, Stream stream) {
-  const cuda::Driver& driver = cuda::driver();
-  constexpr int strictest_mode = 0;
-  cuda::check(driver.cuStreamBeginCapture_v2(stream, strictest_mode), "begin a graph");
-  EXPECT_NO_THROW(trial.launch(stream)) << trial.test.line;
-  cuda::Graph graph = nullptr;
-  cuda::check(driver.cuStreamEndCapture(stream, &graph), "capture a graph");
-  const Owned<cuda::OpaqueGraph> owner(graph, driver.cuGraphDestroy);
-  cuda::GraphExec executable = nullptr;
-  cuda::check(driver.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
-  return {executable, driver.cuGraphExecDestroy};
-}
-
 const Cases atomic({}, every({{"300x400x2000 D=f32 beta=1 order=atomic plan=128x128,splits=5"}, {"", "workspace=0"}}));
 TEST(Sharing, AGraphReplaysADirectCallsBitsOverADirtyWorkspace) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
@@ -108,7 +87,7 @@ TEST(Sharing, AGraphReplaysADirectCallsBitsOverADirtyWorkspace) {
   for (const std::string& line : inexact.lines() + atomic.lines()) {
     Trial trial(line);
     trial.upload();
-    const auto graph = capture(trial, stream.get());
+    const auto graph = capture(stream.get(), [&] { trial.launch(stream.get()); });
     const std::vector<u8> direct = bits_of_a_direct_call(trial);
     for (int replay = 0; replay < 3; ++replay) {
       trial.upload();
@@ -139,6 +118,105 @@ TEST(Sharing, TwoStreamsOfThousandsOfProductsBothFinish) {
       EXPECT_EQ(trial.verdict(), "") << line;
     }
   }
+}
+
+/// One product under several plans. Each call has an output of its own, so that every one can be checked.
+class RepeatedProduct {
+ public:
+  RepeatedProduct(const std::string& problem, const Lines& plans)
+      : trial_(problem), bytes_(4 * trial_.test.m * trial_.test.n) {
+    const Lines lines = every({{problem}, plans});
+    compile_all(lines);
+    trial_.upload();
+    const runtime::Buffer d(device(), bytes_);
+    for (const std::string& line : lines) {
+      plans_.push_back(Case(line).plan());
+      workspace_bytes_ = std::max(workspace_bytes_, plans_.back().workspace_bytes);
+      d.fill(0xff);
+      ops::gemm(device(), plans_.back(), trial_.a.view(), trial_.b.view(), output_at(d.data()), trial_.options);
+      d.download(alone_.emplace_back(bytes_ / 4).data());
+      expect_a_right_diagonal(alone_.back(), line);
+    }
+  }
+
+  /// Rounds of direct calls and of a graph's replays take turns. Returns how many calls gave the bits of a lone one.
+  [[nodiscard]] int count_same_bits(int first_plan, int rounds, int calls_in_round) const {
+    const auto stream = new_stream();
+    const runtime::Buffer outputs(device(), calls_in_round * bytes_), workspace(device(), workspace_bytes_);
+    const auto plan_of = [&](int call) { return (first_plan + call) % plans_.size(); };
+    const auto queue_round = [&] {
+      for (int call = 0; call < calls_in_round; ++call) {
+        GemmOptions options = trial_.options;
+        options.stream = stream.get();
+        // Of five calls, one takes the pool's memory, one finds NaN, and three overlap the end of another plan's call.
+        if (call % 5 != 0) options.workspace = Workspace{workspace.data(), workspace.size()};
+        if (call % 5 == 1) poison(workspace, stream.get());
+        ops::gemm(device(), plans_[plan_of(call)], trial_.a.view(), trial_.b.view(),
+                  output_at(static_cast<u8*>(outputs.data()) + call * bytes_), options);
+      }
+    };
+    const auto graph = capture(stream.get(), queue_round, cuda::capture_thread_local);
+    std::vector<u8> found(outputs.size());
+    int same = 0;
+    for (int round = 0; round < rounds; ++round) {
+      poison(outputs, stream.get());
+      if (round % 2 == 0) queue_round();
+      if (round % 2 == 1) cuda::check(cuda::driver().cuGraphLaunch(graph.get(), stream.get()), "replay a graph");
+      cuda::check(cuda::driver().cuStreamSynchronize(stream.get()), "finish a round");
+      outputs.download(found.data());
+      for (int call = 0; call < calls_in_round; ++call)
+        same += std::memcmp(&found[call * bytes_], alone_[plan_of(call)].data(), bytes_) == 0 ? 1 : 0;
+    }
+    return same;
+  }
+
+ private:
+  static void poison(const runtime::Buffer& buffer, Stream stream) {
+    const auto address = reinterpret_cast<cuda::Address>(buffer.data());
+    cuda::check(cuda::driver().cuMemsetD8Async(address, 0xff, buffer.size(), stream), "poison memory");
+  }
+
+  [[nodiscard]] MatrixView output_at(void* data) const {
+    return matrix_view(data, Type::f32, trial_.test.m, trial_.test.n);
+  }
+
+  void expect_a_right_diagonal(const std::vector<float>& d, const std::string& line) const {
+    for (i64 i = 0; i < trial_.test.m; ++i) {
+      double sum = 0, size = 0;
+      for (i64 k = 0; k < trial_.test.k; ++k) {
+        const double term = trial_.a.get(0, i, k) * trial_.b.get(0, k, i);
+        sum += term;
+        size += std::abs(term);
+      }
+      ASSERT_NEAR(d[i * trial_.test.n + i], sum, 0x1p-16 * size) << line;
+    }
+  }
+
+  Trial trial_;
+  std::size_t bytes_;
+  std::size_t workspace_bytes_ = 0;
+  std::vector<ops::GemmPlan> plans_;
+  std::vector<std::vector<float>> alone_;
+};
+
+TEST(Sharing, TenThousandCallsOnFourStreamsAndInGraphsGiveTheSameBits) {
+  if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
+  const bool on_mock = device().info().name.starts_with("Mock");
+  Lines plans = {"plan=64x64,ampere,stream=7,blocks=7"};
+  if (device().info().arch == 90) plans = plans + Lines{"plan=64x64,splits=5", "plan=64x64,stream=7,blocks=7"};
+  if (!on_mock) plans.emplace_back("plan=64x64,ampere,splits=5");
+  const RepeatedProduct product(std::string(on_mock ? "40x72x640" : "200x264x2000") + " D=f32,pad:0 values=real",
+                                plans);
+  const int rounds = on_mock ? 2 : 50, calls_in_round = on_mock ? 3 : 50;
+  std::atomic<int> same = 0;
+  {
+    std::vector<std::jthread> threads(4);
+    for (int i = 0; i < 4; ++i) {
+      threads[i] =
+          std::jthread([&, i] { ASSERT_NO_THROW(same += product.count_same_bits(i, rounds, calls_in_round)); });
+    }
+  }
+  EXPECT_EQ(same, 4 * rounds * calls_in_round);
 }
 
 // The last M is the largest. Each of the others takes some rows from the middle of it.

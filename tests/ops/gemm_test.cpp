@@ -243,6 +243,34 @@ TEST(Gemm, EachProductOfAChainSeesTheOneBefore) {
   }
 }
 
+// For `gpu-tests/run --sanitize`. It is no table, since the first use of one compiles the kernels of all.
+TEST(Gemm, OneOfEachKernel) {
+  const Lines ampere = {"70x90x100 plan=64x64,ampere", "70x90x50 f64 plan=32x32,ampere",
+                        "70x90x100 f32 plan=64x64,ampere,fma=1", "70x90x300 s8 A=col B=row plan=64x64,ampere"};
+  const Lines hopper = {"200x300x133 beta=1 C= plan=128x256,cluster=2x1,blocks=1",
+                        "300x300x200 A=col B=row plan=64x128,pingpong=1,blocks=2",
+                        "13x150x70 D=offset:1 plan=64x16,swap",
+                        "257x40x300 e4m3 a_scale= b_scale= plan=128x48",
+                        "70x90x150 s8 A=col B=row plan=64x64",
+                        "70x72x100 A=pitch:101 B=offset:1 plan=64x64"};
+  const auto sharing = [](const std::string& plan, const Lines& ways) {
+    Lines lines;
+    for (const std::string& way : ways) lines.push_back("150x140x700 D=f32 beta=1 plan=" + plan + way);
+    return lines;
+  };
+  Lines lines = ampere + sharing("64x64,ampere,", {"slices=2", "splits=3", "stream=4", "splits=3 order=atomic"});
+  if (device().info().arch == 90) {
+    lines = lines + hopper +
+            sharing("64x64,", {"slices=2", "cluster_k=4", "splits=3", "stream=4", "stream=4 order=atomic",
+                               "cluster=2x2,splits=3"});
+  }
+  if (runs_wide()) {
+    EXPECT_TRUE(all_pass(lines));
+  } else {
+    for (const std::string& line : lines) EXPECT_NO_THROW(static_cast<void>(Case(line).plan())) << line;
+  }
+}
+
 TEST(Gemm, EvenTheCasesThatOnlyAGpuRunsHaveLegalPlans) {
   if (device().info().arch != 90) GTEST_SKIP() << "some are for Hopper";
   for (const std::string& line : Cases::all_lines()) EXPECT_NO_THROW(static_cast<void>(Case(line).plan())) << line;

@@ -22,3 +22,12 @@ heddle_register_test(device_test_on_mock device_test --gtest_filter=*gpu)
 set(mock $<TARGET_FILE:heddle_mock_gpu>)
 set_property(TEST mock_gpu_test device_test_on_mock APPEND PROPERTY ENVIRONMENT HEDDLE_DRIVER=${mock}
                                                                     HEDDLE_CUBLASLT=${mock} HEDDLE_NVRTC_OPTIONS=-lineinfo)
+
+heddle_register_test(gemm_test_on_mock gemm_test --gtest_filter=*TenThousand*)
+set_property(TEST gemm_test_on_mock APPEND PROPERTY ENVIRONMENT HEDDLE_DRIVER=${mock} MOCK_REPLAY=1
+                                                                HEDDLE_NVRTC_OPTIONS=-lineinfo)
+
+# For `make test-threads`, which gives it the mock of the ordinary build.
+add_executable(threads_test EXCLUDE_FROM_ALL threads_test.cpp)
+target_include_directories(threads_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(threads_test PRIVATE heddle GTest::gtest_main)
