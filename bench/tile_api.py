@@ -78,7 +78,7 @@ def report_examples(runs: int, folder: Path) -> bool:
     print(f"{'CPU s':>6} {'MiB':>5}  example")
     for source, (seconds, mebibytes) in zip(sources, best, strict=True):
         print(f"{seconds:6.2f} {mebibytes:5.0f}  {source.name}")
-    large = {"attention.cu", "own_epilogue.cu"}  # Each builds two whole kernels.
+    large = {"attention.cu", "first_gemms.cu", "own_epilogue.cu"}  # Each builds two or three whole kernels.
     return all(seconds < 4 or source.name in large for source, (seconds, _) in zip(sources, best, strict=True))
 
 
