@@ -69,6 +69,15 @@ TEST(TensorMap, NamesTheRuleThatIsBroken) {
   EXPECT_TRUE(says(spec(64, 0, 104), "1 to 256, not 0"));
   EXPECT_TRUE(says(spec(64, 257, 104), "1 to 256, not 257"));
   EXPECT_TRUE(says(spec(12, 64, 104), "multiple of 16 bytes, not 24"));
+
+  TensorMapSpec images{data, 2, 4, {8, 3, 3, 1}, {0, 16, 48, 144}, {8, 64}};
+  images.im2col = true;
+  images.upper_corner[1] = -2;
+  EXPECT_FALSE(check(images));
+  images.upper_corner[1] = -3;
+  EXPECT_TRUE(says(check(images), "no window on an axis of 3 pixels"));
+  images.steps[3] = 9;
+  EXPECT_TRUE(says(check(images), "steps go from 1 to 8, not 9"));
 }
 
 struct Fields {

@@ -88,6 +88,12 @@ HEDDLE_HOST_DEVICE inline Refusal check(const TensorMapSpec& spec) {
     if (d > 0 && (stride < 0 || stride % 16 != 0 || stride >= i64{1} << 40)) {
       return {"TMA needs strides that are multiples of 16 bytes, from 0 to below 2^40, not {} bytes", {stride}};
     }
+    if (spec.steps[d] < 1 || spec.steps[d] > 8) return {"TMA's steps go from 1 to 8, not {}", {spec.steps[d]}};
+  }
+  for (int axis = 0; spec.im2col && axis < spec.rank - 2; ++axis) {
+    if (spec.extents[axis + 1] + spec.upper_corner[axis] <= spec.lower_corner[axis]) {
+      return {"im2col's corners leave no window on an axis of {} pixels", {spec.extents[axis + 1]}};
+    }
   }
   return {};
 }
