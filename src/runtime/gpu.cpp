@@ -237,7 +237,8 @@ class Gpu final : public Device {
     if (result == cuda::error_invalid_image || result == cuda::error_no_binary_for_gpu) {
       const int version = cuda::driver_version();
       throw Error(text("the driver, for CUDA ", version / 1000, ".", version % 1000 / 10, ", cannot load what ",
-                       compiler_version().c_str(), " compiled; install an NVRTC of the driver's major version"));
+                       compiler_version().c_str(),
+                       " compiled; install an NVRTC of the driver's major version, from 12.6 on"));
     }
     check(result, "load a kernel");
     try {

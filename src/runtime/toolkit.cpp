@@ -95,6 +95,7 @@ class Loader {
       why = search_.objection == nullptr ? "" : search_.objection(handle);
       if (why.empty()) return handle;
       why = path.string() + " " + why;
+      dlclose(handle);  // Or the next to ask for that name would get it.
     }
     if (trouble_.empty()) trouble_ = why;
     return nullptr;

@@ -3,7 +3,7 @@
 import subprocess
 import unittest
 
-from program import MOCK_GPU, ProgramTest, needs_mock
+from program import MOCK, MOCK_GPU, ProgramTest, needs_mock
 
 SMALL = "gemm 16x16x16 --plan 16x16,ampere --device emulator"
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
@@ -56,7 +56,7 @@ class Faults(ProgramTest):
         self.assert_refused("gemm 8x8x8 --device gpu", "has no cuInit; heddle needs CUDA 12 or later")
 
     @needs_mock
-    def test_a_gpu_that_cannot_be_used(self) -> None:
+    def test_a_gpu_or_compiler_that_cannot_be_used(self) -> None:
         usual = self.environment | MOCK_GPU
         for setting, words in (
             ({"MOCK_FAIL": "cuInit=100"}, "the NVIDIA driver finds no GPU"),
@@ -64,6 +64,7 @@ class Faults(ProgramTest):
             ({"MOCK_FAIL": "cuDevicePrimaryCtxRetain=2"}, "out of GPU memory"),
             ({"MOCK_ARCH": "75"}, "Mock GPU 0 is sm_75, and heddle needs sm_80 or later"),
             ({"MOCK_ARCH": "990"}, "cannot compile for sm_990"),
+            ({"HEDDLE_NVRTC": MOCK}, "is version 12.5, and heddle needs 12.6 or later"),
         ):
             self.environment = usual | setting
             self.assert_refused("gemm 8x8x8 --device gpu", words)

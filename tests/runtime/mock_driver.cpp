@@ -468,6 +468,12 @@ CUresult cuEventSynchronize(CUevent) {
   return outside_capture([] {});
 }
 
+// It also stands in for an NVRTC that is too old.
+extern "C" int nvrtcVersion(int* major, int* minor) {
+  *major = 12;
+  return give(minor, 5);
+}
+
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
   return give(milliseconds, static_cast<float>((stop->microseconds - start->microseconds) / 1000));
