@@ -1,6 +1,7 @@
 # Parsing the standard library is half the work of compiling a small file, so its common headers are precompiled. A
 # compiler cache does better still, and is defeated by them. scripts/lint checks the includes without them.
-set(CMAKE_PCH_WARN_INVALID OFF) # A file with options of its own just parses the headers.
+# A file with its own level of optimisation needs SKIP_PRECOMPILE_HEADERS, or clang refuses it.
+set(CMAKE_PCH_WARN_INVALID OFF)
 
 # heddle_precompile(TARGETS... [HEADERS ...])
 function(heddle_precompile)

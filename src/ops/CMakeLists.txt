@@ -1,8 +1,6 @@
-# An expression is parsed once, so this code need not be fast.
+# An expression or a plan's words are parsed once, so this code need not be fast.
 set(expression expression/check.cpp expression/formula.cpp expression/functions.cpp expression/program.cpp)
-set_source_files_properties(${expression} PROPERTIES COMPILE_OPTIONS -O0)
-
-set_source_files_properties(chain_text.cpp PROPERTIES COMPILE_OPTIONS -O0) # The same goes for a plan's words.
+set_source_files_properties(${expression} chain_text.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(heddle STATIC
   chain.cpp chain_fit.cpp chain_plan.cpp chain_problem.cpp chain_text.cpp
