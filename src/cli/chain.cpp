@@ -9,6 +9,7 @@
 #include "cli/trial.hpp"
 #include "harness/verify_chain.hpp"
 #include "ops/expression/program.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -135,7 +136,7 @@ struct Chain {
           (is_output ? each.outputs : each.inputs).push_back(binding);
           ++uses;
         }
-        const std::string option = (is_output ? "--also " : "--input ") + expression::quoted(binding);
+        const std::string option = (is_output ? "--also " : "--input ") + in_quotes(binding);
         if (uses == 0) throw Error(option + ": neither --first nor --second has that name");
         if (uses == 2 && is_output) throw Error(option + ": both --first and --second assign that name");
       }

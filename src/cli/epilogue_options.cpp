@@ -7,6 +7,7 @@
 #include "harness/npy.hpp"
 #include "ops/expression/program.hpp"
 #include "runtime/file.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -110,7 +111,7 @@ void for_each_binding(const char* option, const std::vector<std::string>& all, R
     try {
       read(parse_binding(words));
     } catch (const Error& error) {
-      throw Error(std::string(option) + " " + expression::quoted(words) + ": " + error.what());
+      throw Error(std::string(option) + " " + in_quotes(words) + ": " + error.what());
     }
   }
 }

@@ -86,7 +86,8 @@ class Lines {
 
 bool holds_expression(const std::string& line) {
   const std::size_t first = line.find_first_not_of(" \t\f\v");
-  return first != std::string::npos && line[first] != '#' && line.compare(first, 2, "//") != 0;
+  if (first == std::string::npos) return line.size() > eval::max_length;  // Its end was cut off unseen.
+  return line[first] != '#' && line.compare(first, 2, "//") != 0;
 }
 
 /// A tuple as nested arrays, with null for `_`.

@@ -9,7 +9,6 @@ namespace {
 using detail::text;
 using detail::U64;
 
-constexpr U64 max_local_bytes = U64{512} * 1024;
 constexpr U64 max_blocks = U64{1} << 32;
 constexpr U64 reserved_shared_bytes = 1024;
 
@@ -47,8 +46,8 @@ std::string broken_rule(const Kernel& kernel, const LaunchConfig& config, const 
         "attribute",
         config.shared_bytes, kernel.max_dynamic_shared_bytes);
   }
-  if (info.local_bytes > max_local_bytes)
-    return text("it needs more than {} bytes of local memory a thread", max_local_bytes);
+  if (info.local_bytes > detail::max_stack_bytes)
+    return text("it needs more than {} bytes of local memory a thread", detail::max_stack_bytes);
   if (!config.cluster) return kernel.entry->routine->explicit_cluster ? "it requires a cluster size" : "";
   const Dim3& cluster = *config.cluster;
   const unsigned most = limits.cluster_size * (kernel.non_portable_cluster && limits.cluster_size > 1 ? 2 : 1);
@@ -118,6 +117,7 @@ std::optional<Allocation> Machine::find(const void* address) const {
 }
 
 Module& Machine::load(std::string_view ptx, std::string_view name) {
+  if (ptx.size() > detail::max_module_bytes) throw Error(text("{}: the PTX is past the limit of 256 MiB", name));
   return *device_->modules.emplace_back(
       std::make_unique<Module>(std::make_unique<detail::Program>(*device_, ptx, name)));
 }

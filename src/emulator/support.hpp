@@ -50,6 +50,9 @@ constexpr U64 low_bits(U64 count) { return count >= 64 ? ~U64{0} : (U64{1} << co
 constexpr I64 sign_extend(U64 value, U32 bits) { return static_cast<I64>(value << (64 - bits)) >> (64 - bits); }
 constexpr U64 round_up(U64 value, U64 step) { return (value + step - 1) / step * step; }
 
+// Such a character in a user's text stays out of messages.
+constexpr bool is_control(char c) { return static_cast<U8>(c) < ' ' || c == '\x7f'; }
+
 template <class T>
 T load_bytes(const void* from) {
   T value;

@@ -27,15 +27,6 @@ struct Lines {
 
 }  // namespace
 
-std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols, std::int64_t batch) {
-  const int element_bytes = bits(type) / 8;
-  if (static_cast<double>(rows) * static_cast<double>(cols) * static_cast<double>(batch) * element_bytes > 0x1p40) {
-    throw Error((batch == 1 ? "a matrix" : "a batch of " + std::to_string(batch) + " matrices") + " of " +
-                std::to_string(rows) + "x" + std::to_string(cols) + " is past the limit of 1 TiB");
-  }
-  return static_cast<std::size_t>(batch * rows * cols * element_bytes);
-}
-
 MatrixView MatrixShape::at(void* data) const {
   const auto leading = static_cast<std::int64_t>(Lines(*this).pitch_bytes) / (bits(type) / 8);
   return matrix_view(data, type, rows, cols, order, leading)

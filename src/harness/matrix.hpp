@@ -19,9 +19,6 @@ struct HostMatrix {
   std::int64_t batch = 1;
 };
 
-/// The bytes of so many elements. Throws past 2^40, so that no size derived from it can overflow.
-std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols, std::int64_t batch = 1);
-
 /// The leading dimension is the extent itself, or that padded to a multiple of 16 bytes.
 enum class Pitch : std::uint8_t { tight, padded };
 

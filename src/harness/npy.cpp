@@ -11,6 +11,7 @@
 #include "harness/numbers.hpp"
 #include "harness/problem.hpp"
 #include "runtime/file.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::harness {
 namespace {
@@ -55,6 +56,8 @@ class HeaderParser {
       }
       if (!take(",") && !rest_.starts_with('}')) malformed("a comma");
     }
+    // A wrong length would otherwise shift every element.
+    if (rest_.find_first_not_of(" \t\r\n") != std::string_view::npos) malformed("only spaces after the dictionary");
     return header;
   }
 
@@ -75,6 +78,7 @@ class HeaderParser {
   }
 
   std::string string() {
+    take("u");  // Python 2 could write text so.
     const std::string_view quote = take("'") ? "'" : "\"";
     if (quote != "'" && !take(quote)) malformed("a string");
     const std::string word(rest_.substr(0, rest_.find(quote)));
@@ -87,6 +91,9 @@ class HeaderParser {
     std::vector<std::int64_t> extents;
     expect("(");
     while (!take(")")) {
+      if (extents.size() == most_npy_dimensions) {
+        throw Error("its array is past the limit of " + std::to_string(most_npy_dimensions) + " dimensions");
+      }
       std::int64_t& extent = extents.emplace_back();
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
       if (error != std::errc{} || extent < 0 || extent > largest_extent) {
@@ -102,16 +109,32 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-// Memory is taken as the data arrives, so a header cannot claim more of it than the file has.
+/// None for a pipe.
+std::optional<std::size_t> bytes_left(std::istream& in) {
+  std::streambuf& buffer = *in.rdbuf();
+  const std::streamoff here = buffer.pubseekoff(0, std::ios::cur, std::ios::in);
+  const std::streamoff end = here < 0 ? -1 : std::streamoff{buffer.pubseekoff(0, std::ios::end, std::ios::in)};
+  if (end < 0) return std::nullopt;
+  buffer.pubseekpos(here, std::ios::in);
+  return std::max(end - here, std::streamoff{0});
+}
+
+// A header cannot claim more memory than its file has data: a file is measured first, and a pipe's is taken as it
+// comes.
 template <class Bytes>
 Bytes read_bytes(std::istream& in, std::size_t count, const char* what) {
+  const auto cut_short = [&](std::size_t found) {
+    return Error(std::string("it is cut short: ") + what + " should take " + std::to_string(count) +
+                 " bytes, but only " + std::to_string(found) + " are there");
+  };
+  const std::optional<std::size_t> left = bytes_left(in);
+  if (left && *left < count) throw cut_short(*left);
   Bytes bytes;
   while (bytes.size() < count) {
     const std::size_t have = bytes.size();
-    bytes.resize(std::min(count, 4 * have + (std::size_t{1} << 20)));
+    bytes.resize(left ? count : std::min(count, 2 * have + (std::size_t{1} << 20)));
     if (!in.read(reinterpret_cast<char*>(&bytes[have]), static_cast<std::streamsize>(bytes.size() - have))) {
-      throw Error(std::string("it is cut short: ") + what + " should take " + std::to_string(count) +
-                  " bytes, but only " + std::to_string(have + static_cast<std::size_t>(in.gcount())) + " are there");
+      throw cut_short(have + static_cast<std::size_t>(in.gcount()));
     }
   }
   return bytes;
@@ -141,6 +164,7 @@ double element(const NpyMatrix& matrix, std::optional<Type> type, i64 index) {
   const auto size = static_cast<std::size_t>(matrix.element_bytes);
   std::memcpy(&stored, &matrix.bytes[static_cast<std::size_t>(index) * size], size);
   const int spare_bits = 64 - 8 * matrix.element_bytes;
+  if (matrix.kind == 'b') return stored != 0 ? 1 : 0;
   if (matrix.kind == 'i') return static_cast<double>(static_cast<i64>(stored << spare_bits) >> spare_bits);
   return static_cast<double>(stored);
 }
@@ -208,8 +232,11 @@ NpyMatrix read_npy(std::istream& in, AlsoTake also) {
   if (code.find_first_of("<>=|") == 0) code.remove_prefix(1);
   constexpr std::string_view known[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
   if (std::ranges::count(known, code) == 0) {
-    throw Error("its dtype, '" + *header.descr + "', is not an integer or a float of up to 64 bits" +
-                (code.starts_with('V') ? "; save bf16 or fp8 as float32 and pass --type" : ""));
+    // NumPy's extensions save bf16 and fp8 under these codes, which do not say which type it was.
+    const bool extension = code.starts_with('V') || code == "f1";
+    throw Error("its dtype, " + in_quotes(*header.descr) +
+                ", is not one of NumPy's integers or floats of up to 64 bits" +
+                (extension ? "; save bf16 or fp8 as float32 and pass --type" : ""));
   }
   std::vector<std::int64_t> shape = also == AlsoTake::any ? as_matrix(*header.shape) : *header.shape;
   if (shape.size() < (also == AlsoTake::vector ? 0 : 2) || shape.size() > (also == AlsoTake::batch ? 3 : 2)) {
@@ -220,8 +247,8 @@ NpyMatrix read_npy(std::istream& in, AlsoTake also) {
 
   NpyMatrix matrix = {code[0], code[1] - '0', shape[1],     shape[2], *header.fortran_order ? Order::col : Order::row,
                       {},      shape[0],      *header.shape};
-  const std::size_t size =
-      bytes_of(Type::u8, matrix.rows, matrix.cols, matrix.batch) * static_cast<std::size_t>(matrix.element_bytes);
+  const std::size_t size = bytes_of(Type::u8, matrix.rows, matrix.cols, matrix.batch) * matrix.element_bytes;
+  if (size > largest_matrix_bytes) throw Error("its array is past the limit of 1 TiB");
   matrix.bytes = read_bytes<std::vector<std::byte>>(in, size, "the elements");
   for (auto at = matrix.bytes.begin(); big_endian && at != matrix.bytes.end(); at += matrix.element_bytes) {
     std::reverse(at, at + matrix.element_bytes);
@@ -297,7 +324,8 @@ void write_npy(const std::filesystem::path& path, const HostMatrix& matrix, cons
   const std::size_t prefix = magic.size() + 4;
   header.resize(round_up(prefix + header.size() + 1, std::size_t{64}) - prefix, ' ');
   header.back() = '\n';
-  const std::string version_and_length = {1, 0, static_cast<char>(header.size()), 0};
+  const std::string version_and_length = {1, 0, static_cast<char>(header.size()),
+                                          static_cast<char>(header.size() >> 8)};
   runtime::write_file(
       path,
       {magic, version_and_length, header, {reinterpret_cast<const char*>(matrix.bytes.data()), matrix.bytes.size()}});

@@ -12,6 +12,7 @@
 namespace heddle::harness {
 
 inline constexpr std::size_t largest_npy_header = 65535;
+inline constexpr std::size_t most_npy_dimensions = 64;  ///< As in NumPy.
 
 /// A file's matrix, in the file's own element type and the host's byte order.
 struct NpyMatrix {

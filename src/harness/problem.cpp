@@ -3,6 +3,8 @@
 
 #include <charconv>
 
+#include "runtime/in_quotes.hpp"
+
 namespace heddle::harness {
 namespace {
 
@@ -19,6 +21,16 @@ Type result_type(Type input) {
   if (is_integer(input)) return Type::s32;
   if (bits(input) == 8) return Type::bf16;
   return input == Type::tf32 ? Type::f32 : input;
+}
+
+std::size_t bytes_of(Type type, std::int64_t rows, std::int64_t cols, std::int64_t batch) {
+  const int element_bytes = bits(type) / 8;
+  if (static_cast<double>(rows) * static_cast<double>(cols) * static_cast<double>(batch) * element_bytes >
+      largest_matrix_bytes) {
+    throw Error((batch == 1 ? "a matrix" : "a batch of " + std::to_string(batch) + " matrices") + " of " +
+                std::to_string(rows) + "x" + std::to_string(cols) + " is past the limit of 1 TiB");
+  }
+  return static_cast<std::size_t>(batch * rows * cols * element_bytes);
 }
 
 std::vector<std::string> input_type_names() {
@@ -45,7 +57,7 @@ Type parse_type(std::string_view word) {
     if (lower_case(word) == heddle::name(type)) return type;
     known.append(known.empty() ? "" : ", ").append(heddle::name(type));
   }
-  throw Error("the type '" + std::string(word) + "' is not one of " + known);
+  throw Error("the type " + in_quotes(word) + " is not one of " + known);
 }
 
 Type parse_output_type(std::string_view word) {
@@ -56,7 +68,7 @@ Order parse_order(std::string_view word) {
   const std::string lower = lower_case(word);
   if (lower == "row") return Order::row;
   if (lower == "col" || lower == "column") return Order::col;
-  throw Error("the order '" + std::string(word) + "' is neither row nor col");
+  throw Error("the order " + in_quotes(word) + " is neither row nor col");
 }
 
 Problem parse_shape(std::string_view word, Problem problem) {
@@ -66,10 +78,10 @@ Problem parse_shape(std::string_view word, Problem problem) {
   for (std::int64_t* extent : {&problem.m, &problem.n, &problem.k}) {
     const auto [after, error] = std::from_chars(next, end, *extent);
     if (error == std::errc::invalid_argument || (extent == &problem.k ? after != end : *after != 'x')) {
-      throw Error("'" + std::string(word) + "' is not a shape MxNxK, such as 512x512x512");
+      throw Error(in_quotes(word) + " is not a shape MxNxK, such as 512x512x512");
     }
     if (error != std::errc{} || *extent < 1 || *extent > largest_extent) {
-      throw Error("each extent of " + std::string(word) + " must be 1 to " + std::to_string(largest_extent));
+      throw Error("each extent of " + in_quotes(word) + " must be 1 to " + std::to_string(largest_extent));
     }
     next = after + 1;
   }

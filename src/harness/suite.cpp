@@ -8,12 +8,12 @@
 #include <sstream>
 
 #include "runtime/file.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::harness {
 namespace {
 
 constexpr std::array<std::string_view, 6> needed_columns = {"type", "m", "n", "k", "a", "b"};
-constexpr std::size_t most_columns = 256;
 constexpr std::string_view no_break_spaces[] = {"\xc2\xa0", "\xe2\x80\xaf"};
 
 void append_utf8(std::string& text, unsigned point) {
@@ -61,8 +61,9 @@ std::string trimmed(const std::string& cell) {
   return first == std::string::npos ? "" : cell.substr(first, cell.find_last_not_of(" \t") + 1 - first);
 }
 
-// Takes one record from the front of the text. A quoted cell may hold separators, line ends and doubled quotes.
-std::vector<std::string> take_record(std::string_view& text, char separator) {
+// Takes one record from the front of the text, or none if a quotation mark is never closed. A quoted cell may hold
+// separators, line ends and doubled quotes. All that lies past the limit of columns makes one cell.
+std::optional<std::vector<std::string>> take_record(std::string_view& text, char separator) {
   std::vector<std::string> cells(1);
   bool quoted = false;
   for (; !text.empty() && (quoted || text.front() != '\n'); text.remove_prefix(1)) {
@@ -73,28 +74,39 @@ std::vector<std::string> take_record(std::string_view& text, char separator) {
     } else if (c == '"' && (quoted || cells.back().empty())) {
       quoted = !quoted;
     } else if (c == separator && !quoted) {
-      if (separator != ' ' || !cells.back().empty()) cells.emplace_back();
+      if (cells.size() <= most_suite_columns && (separator != ' ' || !cells.back().empty())) cells.emplace_back();
     } else if (c != ' ' || !cells.back().empty()) {
       cells.back() += c;
     }
   }
-  if (quoted) throw Error("a quotation mark is never closed");
+  if (quoted) return std::nullopt;
   if (!text.empty()) text.remove_prefix(1);
   std::ranges::transform(cells, cells.begin(), trimmed);
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
   return cells;
 }
 
+// 4.096E+03 as 4096. A spreadsheet also saves 1048576 as 1.05E+06, so every digit must be there. Other text stays.
+std::string without_exponent(const std::string& cell) {
+  const std::size_t mark = lower_case(cell).find("e+");
+  if (mark == std::string::npos || cell.find_first_of(".,") != 1) return cell;
+  std::size_t exponent = 0;
+  const auto [end, error] = std::from_chars(cell.data() + mark + 2, cell.data() + cell.size(), exponent);
+  if (error != std::errc{} || end != cell.data() + cell.size() || mark < 2 || exponent > mark - 2) return cell;
+  if (cell.find_first_not_of('0', 2 + exponent) != mark) return cell;
+  return cell[0] + cell.substr(2, exponent);
+}
+
 // Spreadsheets may write 4096 as 4096.0 or 4,096. Only 4.000 could mean two numbers.
 std::int64_t parse_extent(const std::string& column, const std::string& cell) {
-  std::string digits = cell;
+  std::string digits = without_exponent(cell);
   if (digits.starts_with('+')) digits.erase(0, 1);
   const std::size_t point = digits.find_last_of(".,");
   if (point != std::string::npos && digits.find_first_not_of('0', point + 1) == std::string::npos) {
     if (digits.size() - point != 4) {
       digits.resize(point);
     } else if (digits.find_first_of(".,") == point) {
-      throw Error(column + " is '" + cell + "', which is ambiguous; write it with digits alone");
+      throw Error(column + " is " + in_quotes(cell) + ", which is ambiguous; write it with digits alone");
     }
   }
   const char mark = digits.size() > 4 ? digits[digits.size() - 4] : '0';
@@ -105,9 +117,14 @@ std::int64_t parse_extent(const std::string& column, const std::string& cell) {
   std::int64_t extent = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), extent);
   if (error != std::errc{} || end != digits.data() + digits.size() || extent < 1 || extent > largest_extent) {
-    throw Error(column + " is '" + cell + "', not a whole number from 1 to " + std::to_string(largest_extent));
+    throw Error(column + " is " + in_quotes(cell) + ", not all the digits of a whole number from 1 to " +
+                std::to_string(largest_extent));
   }
   return extent;
+}
+
+void require_at_most(std::size_t limit, std::size_t count, const char* things) {
+  if (count > limit) throw Error("there are more than " + std::to_string(limit) + " " + things);
 }
 
 struct Heading {
@@ -119,19 +136,19 @@ struct Heading {
 
 // A line is the heading if, cut in one of the usual ways, it names the three extents.
 std::optional<Heading> as_heading(std::string_view line) {
-  if (std::ranges::count(line, '"') % 2 != 0) return std::nullopt;
   for (const char separator : {'\t', ',', ';', '|', ' '}) {
     std::string_view rest = line;
-    Heading heading = {separator, take_record(rest, separator)};
+    Heading heading = {separator, take_record(rest, separator).value_or(std::vector<std::string>{})};
     std::ranges::transform(heading.names, heading.names.begin(), lower_case);
     if (!heading.has("m") || !heading.has("n") || !heading.has("k")) continue;
-    if (heading.names.size() > most_columns) throw Error(text("there are more than ", int{most_columns}, " columns"));
+    require_at_most(most_suite_columns, heading.names.size(), "columns");
     for (const std::string_view name : needed_columns) {
       if (!heading.has(name)) throw Error("the heading has no column '" + std::string(name) + "'");
     }
     for (const std::string& name : heading.names) {
+      require_at_most(longest_column_name, name.size(), "bytes in a column's name");
       if (!name.empty() && std::ranges::count(heading.names, name) > 1)
-        throw Error("two columns are named '" + name + "'");
+        throw Error("two columns are named " + in_quotes(name));
     }
     return heading;
   }
@@ -139,12 +156,14 @@ std::optional<Heading> as_heading(std::string_view line) {
 }
 
 SuiteRow parse_row(const Heading& heading, std::vector<std::string> cells) {
+  require_at_most(most_suite_columns, cells.size(), "columns");
   if (cells.size() > heading.names.size()) {
     throw Error("there are " + std::to_string(cells.size()) + " cells but " + std::to_string(heading.names.size()) +
                 " columns");
   }
   cells.resize(heading.names.size());
   SuiteRow row;
+  row.decimal_commas = heading.separator == ';';
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const std::string& name = heading.names[i];
     const std::string& cell = cells[i];
@@ -161,7 +180,10 @@ SuiteRow parse_row(const Heading& heading, std::vector<std::string> cells) {
       (name == "a" ? row.problem.a : row.problem.b) = parse_order(cell);
     } else if (name == "plans") {
       std::istringstream words(cell);
-      for (std::string word; words >> word;) row.plans.push_back(word);
+      for (std::string word; words >> word;) {
+        row.plans.push_back(word);
+        require_at_most(most_plans_in_row, row.plans.size(), "plans");
+      }
     } else if (!name.empty()) {
       row.other_columns.emplace_back(name, cell);
     }
@@ -184,10 +206,12 @@ std::vector<SuiteRow> parse_suite(std::string_view bytes) {
         rest.remove_prefix(std::min(line.size() + 1, rest.size()));
         continue;
       }
-      std::vector<std::string> cells = take_record(rest, heading->separator);
+      std::optional<std::vector<std::string>> cells = take_record(rest, heading->separator);
+      if (!cells) throw Error("a quotation mark is never closed");
       // Tables that were joined end to end repeat their heading.
-      if (cells.empty() || std::ranges::equal(cells, heading->names, {}, lower_case)) continue;
-      rows.push_back(parse_row(*heading, std::move(cells)));
+      if (cells->empty() || std::ranges::equal(*cells, heading->names, {}, lower_case)) continue;
+      rows.push_back(parse_row(*heading, std::move(*cells)));
+      require_at_most(most_suite_rows, rows.size(), "rows");
     } catch (const Error& error) {
       throw Error("line " + std::to_string(std::count(whole.begin(), line_start, '\n') + 1) + ": " + error.what());
     }

@@ -4,12 +4,12 @@
 #include <unordered_map>
 
 #include "ops/views.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::ops {
 namespace {
 
 using expression::Formula;
-using expression::quoted;
 using expression::Side;
 using expression::Signature;
 
@@ -18,9 +18,9 @@ static_assert(expression::max_numbers <= FormulaArguments::capacity &&
 
 expression::Operand operand_of(const std::string& name, const ConstMatrixView& view, bool is_output,
                                const EpilogueSite& site) {
-  check_extents_and_type(quoted(name).c_str(), view);
+  check_extents_and_type(in_quotes(name).c_str(), view);
   if (view.batch != site.result.batch && (is_output || view.batch != 1)) {
-    throw Error(text(quoted(name).c_str(), " has a batch of ", i64{view.batch}, ", but it must be ",
+    throw Error(text(in_quotes(name).c_str(), " has a batch of ", i64{view.batch}, ", but it must be ",
                      i64{site.result.batch}, is_output ? "" : " or 1"));
   }
   // One row or column could pass for either order. It gets that of its length, wherever it starts.
@@ -84,15 +84,15 @@ const Formula& formula_for(const ScaledEpilogue& scaled, const EpilogueSite& sit
 
 void for_each_view(const Epilogue& epilogue, const std::function<void(const char*, const ConstMatrixView&)>& visit) {
   for (const auto& [name, value] : epilogue.inputs) {
-    if (const auto* const view = std::get_if<ConstMatrixView>(&value)) visit(quoted(name).c_str(), *view);
+    if (const auto* const view = std::get_if<ConstMatrixView>(&value)) visit(in_quotes(name).c_str(), *view);
   }
-  for (const auto& [name, view] : epilogue.outputs) visit(quoted(name).c_str(), view);
+  for (const auto& [name, view] : epilogue.outputs) visit(in_quotes(name).c_str(), view);
 }
 
 void check_clear_of_outputs(const Epilogue& epilogue, const char* name, const ConstMatrixView& operand) {
   for (const EpilogueOutput& output : epilogue.outputs) {
-    check_memory(quoted(output.name).c_str(), output.view);
-    if (overlap(output.view, operand)) throw Error(text(quoted(output.name).c_str(), " overlaps ", name));
+    check_memory(in_quotes(output.name).c_str(), output.view);
+    if (overlap(output.view, operand)) throw Error(text(in_quotes(output.name).c_str(), " overlaps ", name));
   }
 }
 
@@ -101,18 +101,18 @@ void check_memory(const Epilogue& epilogue, const ConstMatrixView& result) {
   for (const auto& [name, value] : epilogue.inputs) {
     const auto* const view = std::get_if<ConstMatrixView>(&value);
     if (view == nullptr) continue;
-    check_memory(quoted(name).c_str(), *view);
-    check_clear_of_outputs(epilogue, quoted(name).c_str(), *view);
+    check_memory(in_quotes(name).c_str(), *view);
+    check_clear_of_outputs(epilogue, in_quotes(name).c_str(), *view);
     const bool in_place = same_elements(*view, result) && view->cols == result.cols;
     if (!in_place && overlap(result, *view)) {
-      throw Error(text("the result overlaps ", quoted(name).c_str(), " without being it"));
+      throw Error(text("the result overlaps ", in_quotes(name).c_str(), " without being it"));
     }
   }
   for (const EpilogueOutput& output : epilogue.outputs) {
-    const std::string name = quoted(output.name);
+    const std::string name = in_quotes(output.name);
     if (overlaps_itself(output.view)) throw Error("the strides of " + name + " make it overlap itself");
     for (const EpilogueOutput* other = epilogue.outputs.data(); other != &output; ++other) {
-      if (overlap(output.view, other->view)) throw Error(name + " overlaps " + quoted(other->name));
+      if (overlap(output.view, other->view)) throw Error(name + " overlaps " + in_quotes(other->name));
     }
   }
 }

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "heddle/layout/error.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::ops {
 
@@ -58,8 +59,8 @@ Choice read_choice(std::string_view words, const PlanField<Choice> (&fields)[Cou
             : field == std::end(fields) || !field->read(name == part ? "1" : part.substr(name.size() + 1), choice)) {
       std::string names;
       for (const auto& each : fields) names.append(names.empty() ? "" : ", ").append(each.name);
-      throw Error(fmt::format("cannot read '{}' in the plan; write it as {} with any of {}", part.substr(0, 80),
-                              example, names));
+      throw Error(
+          fmt::format("cannot read {} in the plan; write it as {} with any of {}", in_quotes(part), example, names));
     }
     start += part.size() + 1;
   }

@@ -12,6 +12,7 @@
 #include "runtime/cache.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/file.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::ops {
 namespace {
@@ -47,6 +48,7 @@ std::vector<std::string> lines_of(const fs::path& path) {
   if (!error && !fs::is_regular_file(path, error)) throw Error(path.string() + " is not a regular file");
   std::string bytes = runtime::read_file(path, largest_tuning_bytes);
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  std::ranges::replace(bytes, '\r', '\n');
   std::istringstream in(bytes);
   std::vector<std::string> lines;
   for (std::string line; std::getline(in, line);) {
@@ -55,8 +57,8 @@ std::vector<std::string> lines_of(const fs::path& path) {
   if (lines.empty()) return lines;
   if (!lines[0].starts_with(magic)) throw Error(path.string() + " is not a tuning file");
   if (const std::string found = lines[0].substr(magic.size()); found != version) {
-    throw Error(path.string() + " is a tuning file of version " + found.substr(0, 20) +
-                ", and this heddle has version " + std::string(version));
+    throw Error(path.string() + " is a tuning file of version " + in_quotes(found) + ", and this heddle has version " +
+                std::string(version));
   }
   lines.erase(lines.begin());
   return lines;

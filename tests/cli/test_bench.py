@@ -86,7 +86,7 @@ class Bench(ProgramTest):
         self.assert_refused("chart run.csv -o chart.png", ".svg")
         self.assert_refused("chart suite.csv -o chart.svg", "suite.csv: it has no times")
         for text, words in [
-            (heading + "g,f16,8,8,8,row,col,-1,,", "us: '-1'"),
+            (heading + "g,f16,8,8,8,row,col,-1,,", "us is '-1'"),
             ("{", "JSON"),
             ('{"a":' * 99, "nested"),
         ]:

@@ -1,4 +1,6 @@
 // Loading, launch rules, tensor-map rules, source lines and the profile.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <fstream>
@@ -35,6 +37,39 @@ TEST(Loading, RefusesWhatItCannotRunByNameAndLine) {
             "ELF");
       },
       "cannot be part of PTX"));
+}
+
+std::string repeated(const std::string& words, int times) {
+  std::string all;
+  for (int i = 0; i < times; ++i) all += words;
+  return all;
+}
+
+TEST(Loading, RefusesWhatIsPastALimitBeforeTakingMemory) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {".local .b8 a[2][1 << 35] = {{1}, {2}};", "initial values exceed 128 MiB"},
+      {".local .b8 a[1 << 20][1 << 20];", "exceeds 64 GiB"},
+      {".local .b8 a" + repeated("[1]", 1025) + ";", "more than 1024 dimensions"},
+      {".param .b8 a[1 << 35];", "more than 524288 bytes of local memory and arguments"},
+      {".reg .b32 %many<16777217>;", "more than 16777216 registers"},
+      {"ret" + repeated(".uni", 1025) + ";", "more than 1024 modifiers"},
+      {"ret 0" + repeated(",0", 1024) + ";", "more than 1024 operands"},
+      {"ret {0" + repeated(",0", 1024) + "};", "more than 1024 elements"},
+      {repeated(".loc 1 2 3, inlined_at 1 2 3 ", 1025), "more than 1024 levels of inlining"},
+      {"} .file 2 \"" + std::string(4097, 'a') + '"', "more than 4096 bytes"},
+      {".local .pred a = 0xFF(tile);", "takes no initial value"},
+      {"ret \"\x1b[2J\";", "found '?[2J'"}};
+  for (const auto& refusal : cases) EXPECT_TRUE(throws([&] { run(refusal.first); }, refusal.second));
+  EXPECT_EQ(
+      run_clean(".reg .b32 %most<16777216>; mov.b32 %most16777215, 7; st.global.u32 [%mine], %most16777215;").data[0],
+      7);
+
+  // Memory that cannot be read shows that the length alone is looked at.
+  constexpr std::size_t too_long = (std::size_t{256} << 20) + 1;
+  void* const text = mmap(nullptr, too_long, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(text, MAP_FAILED);
+  EXPECT_TRUE(throws([&] { Machine().load({static_cast<const char*>(text), too_long}); }, "limit of 256 MiB"));
+  munmap(text, too_long);
 }
 
 TEST(Loading, AnUnsupportedKernelLeavesTheOthersUsable) {

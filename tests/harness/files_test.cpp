@@ -14,6 +14,7 @@ NpyMatrix npy(const std::string& dictionary, const std::string& data, char versi
               AlsoTake also = AlsoTake::nothing) {
   std::string length(version == 1 ? 2 : 4, '\0');
   length[0] = static_cast<char>(dictionary.size());
+  length[1] = static_cast<char>(dictionary.size() >> 8);
   std::istringstream in("\x93NUMPY"s + version + '\0' + length + dictionary + data);
   return read_npy(in, also);
 }
@@ -29,7 +30,7 @@ double element(const HostMatrix& matrix, i64 i) {
 TEST(Npy, ReadsEveryVersionAndByteOrder) {
   for (const char version : {'\1', '\2', '\3'}) {
     for (const NpyMatrix& file : {npy(header("'<f2'", "(1, 2)"), "\x00\x3c\x00\xc0"s, version),
-                                  npy(header("'>f2'", "(1L, 2L)"), "\x3c\x00\xc0\x00"s, version),
+                                  npy(header("u'>f2'", "(1L, 2L)"), "\x3c\x00\xc0\x00"s, version),
                                   npy(header("'>i2'", "(1,2,)"), "\x00\x01\xff\xfe"s, version)}) {
       const HostMatrix matrix = convert(file, Type::bf16);
       EXPECT_EQ(matrix.cols, 2);
@@ -53,7 +54,11 @@ TEST(Npy, ReadsVectorsAndBatchesOnlyWhenAsked) {
 
 TEST(Npy, RefusesWithTheCause) {
   EXPECT_TRUE(throws([] { npy(header("'<f2'", "(2, 2)"), "abc"); }, "should take 8 bytes, but only 3"));
-  EXPECT_TRUE(throws([] { npy(header("'<f8'", "(1000000, 1000000)"), ""); }, "cut short"));
+  EXPECT_TRUE(throws([] { npy(header("'<f8'", "(100000, 1000000)"), ""); }, "cut short"));
+  EXPECT_TRUE(throws([] { npy(header("'<f8'", "(1000000, 1000000)"), ""); }, "limit of 1 TiB"));
+  EXPECT_TRUE(throws([] { npy(header("'|u1'", "(1, 1)") + "a", "b"); }, "only spaces after the dictionary"));
+  EXPECT_TRUE(throws([] { npy(header("'\x1b" + std::string(2000, 'x') + "'", "(1, 1)"), ""); }, "...', is not one of"));
+  EXPECT_TRUE(throws([] { npy(header("'<f1'", "(1, 1)"), ""); }, "--type"));
   EXPECT_TRUE(throws([] { npy(header("'<f8'", "(2000000000, 2000000000)"), ""); }, "limit of 1 TiB"));
   EXPECT_TRUE(throws([] { npy(header("'<f2'", "(-1, 2)"), ""); }, "an extent"));
   EXPECT_TRUE(throws([] { npy(header("'<f2'", "(2,)"), "abcd"); }, "1-dimensional"));
@@ -82,6 +87,23 @@ TEST(Npy, WritesWhatNumPyWouldAndWidensBf16) {
             "\x93NUMPY\1\0v\0"s + dictionary + std::string(117 - dictionary.size(), ' ') + "\n\0\0\x80\x3f"s);
 }
 
+TEST(Npy, WritesAndReadsAsManyDimensionsAsNumPyHas) {
+  const test::ScratchFolder folder;
+  std::vector<std::int64_t> shape(64, 1);
+  write_npy(folder / "d.npy", {Type::u8, 1, 1, Order::row, {std::byte{7}}}, shape);
+  const NpyMatrix file = read_npy(folder / "d.npy", AlsoTake::any);
+  EXPECT_EQ(file.shape, shape);
+  EXPECT_EQ(file.bytes, std::vector{std::byte{7}});
+  shape.push_back(1);
+  write_npy(folder / "d.npy", {Type::u8, 1, 1, Order::row, {std::byte{7}}}, shape);
+  EXPECT_TRUE(throws([&] { read_npy(folder / "d.npy", AlsoTake::any); }, "limit of 64 dimensions"));
+}
+
+TEST(Npy, EveryTrueIsOne) {
+  const HostMatrix truths = convert(npy(header("'|b1'", "(1, 3)"), "\0\1\xff"s), Type::s8);
+  EXPECT_EQ(truths.bytes, (std::vector{std::byte{0}, std::byte{1}, std::byte{1}}));
+}
+
 TEST(Suite, ReadsWhatSpreadsheetsSave) {
   const std::string clean = "group\ttype\tm\tn\tk\ta\tb\nsquare\tbf16\t4096\t16\t65536\trow\tcol\n";
   std::string utf16 = "\xff\xfe";
@@ -93,6 +115,8 @@ TEST(Suite, ReadsWhatSpreadsheetsSave) {
            "sep=;\rMy \"suite\r\rb;a;k;n;m;type;group;;\rcol;row;65.536;16,0;4\xc2\xa0"
            "096;bf16;square;;"s,
            "# why\ngroup, type, m, n, k, a, b\n# not\n\"square\", bf16 ,\"4,096\",16.0,65536,row,col"s,
+           "A 3\" title,\"in two\n" + clean + std::string(16384, '\t'),
+           "group;type;m;n;k;a;b\nsquare;bf16;4.096E+03;1,600e+1;6.5536E+04;row;col"s,
            "group  type m    n  k     a   b\nsquare bf16 4096 16 65536 row col  \n\n"s,
        }) {
     const std::vector<SuiteRow> rows = parse_suite(text);
@@ -116,6 +140,9 @@ TEST(Suite, SplitsPlansAtSpaces) {
 TEST(Suite, RefusesWithTheLine) {
   const auto row = [](const std::string& cells) { return [=] { parse_suite("type,m,n,k,a,b\n\n" + cells); }; };
   EXPECT_TRUE(throws(row("f17,1,1,1,row,row"), "line 3: the type 'f17'"));
+  EXPECT_TRUE(throws(row("\x1b" + std::string(2000, 'f') + ",1,1,1,row,row"), "f...' is not one of"));
+  EXPECT_TRUE(throws(row("f16,1.05E+06,1,1,row,row"), "not all the digits"));
+  EXPECT_TRUE(throws(row("f16,1.05E+01,1,1,row,row"), "m is '1.05E+01'"));
   EXPECT_TRUE(throws(row("f16,0,1,1,row,row"), "m is '0'"));
   EXPECT_TRUE(throws(row("f16,1,1.5,1,row,row"), "n is '1.5'"));
   EXPECT_TRUE(throws(row("f16,1,1,4.000,row,row"), "ambiguous"));

@@ -83,7 +83,8 @@ TEST_F(TuningFile, PassesOverDamageAndIllegalPlansAndKeepsThem) {
 }
 
 TEST_F(TuningFile, NeverReplacesAnotherKindOfFile) {
-  for (const auto& [bytes, words] : {std::pair("precious", "not a tuning file"), {"heddle-tuning 2\n", "version 2"}}) {
+  for (const auto& [bytes, words] :
+       {std::pair("precious", "not a tuning file"), {"heddle-tuning 2\x1b\r#", "version '2?',"}}) {
     write(path, bytes);
     EXPECT_TRUE(throws([&] { ops::save_tuned(path, entry("8x8x8", "64x64")); }, words));
     EXPECT_EQ(read(path), bytes);

@@ -82,6 +82,9 @@ struct Function {
   std::vector<Slot> parameters, results;
 };
 
+// Of local memory and arguments, for each thread.
+constexpr U64 max_stack_bytes = U64{512} * 1024;
+
 // The predicate that add.cc and addc pass their carry in.
 constexpr U32 carry_predicate = 0;
 

@@ -34,6 +34,11 @@ Decoder::Decoder(Entry& entry, Function& function) : entry_(entry), function_(fu
 void Decoder::decode_function() {
   static const Statement implicit_return{"ret", {}, {}, {}};
   statement_ = &implicit_return;
+  // A function's frame is checked when it is called.
+  if (routine_.is_kernel && function_.frame_bytes > max_stack_bytes) {
+    throw Error(text("{}: {} needs more than {} bytes of local memory and arguments a thread", entry_.program->name,
+                     routine_.name, max_stack_bytes));
+  }
   if (!routine_.is_kernel) {
     const auto slot_for = [this](U32 index) {
       return slot({.kind = Term::Kind::name, .name = routine_.variables[index].name}, false);

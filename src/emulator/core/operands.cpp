@@ -26,7 +26,9 @@ const Term& Decoder::next() {
 }
 
 Decoder::Named Decoder::find(std::string_view name) const {
-  const std::size_t digits = name.find_last_not_of("0123456789") + 1;
+  // The number of a register has at most 8 digits.
+  const std::size_t digits =
+      std::max(name.find_last_not_of("0123456789") + 1, std::max<std::size_t>(name.size(), 8) - 8);
   for (U32 scope = statement_->scope;; scope = routine_.scopes[scope].parent) {
     const auto& declared = routine_.scopes[scope].variables;
     for (std::size_t split = digits; split <= name.size(); ++split) {

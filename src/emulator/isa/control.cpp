@@ -9,7 +9,6 @@ namespace heddle::emulator::detail {
 namespace {
 
 constexpr U32 max_call_depth = 1024;
-constexpr U64 max_stack_bytes = U64{512} * 1024;
 
 void jump(Warp& warp, const Instruction& in, Mask lanes, U32 index) {
   const Instruction* target = &warp.frame->function->code[index];

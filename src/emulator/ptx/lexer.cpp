@@ -42,7 +42,9 @@ void Lexer::fail(std::string_view message) const { throw Error(text("{}:{}: {}",
 
 void Lexer::fail_expecting(std::string_view what) const {
   if (at(Token::Kind::end)) fail(text("expected {}, but the text ends", what));
-  fail(text("expected {}, found '{}'", what, token_.spelling.substr(0, 40)));
+  std::string found(token_.spelling.substr(0, 40));
+  std::ranges::replace_if(found, is_control, '?');
+  fail(text("expected {}, found '{}'", what, found));
 }
 
 void Lexer::skip_blanks() {

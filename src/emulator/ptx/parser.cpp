@@ -11,6 +11,8 @@ using Kind = Token::Kind;
 
 constexpr U64 max_variable_bytes = U64{1} << 36;
 constexpr U64 max_registers = U64{1} << 24;
+constexpr U64 max_initial_bytes = U64{128} << 20;  // in all, with the zeros that pad short rows
+constexpr std::size_t max_file_name = 4096;
 
 std::optional<Space> space_declared_by(std::string_view directive) {
   if (directive == ".reg") return Space::reg;
@@ -70,7 +72,9 @@ class Parser {
 
   void parse_file() {
     const U64 index = parse_integer(lexer_);
-    syntax_.sources.add_file(index, lexer_.expect(Kind::string, "a file name"));
+    const std::string_view path = lexer_.expect(Kind::string, "a file name");
+    if (path.size() > max_file_name) lexer_.fail(text("a file name has more than {} bytes", max_file_name));
+    syntax_.sources.add_file(index, path);
     while (lexer_.accept(",")) parse_integer(lexer_);
   }
 
@@ -89,6 +93,7 @@ class Parser {
       }
     }
     const U32 position = syntax_.sources.add_position(point, inlined_at);
+    require_short(lexer_, syntax_.sources.inlining_depth(position), "levels of inlining");
     // Line 0 marks code that the compiler moved or merged; the line before it is the best guess.
     if (point.line != 0 || inlined_at) position_ = position;
   }
@@ -140,6 +145,7 @@ class Parser {
     while (lexer_.accept("[")) {
       extents.push_back(lexer_.at("]") ? 0 : parse_constant(lexer_).value);
       lexer_.expect("]");
+      require_short(lexer_, extents.size(), "dimensions");
       variable.is_array = true;
     }
     std::vector<U64> sizes{variable.size};  // of an element at each depth, outermost last
@@ -162,11 +168,19 @@ class Parser {
     } while (lexer_.accept(","));
     lexer_.expect("}");
     const U64 end = start + sizes[sizes.size() - 1 - depth];
-    if (depth > 0 && end > variable.initial.size()) variable.initial.resize(end);
+    if (depth > 0 && end > variable.initial.size()) pad(variable, end - variable.initial.size());
+  }
+
+  // A few characters can ask for any number of zeros, so they are counted before they are made.
+  void pad(Variable& variable, U64 bytes) {
+    initial_bytes_ += bytes;
+    if (initial_bytes_ > max_initial_bytes) lexer_.fail("the module's initial values exceed 128 MiB");
+    variable.initial.resize(variable.initial.size() + bytes);
   }
 
   void parse_initial_value(Variable& variable) {
     const U32 bytes = std::min(bytes_of(variable.type), 8U);
+    if (bytes == 0) lexer_.fail(text("{} has a type of less than a byte, which takes no initial value", variable.name));
     U64 bits = 0;
     if (lexer_.at(Kind::name)) {
       parse_relocation(variable, 0, bytes);
@@ -178,7 +192,9 @@ class Parser {
         bits = 0;
       }
     }
-    for (U32 i = 0; i < bytes_of(variable.type); ++i) variable.initial.push_back(i < bytes ? bits >> (8 * i) : 0);
+    const U64 start = variable.initial.size();
+    pad(variable, bytes_of(variable.type));
+    std::memcpy(&variable.initial[start], &bits, bytes);
   }
 
   void parse_relocation(Variable& variable, U32 first_byte, U32 bytes) {
@@ -311,10 +327,14 @@ class Parser {
     }
     statement.opcode = lexer_.expect(Kind::name, "an instruction");
     if (!statement.guard && lexer_.accept(":")) return parse_label(routine, routine.scopes[scope], statement.opcode);
-    while (lexer_.at(Kind::dotted)) statement.modifiers.push_back(lexer_.next().spelling.substr(1));
+    while (lexer_.at(Kind::dotted)) {
+      statement.modifiers.push_back(lexer_.next().spelling.substr(1));
+      require_short(lexer_, statement.modifiers.size(), "modifiers");
+    }
     if (!lexer_.at(";")) {
       do {
         statement.operands.push_back(parse_term(lexer_, statement.opcode == "call"));
+        require_short(lexer_, statement.operands.size(), "operands");
       } while (lexer_.accept(","));
     }
     lexer_.expect(";");
@@ -324,6 +344,7 @@ class Parser {
   Lexer lexer_;
   Syntax syntax_;
   U32 position_ = SourceMap::nowhere;
+  U64 initial_bytes_ = 0;
 };
 
 }  // namespace

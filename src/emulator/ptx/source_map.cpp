@@ -51,6 +51,7 @@ void SourceMap::add_file(U64 index, std::string_view path) {
       file.path += path[i] == '\\' && i + 1 < path.size() ? path[++i] : path[i];
     }
   }
+  std::ranges::replace_if(file.path, is_control, '?');
   file.is_main = file.path.ends_with(".cu") || in_folder(file.path, {"heddle/kernel/"});
   file.distance = file.is_main ? 0 : distance_from_user(file.path);
   const auto habit_of = [&file](Habit habit, std::initializer_list<std::string_view> folders) {
@@ -66,7 +67,7 @@ U32 SourceMap::add_position(const Point& point, const std::optional<Point>& inli
     const auto found = latest_.find(*inlined_at);
     caller = found != latest_.end() ? found->second : add_position(*inlined_at, std::nullopt);
   }
-  positions_.push_back({point, caller});
+  positions_.push_back({point, caller, caller == nowhere ? 0 : positions_[caller].depth + 1});
   return latest_[point] = static_cast<U32>(positions_.size() - 1);
 }
 

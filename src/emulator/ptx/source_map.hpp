@@ -39,6 +39,7 @@ class SourceMap {
   void add_file(U64 index, std::string_view path);
   // Records a .loc and returns its position.
   U32 add_position(const Point& point, const std::optional<Point>& inlined_at);
+  [[nodiscard]] U32 inlining_depth(U32 position) const { return positions_[position].depth; }
   [[nodiscard]] std::optional<Site> site_of(U32 position) const;
 
  private:
@@ -51,6 +52,7 @@ class SourceMap {
   struct Position {
     Point point;
     U32 caller = nowhere;
+    U32 depth = 0;  // of callers
   };
   std::map<U64, File> files_;
   std::vector<Position> positions_{1};

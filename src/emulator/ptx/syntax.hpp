@@ -82,6 +82,8 @@ struct Syntax {
 };
 
 constexpr int max_nesting = 200;
+constexpr std::size_t max_module_bytes = std::size_t{256} << 20;
+constexpr std::size_t max_list = 1024;  // operands, modifiers, dimensions, or elements of one operand
 
 // `source` must outlive the result.
 Syntax parse(std::string_view source, std::string_view name);

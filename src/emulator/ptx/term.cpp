@@ -70,12 +70,17 @@ Term parse_items(Lexer& lexer, Kind kind, std::string_view close, int depth) {
   if (lexer.accept(close)) return term;
   do {
     term.items.push_back(parse_term(lexer, false, depth + 1));
+    require_short(lexer, term.items.size(), "elements in an operand");
   } while (lexer.accept(","));
   lexer.expect(close);
   return term;
 }
 
 }  // namespace
+
+void require_short(const Lexer& lexer, std::size_t length, std::string_view things) {
+  if (length > max_list) lexer.fail(text("more than {} {}", max_list, things));
+}
 
 Term parse_number(Lexer& lexer) {
   if (!lexer.at(Token::Kind::number)) lexer.fail_expecting("a number");

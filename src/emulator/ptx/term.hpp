@@ -6,6 +6,9 @@
 
 namespace heddle::emulator::detail {
 
+// Fails if a list of these things is past the limit.
+void require_short(const Lexer& lexer, std::size_t length, std::string_view things);
+
 Term parse_number(Lexer& lexer);    // one literal
 U64 parse_integer(Lexer& lexer);    // one integer literal
 Term parse_constant(Lexer& lexer);  // an expression

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "heddle/layout/error.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::expression {
 namespace {
@@ -50,8 +51,8 @@ class Checker {
     std::vector<std::string_view> seen;
     for (const auto* operands : {&signature_.inputs, &signature_.outputs}) {
       for (const Operand& operand : *operands) {
-        if (std::ranges::count(seen, operand.name) > 0) refuse(quoted(operand.name) + " is given twice");
-        if (operand.name == "acc" || operand.name == "inf") refuse("the name " + quoted(operand.name) + " is taken");
+        if (std::ranges::count(seen, operand.name) > 0) refuse(in_quotes(operand.name) + " is given twice");
+        if (operand.name == "acc" || operand.name == "inf") refuse("the name " + in_quotes(operand.name) + " is taken");
         seen.push_back(operand.name);
       }
     }
@@ -65,7 +66,7 @@ class Checker {
     for (const Operand& input : inputs) known.push_back(input.name);
     for (const Assignment& assignment : program().assignments) known.push_back(assignment.name);
     const bool is_function = node.name == "gate" || node.name == "up" || find_function(node.name) != nullptr;
-    program().fail(node.position, "there is no input " + quoted(node.name) +
+    program().fail(node.position, "there is no input " + in_quotes(node.name) +
                                       (is_function ? "; the function is called as " + node.name + "(...)"
                                                    : suggestion(node.name, known)));
   }
@@ -77,7 +78,7 @@ class Checker {
       if (gated_ && input.cols == columns(Width::half)) return Width::half;
     }
     const std::int64_t rows = signature_.rows, cols = signature_.cols;
-    program().fail(node.position, quoted(input.name) + " is " + size_of(input.rows, input.cols) + ", but must be " +
+    program().fail(node.position, in_quotes(input.name) + " is " + size_of(input.rows, input.cols) + ", but must be " +
                                       size_of(rows, cols) + ", a row of " + size_of(1, cols) + ", a column of " +
                                       size_of(rows, 1) + " or 1x1" + (gated_ ? ", or half as wide" : ""));
   }
@@ -89,7 +90,7 @@ class Checker {
     for (const int argument : node.arguments) {
       const Width other = checked_.widths[argument];
       if (width != Width::any && other != Width::any && other != width) {
-        program().fail(node.position, quoted(node.function->name) + " joins " + std::to_string(columns(width)) +
+        program().fail(node.position, in_quotes(node.function->name) + " joins " + std::to_string(columns(width)) +
                                           " columns with " + std::to_string(columns(other)) +
                                           "; gate(x) and up(x) take the halves of the wider");
       }
@@ -106,12 +107,12 @@ class Checker {
   [[nodiscard]] Stored stored(const Operand& output) const {
     const auto found = std::ranges::find(program().assignments, output.name, &Assignment::name);
     if (found == program().assignments.end()) {
-      refuse("the output " + quoted(output.name) + " is given no value, as 'y = acc + 1; relu(y)' gives one to 'y'");
+      refuse("the output " + in_quotes(output.name) + " is given no value, as 'y = acc + 1; relu(y)' gives one to 'y'");
     }
     Width width = checked_.widths[found->node];
     if (width == Width::any) width = gated_ && output.cols != signature_.cols ? Width::half : Width::full;
     if (output.rows != signature_.rows || output.cols != columns(width)) {
-      program().fail(found->position, quoted(output.name) + " is " + size_of(signature_.rows, columns(width)) +
+      program().fail(found->position, in_quotes(output.name) + " is " + size_of(signature_.rows, columns(width)) +
                                           ", but its output is " + size_of(output.rows, output.cols));
     }
     return {found->node, width};
@@ -121,15 +122,15 @@ class Checker {
   void check_uses() const {
     for (const Assignment& assignment : program().assignments) {
       if (std::ranges::count(signature_.inputs, assignment.name, &Operand::name) > 0) {
-        program().fail(assignment.position, quoted(assignment.name) + " is an input; choose a new name");
+        program().fail(assignment.position, in_quotes(assignment.name) + " is an input; choose a new name");
       }
       if (!assignment.read && std::ranges::count(signature_.outputs, assignment.name, &Operand::name) == 0) {
-        program().fail(assignment.position, quoted(assignment.name) + " is neither used nor an output");
+        program().fail(assignment.position, in_quotes(assignment.name) + " is neither used nor an output");
       }
     }
     for (int i = 0; i < std::ssize(signature_.inputs); ++i) {
       if (std::ranges::count(checked_.inputs, i) == 0) {
-        refuse("the expression does not use the input " + quoted(signature_.inputs[i].name));
+        refuse("the expression does not use the input " + in_quotes(signature_.inputs[i].name));
       }
     }
   }

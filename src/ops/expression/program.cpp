@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "heddle/layout/error.hpp"
+#include "runtime/in_quotes.hpp"
 
 namespace heddle::expression {
 namespace {
@@ -74,8 +75,8 @@ class Parser {
     const std::string_view name = take_name();
     fail(start, "expected " + wanted + ", but found " +
                     (start == text_.size()        ? "the end"
-                     : !name.empty()              ? quoted(name)
-                     : is_printable(text_[start]) ? quoted(text_.substr(start, 1))
+                     : !name.empty()              ? in_quotes(name)
+                     : is_printable(text_[start]) ? in_quotes(text_.substr(start, 1))
                                                   : "a character that is not printable ASCII"));
   }
 
@@ -132,7 +133,7 @@ class Parser {
     }
     const int value = parse_expression();
     if (name == "acc" || name == "inf" || find_assignment(name) != nullptr || find_input(name) >= 0) {
-      fail(start, quoted(name) + " already has a meaning; choose a new name");
+      fail(start, in_quotes(name) + " already has a meaning; choose a new name");
     }
     program_.assignments.push_back({std::string(name), start, value});
     return true;
@@ -228,7 +229,7 @@ class Parser {
       for (const Function& other : functions()) {
         if (starts_name(other.name[0])) known.push_back(other.name);
       }
-      fail(start, "there is no function " + quoted(name) + suggestion(name, known));
+      fail(start, "there is no function " + in_quotes(name) + suggestion(name, known));
     }
     std::vector<int> arguments;
     if (!sees(")")) {
@@ -299,13 +300,6 @@ Program parse(std::string_view text, std::string_view role, const Accumulator& a
   return program;
 }
 
-std::string quoted(std::string_view name) {
-  constexpr std::size_t most = 40;
-  std::string shown(name.substr(0, most));
-  std::ranges::replace_if(shown, [](char c) { return !is_printable(c); }, '?');
-  return "'" + shown + (name.size() > most ? "...'" : "'");
-}
-
 std::string suggestion(std::string_view name, const std::vector<std::string_view>& candidates) {
   std::size_t least = std::min<std::size_t>(name.size() / 2, 2) + 1;
   std::string best;
@@ -313,7 +307,7 @@ std::string suggestion(std::string_view name, const std::vector<std::string_view
     if (candidate.size() > name.size() + 2) continue;
     if (const std::size_t distance = edit_distance(name, candidate); distance < least) {
       least = distance;
-      best = "; did you mean " + quoted(candidate) + "?";
+      best = "; did you mean " + in_quotes(candidate) + "?";
     }
   }
   return best;

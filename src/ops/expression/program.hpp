@@ -64,9 +64,6 @@ struct Accumulator {
 /// Throws an Error at the first mistake. A name that is not assigned is taken for an input.
 Program parse(std::string_view text, std::string_view role = "epilogue", const Accumulator& accumulator = {});
 
-/// A name for a message: in quotes, cut short, and with no control characters.
-std::string quoted(std::string_view name);
-
 /// "; did you mean 'x'?" if one of the candidates is close to the name, and otherwise nothing.
 std::string suggestion(std::string_view name, const std::vector<std::string_view>& candidates);
 
