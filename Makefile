@@ -1,8 +1,9 @@
 # A thin front for CMake. Each target first installs what it needs and lacks, and says so; `make help` lists them.
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
 
-.PHONY: build demo all test test-threads gpu-tests setup format lint clean help
+.PHONY: build demo all test test-threads gpu-tests sanitize fuzz setup format lint clean help
 .NOTPARALLEL:
 
 build: ## build build/bin/heddle and the library
@@ -35,6 +36,14 @@ gpu-tests: setup ## fill build/gpu-tests, which runs on any machine with a GPU
 	@cmake --build --preset test --parallel $(JOBS) --target gpu-tests
 	@echo "Copy build/gpu-tests to a machine with a GPU, and there: gpu-tests/run [--sanitize]"
 
+sanitize: setup ## run the host tests under the address and undefined-behaviour sanitizers
+	@cmake --preset sanitize $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset sanitize --parallel $(JOBS)
+	@ctest --preset sanitize --parallel $(JOBS)
+
+fuzz: setup ## fuzz each parser for FUZZ_SECONDS, with clang; PARSERS="npy suite" narrows it
+	@JOBS=$(JOBS) CMAKE_FLAGS="$(CMAKE_FLAGS)" scripts/fuzz $(FUZZ_SECONDS) $(PARSERS)
+
 setup: ## only install what the tests and `heddle check` need
 	@scripts/setup build test
 
@@ -49,7 +58,7 @@ lint: ## check formatting, then run clang-tidy, ruff and mypy; FILES="..." narro
 	@JOBS=$(JOBS) scripts/lint check $(FILES)
 
 clean: ## remove the builds, but not what was downloaded into .deps
-	rm -rf build build-debug build-sanitize build-threads
+	rm -rf build build-debug build-sanitize build-threads build-fuzz
 
 help: ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 17

@@ -22,7 +22,7 @@ endfunction()
 # heddle_register_test(NAME COMMAND...): status 77 is a skip.
 function(heddle_register_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT $<IF:$<CONFIG:Sanitize>,7200,900> ENVIRONMENT
                                           HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
@@ -32,6 +32,9 @@ add_executable(heddle_test_headers EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/test_h
 target_link_libraries(heddle_test_headers PRIVATE GTest::gtest_main)
 target_compile_options(heddle_test_headers PRIVATE -O0)
 heddle_precompile(heddle_test_headers HEADERS <gtest/gtest.h>)
+
+# `host-tests` builds the tests in plain C++, which have the label `host`.
+add_custom_target(host-tests)
 
 # heddle_add_test(NAME SOURCES... [LIBRARIES ...] [SHIP]): GoogleTest in plain C++. SHIP adds it to the GPU tests.
 function(heddle_add_test name)
@@ -45,6 +48,8 @@ function(heddle_add_test name)
     target_precompile_headers(${name} REUSE_FROM heddle_test_headers)
   endif()
   heddle_register_test(${name} ${name})
+  set_tests_properties(${name} PROPERTIES LABELS host)
+  add_dependencies(host-tests ${name})
   if(arg_SHIP)
     heddle_link_standalone(${name})
     heddle_ship(${name} tests/${name})

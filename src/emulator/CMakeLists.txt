@@ -3,7 +3,9 @@ add_library(heddle_emulator STATIC ${sources})
 target_include_directories(heddle_emulator PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(heddle_emulator SYSTEM PRIVATE
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
-# Each PTX operation rounds once, in the mode that it names. An interpreter is useless unoptimised.
-target_compile_options(heddle_emulator PRIVATE -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -Wno-psabi)
+# Each PTX operation rounds once, in the mode that it names. An interpreter is useless unoptimised, but under
+# the sanitizers more than -O1 takes too long to compile.
+target_compile_options(heddle_emulator PRIVATE "$<$<NOT:$<CONFIG:Sanitize>>:-O2;-ftree-vectorize>" -ffp-contract=off
+                                               -fno-math-errno -Wno-psabi)
 
 add_subdirectory(cudart)

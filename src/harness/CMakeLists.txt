@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(heddle_harness STATIC ${sources})
 target_link_libraries(heddle_harness PUBLIC heddle)
-target_compile_options(heddle_harness PRIVATE -O2 -ffp-contract=off)
+target_compile_options(heddle_harness PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:-O2> -ffp-contract=off)
 
 set(folder ${CMAKE_CURRENT_SOURCE_DIR})
 heddle_embed(heddle_harness kernel_files.inc ${folder} ${folder}/numbers.hpp ${folder}/reference.hpp ${folder}/kernels.cu)

@@ -1,0 +1,32 @@
+# Every build replays the seeds. With HEDDLE_FUZZ, which scripts/fuzz sets, each target is also a libFuzzer program.
+heddle_add_test(fuzz_seeds_test seeds_test.cpp chart.cpp epilogue.cpp layout.cpp npy.cpp plan.cpp ptx.cpp suite.cpp
+                LIBRARIES heddle_commands heddle_emulator fmt::fmt-header-only)
+target_compile_definitions(fuzz_seeds_test PRIVATE HEDDLE_SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/seeds")
+
+if(NOT HEDDLE_FUZZ)
+  return()
+endif()
+
+# add_fuzzer(NAME [PATTERNS under src/...] [LIBRARIES ...]). A parser that is a small part of a large library is
+# compiled apart.
+function(add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
+  set(sources "")
+  foreach(pattern IN LISTS arg_UNPARSED_ARGUMENTS)
+    file(GLOB found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${pattern}.cpp)
+    list(APPEND sources ${found})
+  endforeach()
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL main.cpp ${name}.cpp ${sources})
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(fuzz_${name} PRIVATE HEDDLE_FUZZ_TARGET=${name})
+  target_link_libraries(fuzz_${name} PRIVATE heddle::headers fmt::fmt-header-only ${arg_LIBRARIES} -fsanitize=fuzzer)
+endfunction()
+
+add_fuzzer(layout LIBRARIES heddle_eval)
+add_fuzzer(epilogue ops/expression/*)
+add_fuzzer(ptx LIBRARIES heddle_emulator)
+add_fuzzer(npy harness/npy harness/problem runtime/file)
+add_fuzzer(suite harness/suite harness/problem runtime/file)
+add_fuzzer(chart cli/chart_results cli/bench_chart cli/json draw/words harness/suite harness/problem runtime/file
+           LIBRARIES nlohmann_json::nlohmann_json)
+add_fuzzer(plan LIBRARIES heddle)

@@ -1,0 +1,47 @@
+// A tuning file, and the text of the plans in it. A legal plan's own text gives that plan again.
+#include <fstream>
+
+#include "fuzz.hpp"
+#include "ops/chain_plan.hpp"
+#include "ops/tuning.hpp"
+
+namespace heddle::fuzz {
+namespace {
+
+template <class Problem>
+bool check(const std::string& words, const Problem& problem, const runtime::DeviceInfo& device) {
+  std::string spelled;
+  const bool legal = accepts([&] {
+    const auto plan = ops::parse_plan(words, problem, device);
+    spelled = to_string(plan);
+    require(!summary(plan).empty() && !kernel_sources(plan).empty(), "a plan has kernels", words);
+  });
+  require(!legal || to_string(ops::parse_plan(spelled, problem, device)) == spelled, "a plan reads back", words);
+  return legal;
+}
+
+}  // namespace
+
+bool plan(std::string_view bytes) {
+  static const runtime::DeviceInfo devices[] = {runtime::nominal_device(90), runtime::nominal_device(80)};
+  const ops::GemmProblem products[] = {
+      {.m = 4096, .n = 4096, .k = 4096},
+      {.m = 7, .n = 1000, .k = 100000, .a = {Type::s8, Order::col, 1}, .b = {Type::s8}, .output = Type::s32},
+      {.m = 300, .n = 70, .k = 9, .batch = 5, .a = {Type::f32}, .b = {Type::f32, Order::col}, .output = Type::f32}};
+  const ops::ChainProblem chain{{.m = 5000, .n = 128, .k = 256}, {.m = 5000, .n = 64, .k = 128}};
+
+  const ScratchFile scratch;
+  std::ofstream(scratch.path, std::ios::binary) << bytes;
+  ops::Tuning tuning;
+  if (!accepts([&] { tuning = ops::read_tuning(scratch.path); })) return false;
+  bool legal = false;
+  for (const ops::TunedEntry& entry : tuning.entries) {
+    for (const runtime::DeviceInfo& device : devices) {
+      for (const ops::GemmProblem& product : products) legal = check(entry.plan, product, device) || legal;
+      legal = check(entry.plan, chain, device) || legal;
+    }
+  }
+  return legal;
+}
+
+}  // namespace heddle::fuzz
