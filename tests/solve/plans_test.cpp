@@ -191,7 +191,7 @@ TEST(PlanCopy, MeetsADemandOrExplainsWhatWould) {
 
 /// What each thread's received cells hold after the exchange, as indices of the tile.
 std::vector<Numbers> exchanged(const Ownership& from, const detail::ConvertPlan& plan) {
-  const Exchange& exchange = plan.exchange;
+  const detail::Exchange& exchange = plan.exchange;
   const i64 per_cell = size(plan.pack) / exchange.sent_cells;
   const auto flipped = [](i64 cell, int thread, const int* masks, int count) {
     for (int i = 0; i < count; ++i) cell ^= (thread & masks[i]) != 0 ? 1 << i : 0;
