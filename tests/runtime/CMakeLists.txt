@@ -14,7 +14,8 @@ add_library(heddle_mock_gpu SHARED mock_cublaslt.cpp mock_driver.cpp)
 target_include_directories(heddle_mock_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(heddle_mock_gpu SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
 target_link_libraries(heddle_mock_gpu PRIVATE heddle::headers heddle_emulator)
-target_compile_options(heddle_mock_gpu PRIVATE -O1)
+# The library calls it with plain integers for the enumerations, to which a check of clang objects.
+target_compile_options(heddle_mock_gpu PRIVATE -O1 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 target_link_options(heddle_mock_gpu PRIVATE -Wl,--exclude-libs,ALL)
 
 heddle_add_test(mock_gpu_test gpu_test.cpp LIBRARIES heddle_harness heddle_mock_gpu)
