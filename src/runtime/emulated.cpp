@@ -78,8 +78,8 @@ TensorMap EmulatedDevice::encode(const TensorMapSpec& spec) {
       .swizzle = static_cast<emulator::Swizzle>(std::bit_width(static_cast<unsigned>(spec.swizzle_bytes / 32)))};
   return std::bit_cast<TensorMap>(translating_errors([&] {
     if (!spec.im2col) return emulator::encode_tiled(tensor, {spec.box, spec.box + spec.rank});
-    return emulator::encode_im2col(tensor, {{spec.lower_corner, spec.lower_corner + spec.rank - 2},
-                                            {spec.upper_corner, spec.upper_corner + spec.rank - 2},
+    return emulator::encode_im2col(tensor, {{spec.lower_corner, spec.lower_corner + (spec.rank - 2)},
+                                            {spec.upper_corner, spec.upper_corner + (spec.rank - 2)},
                                             static_cast<std::uint32_t>(spec.box[0]),
                                             static_cast<std::uint32_t>(spec.box[1])});
   }));

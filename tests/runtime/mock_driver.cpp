@@ -388,7 +388,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
     const emulator::TensorMap encoded = emulator::encode_tiled({static_cast<emulator::TensorType>(type),
                                                                 address,
                                                                 {extents, extents + rank},
-                                                                {strides, strides + rank - 1},
+                                                                {strides, strides + (rank - 1)},
                                                                 {steps, steps + rank},
                                                                 static_cast<emulator::Interleave>(interleave),
                                                                 static_cast<emulator::Swizzle>(swizzle),
@@ -408,12 +408,12 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuu
         emulator::encode_im2col({static_cast<emulator::TensorType>(type),
                                  address,
                                  {extents, extents + rank},
-                                 {strides, strides + rank - 1},
+                                 {strides, strides + (rank - 1)},
                                  {steps, steps + rank},
                                  static_cast<emulator::Interleave>(interleave),
                                  static_cast<emulator::Swizzle>(swizzle),
                                  fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
-                                {{lower, lower + rank - 2}, {upper, upper + rank - 2}, channels, pixels});
+                                {{lower, lower + (rank - 2)}, {upper, upper + (rank - 2)}, channels, pixels});
     std::memcpy(map, &encoded, sizeof encoded);
   });
 }
