@@ -1,6 +1,7 @@
 # Every build replays the seeds. With HEDDLE_FUZZ, which scripts/fuzz sets, each target is also a libFuzzer program.
 heddle_add_test(fuzz_seeds_test seeds_test.cpp chart.cpp epilogue.cpp layout.cpp npy.cpp plan.cpp ptx.cpp suite.cpp
                 LIBRARIES heddle_commands heddle_emulator fmt::fmt-header-only)
+set_target_properties(fuzz_seeds_test PROPERTIES UNITY_BUILD ON) # As one file they compile in a third of the time.
 target_compile_definitions(fuzz_seeds_test PRIVATE HEDDLE_SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/seeds")
 
 if(NOT HEDDLE_FUZZ)
