@@ -118,7 +118,7 @@ struct Conv {
   }
 
   [[nodiscard]] TrialResult convolve(const Given& given, const ops::ConvProblem& problem, const ops::GemmPlan& plan,
-                                 DeviceChoice& choice) const {
+                                     DeviceChoice& choice) const {
     const harness::Problem product = given.inputs.product();
     harness::Problem whole_tiles = product;
     for (std::int64_t* extent : {&whole_tiles.m, &whole_tiles.n, &whole_tiles.k}) *extent = round_up(*extent, 32);

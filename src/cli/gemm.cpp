@@ -77,7 +77,7 @@ struct Gemm {
   }
 
   [[nodiscard]] TrialResult multiply(const GemmInputs& inputs, const EpilogueFiles& epilogue, const ops::GemmPlan& plan,
-                                 DeviceChoice& choice) const {
+                                     DeviceChoice& choice) const {
     runtime::Device& device = choice.open(flops_in_whole_tiles(inputs.problem));
     Placement placement(device, seed);
     Call call = call_with(inputs, epilogue, placement);

@@ -155,8 +155,7 @@ TEST_P(Mutation, EveryRemovedWaitOrFenceIsReported) {
 }
 
 INSTANTIATE_TEST_SUITE_P(HopperGemm, Mutation,
-                         testing::Values("128x128,cluster=2x1,stages=3",
-                                         "64x128,cluster=1x1,stages=2,defer=0"));
+                         testing::Values("128x128,cluster=2x1,stages=3", "64x128,cluster=1x1,stages=2,defer=0"));
 
 }  // namespace
 }  // namespace heddle
