@@ -7,6 +7,7 @@
 #include <cmath>
 #include <functional>
 
+#include "ops/cost.hpp"
 #include "ops/tuning.hpp"
 
 namespace heddle::ops {
@@ -29,13 +30,6 @@ constexpr double strip_time = 290;
 constexpr double ampere_cycle_time = 0.69;
 
 constexpr int both_weights = ChainChoice::keep_w0 + ChainChoice::keep_w1;
-
-/// A smooth maximum, so that the lesser bounds still break ties.
-double longest(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time * time * time;
-  return std::cbrt(std::sqrt(sum));
-}
 
 /// What one tile asks of a block, whichever the kernel.
 struct Demands {
@@ -106,8 +100,7 @@ double tile_time(const HopperChain& kernel, const ChainProblem& problem) {
 double tile_time(const AmpereChain& kernel, const ChainProblem& problem, int arch, double together) {
   const ChainForm& form = kernel.form;
   const Demands demands = demands_of(form, problem);
-  const double rate = arch == 80 ? 1024 : arch == 90 ? 1300 : 512;
-  const double multiplying = (demands.first_products + demands.second_products) / rate;
+  const double multiplying = (demands.first_products + demands.second_products) / mma_rate(arch);
   // Each warp loads its own operands: two bytes for every so many multiply-adds.
   const double rows = kernel.warp_rows(), across = kernel.warps_n;
   const double reading =
@@ -179,12 +172,9 @@ double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
   const double starting = memory_latency + 1.0 * plan.blocks * form.x_stage_bytes() * std::min(form.steps, 4) / rate;
   const double computing = starting + ceil_div(plan.tiles, plan.blocks) * tile;
 
-  const auto other_bits = [](const GemmProblem& product) {
-    return product.formula != nullptr ? product.formula->matrix_bits : 0;
-  };
   const auto read = static_cast<double>((first.m + first.n) * first.k + second.k * second.n) * bits(first.a.type) / 8;
-  const auto written = static_cast<double>(first.m * (second.k * other_bits(first) +
-                                                      second.n * (bits(second.output) + other_bits(second)))) /
+  const auto written = static_cast<double>(first.m * (second.k * epilogue_bits(first) +
+                                                      second.n * (bits(second.output) + epilogue_bits(second)))) /
                        8;
   const double in_flight =
       1.0 * plan.blocks * form.x_stage_bytes() * (hopper != nullptr ? form.x_stages : std::max(form.x_stages - 1, 1));

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/cost.hpp"
 #include "ops/gemm_kernels.hpp"
 
 namespace heddle::ops {
@@ -68,12 +69,6 @@ constexpr double narrow_load_time = 1.84;
 constexpr double narrow_memory_factor = 1.46;
 constexpr double f64_rate_on_hopper = 119;
 
-/// A smooth maximum, so that the lesser bound still breaks ties.
-double longer(double a, double b) {
-  const auto sixth = [](double x) { return x * x * x * x * x * x; };
-  return std::cbrt(std::sqrt(sixth(a) + sixth(b)));
-}
-
 /// What the schedule asks of the workers.
 struct Load {
   double running = 0;        ///< Workers at once.
@@ -107,11 +102,10 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
   const auto refetched = [](double readers) {
     return 1 + (readers > 1 ? refetch_cost + refetch_cost_of_many * (1 - 2 / readers) : 0);
   };
-  const int other_bits = problem.formula != nullptr ? problem.formula->matrix_bits : 0;
-  const double written = m * n * batch * (bits(problem.output) + other_bits) / (problem.gated() ? 16 : 8);
+  const double written = m * n * batch * (bits(problem.output) + epilogue_bits(problem)) / (problem.gated() ? 16 : 8);
   const double moved =
       a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) + written;
-  return longer(moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency);
+  return longest({moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency});
 }
 
 /// What an epilogue's expression takes for one tile.
@@ -196,14 +190,14 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   };
   const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
                               filled(form.swapped ? problem.m : problem.n, form.tile_n));
-  return longer(computing, streaming_time(plan, device, blocks * kernel.stages * stage)) + last;
+  return longest({computing, streaming_time(plan, device, blocks * kernel.stages * stage)}) + last;
 }
 
 /// Multiply-adds in one cycle of one SM.
 double rate(const MmaAtom& atom, int arch) {
   if (atom.kind == MmaAtom::Kind::fma) return arch == 80 ? 55 : 100;
   if (atom.a == Type::f64) return arch == 80 ? 64 : arch == 90 ? f64_rate_on_hopper : 2;
-  return (arch == 80 ? 1024.0 : arch == 90 ? 1300.0 : 512.0) * 16 / bits(atom.a);
+  return mma_rate(arch) * 16 / bits(atom.a);
 }
 
 double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtime::DeviceInfo& device) {
@@ -223,16 +217,16 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const int waits = (kernel.a_alignment < 4 ? 1 : 0) + (kernel.b_alignment < 4 ? 1 : 0);
   const double latency =
       (waits > 0 ? waits * l2_latency + loading * narrow_load_time : 0.5 * memory_latency / kernel.stages) / together;
-  const double step =
-      std::max(ampere_cycle_time * (longer(multiplying, reading + loading) + ampere_step_cycles / together), latency);
+  const double step = std::max(
+      ampere_cycle_time * (longest({multiplying, reading + loading}) + ampere_step_cycles / together), latency);
 
   const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
   const double ends = ampere_tile_time + (kernel.gathers() ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
   const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes + formula_time(plan)) +
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
-  return longer(load.longest_steps * step + tiles / together,
-                (waits > 0 ? narrow_memory_factor : 1) * streaming_time(plan, device, in_flight));
+  return longest({load.longest_steps * step + tiles / together,
+                  (waits > 0 ? narrow_memory_factor : 1) * streaming_time(plan, device, in_flight)});
 }
 
 }  // namespace
