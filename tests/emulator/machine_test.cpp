@@ -39,6 +39,24 @@ TEST(Loading, RefusesWhatItCannotRunByNameAndLine) {
       "cannot be part of PTX"));
 }
 
+TEST(Loading, RefusesOperandsThatHaveNoPlaceOfTheirOwn) {
+  EXPECT_TRUE(throws([] { run("selp.b32 %r1, 1, 2, %p1 + 1;"); }, "a predicate takes no offset"));
+  EXPECT_TRUE(throws([] { run("call (5), f;", {.outside = ".func (.param .b32 y) f() { ret; }"}); },
+                     "a result should be a register or a parameter"));
+  EXPECT_TRUE(
+      throws([] { run(".local .u32 own<2>; st.local.u32 [own1], 7;"); }, "only registers can be declared as own<2>"));
+}
+
+TEST(Loading, RefusesMultipliesOfTypesThatTheyDoNotHave) {
+  const std::string eight = "{%r0, %r1, %r2, %r3, %r4, %r5, %r6, %r7}";
+  const std::string predicates =
+      "mma.sync.aligned.m8n8k4.row.col.pred.f16.f16.f32 "
+      "{%p0, %p1, %p2, %p3, %p4, %p5, %p6, %p7}, {%r0, %r1}, {%r2, %r3}, ";
+  const std::string fp8 = "wmma.mma.sync.aligned.row.col.m32n8k16.f32.e4m3.e4m3.f32 ";
+  EXPECT_TRUE(throws([&] { run(predicates + eight + ";"); }, "these types do not go together"));
+  EXPECT_TRUE(throws([&] { run(fp8 + eight + ", {%r0, %r1, %r2, %r3}, {%r4}, " + eight + ";"); }, "no fp8 form"));
+}
+
 std::string repeated(const std::string& words, int times) {
   std::string all;
   for (int i = 0; i < times; ++i) all += words;

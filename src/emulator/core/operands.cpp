@@ -46,6 +46,8 @@ Decoder::Named Decoder::find(std::string_view name) const {
 }
 
 Decoder::Address Decoder::address_of_variable(const Variable& variable) const {
+  if (variable.count != 0 && variable.space != Space::reg)
+    fail(text("only registers can be declared as {}<{}> here", variable.name, variable.count));
   if (const auto found = frame_offsets_.find(&variable); found != frame_offsets_.end()) {
     return {Space::local, found->second, true};
   }
@@ -119,6 +121,7 @@ Operand Decoder::read(const Term& term, Type type) {
     if (term.negated && type != Type::pred) fail("only a predicate can be negated");
     operand.negated = term.negated;
     if (term.value == 0) return operand;
+    if (type == Type::pred) fail("a predicate takes no offset");
     operand.value = static_cast<I64>(term.value);
     return compute(address_instruction(operand), type);
   }
@@ -217,6 +220,7 @@ bool Decoder::is_predicate(const Term& term) const {
 }
 
 Function::Slot Decoder::slot(const Term& term, bool written) {
+  if (term.kind != Kind::name && written) fail("a result should be a register or a parameter");
   if (term.kind != Kind::name) return {read(term, Type::b64), 8};
   const Named named = find(term.name);
   if (named.variable == nullptr) fail(text("{} is not declared", term.name));

@@ -149,8 +149,8 @@ void decode_mma(Decoder& d) {
   mma.b_by_row = d.take_one({"col", "row"}) == 1;
   Product& product = mma.product;
   for (Type* type : {&product.d, &product.a, &product.b, &product.c}) *type = d.take_type();
-  if (shape == std::array<U32, 3>{8, 8, 4} && product.a == Type::f16 && is_float(product.c) &&
-      bits_of(product.c) <= 32 && bits_of(product.d) <= 32) {
+  if (shape == std::array<U32, 3>{8, 8, 4} && product.a == Type::f16) {
+    if (!has_valid_types(product)) d.fail("these types do not go together");
     mma.flops = U64{4} * 2 * 8 * 8 * 4;
     d->run = run_quad_pairs;
     return take_operands(d, mma, {product.d == Type::f16 ? 4U : 8U, 2, 2, product.c == Type::f16 ? 4U : 8U});

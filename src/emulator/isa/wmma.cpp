@@ -127,6 +127,7 @@ void decode_wmma(Decoder& d) {
   }
   const U32 registers = product.a == Type::f16 ? f16_input_registers : 0;
   if (product.a == Type::f64 && shape[2] != 4) d.fail("this type has no such shape");
+  if (product.a == Type::e4m3 || product.a == Type::e5m2) d.fail("it has no fp8 form");
   decode_product(d, product, shape, registers, registers);
 }
 
