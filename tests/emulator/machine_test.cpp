@@ -176,6 +176,17 @@ TEST(Memory, AttachedRangesMergeAndDetach) {
   EXPECT_TRUE(throws([&] { machine.free(&host[40]); }, "not the start of an allocation"));
 }
 
+TEST(Memory, SharedVariablesKeepLargeAlignments) {
+  const Result result = run_clean(R"(
+    .shared .align 2048 .b8 first[4]; .shared .align 8192 .b8 second[4];
+    mov.u32 %r1, first; mov.u32 %r2, second; st.shared.u32 [first], %r1; st.shared.u32 [second], %r2;
+    ld.shared.u32 %r1, [first]; ld.shared.u32 %r2, [second]; st.global.v2.u32 [%data], {%r1, %r2};)",
+                                  {.threads = 1});
+  EXPECT_EQ(result.data[0] % 2048, 0);
+  EXPECT_EQ(result.data[1] % 8192, 0);
+  EXPECT_LT(result.data[0], result.data[1]);
+}
+
 TEST(TensorMaps, NameTheBrokenRule) {
   alignas(16) static std::array<char, 32> base{};
   const TensorDescription good{.type = TensorType::f16, .address = base.data(), .extents = {100, 50}, .strides = {208}};

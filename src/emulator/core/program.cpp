@@ -72,7 +72,10 @@ void place_shared(Entry& entry, const std::vector<const Variable*>& variables, c
       continue;
     }
     packed = round_up(packed, variable->alignment);
-    entry.shared.variables.push_back({variable, static_cast<U32>(SharedLayout::first_address + packed + gaps)});
+    // The first address and the gaps keep only alignments of up to 1 KiB.
+    const U64 address = round_up(SharedLayout::first_address + packed + gaps, variable->alignment);
+    gaps = address - SharedLayout::first_address - packed;
+    entry.shared.variables.push_back({variable, static_cast<U32>(address)});
     packed += variable->size;
     if (gaps < spare) gaps += SharedLayout::gap;
   }
