@@ -234,6 +234,15 @@ TEST_F(Runtime, HostThreadsShareTheDevice) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(at(16 * i), 36 * i);
 }
 
+TEST_F(Runtime, FindsDriverFunctionsByTheirNamesWithoutVersions) {
+  void* copy = nullptr;
+  ASSERT_EQ(cudaGetDriverEntryPointByVersion("cuMemcpyDtoH", &copy, 12000, cudaEnableDefault), cudaSuccess);
+  ASSERT_NE(copy, nullptr);
+  int value = 0;
+  EXPECT_EQ(reinterpret_cast<int (*)(void*, const int*, size_t)>(copy)(&value, device + 9, sizeof value), 0);
+  EXPECT_EQ(value, 9);
+}
+
 TEST_F(Runtime, KernelsAllocateFromTheHeap) {
   use_heap<<<1, 64>>>(device);
   EXPECT_EQ(at(45), 5);

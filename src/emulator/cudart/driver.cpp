@@ -64,7 +64,12 @@ void* driver_function(const char* name) {
   Dl_info self{};
   if (name == nullptr || dladdr(reinterpret_cast<void*>(&driver_function), &self) == 0) return nullptr;
   void* library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  return library == nullptr ? nullptr : dlsym(library, name);
+  if (library == nullptr) return nullptr;
+  // A program asks for cuMemAlloc, which cuda.h renames to cuMemAlloc_v2.
+  for (const char* suffix : {"", "_v2", "_v4"}) {
+    if (void* function = dlsym(library, (std::string(name) + suffix).c_str())) return function;
+  }
+  return nullptr;
 }
 
 CUresult as_driver(cudaError_t status) { return static_cast<CUresult>(status); }
