@@ -118,7 +118,7 @@ std::string name_shared(const Launch& launch, U32 cluster, U64 key) {
   std::string name = "dynamic shared memory";
   I64 begin = layout.dynamic_address;
   U64 size = launch.config.shared_bytes;
-  // The last variable that starts at or a little after the address.
+  // The last variable that starts before the address, or only a little after it.
   for (auto placed = layout.variables.rbegin(); placed != layout.variables.rend(); ++placed) {
     if (address + SharedLayout::gap / 2 >= begin && size != 0) break;
     name = text("shared variable {}", plain_name(placed->variable->name));

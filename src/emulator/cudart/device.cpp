@@ -99,7 +99,7 @@ cudaError_t give(T* result, T value) {
   });
 }
 
-// The emulator has no such limits, so they are only remembered.
+// These are only remembered: the emulator's heap and stacks have fixed sizes.
 std::map<cudaLimit, size_t>& device_limits() {
   static auto* const instance = new std::map<cudaLimit, size_t>{
       {cudaLimitStackSize, 1024}, {cudaLimitPrintfFifoSize, 1 << 20}, {cudaLimitMallocHeapSize, 8 << 20}};
