@@ -21,6 +21,7 @@ struct Prepared {
 /// Even two GEMMs are compiled here, so that the first does not run if the second cannot.
 void prepare(runtime::Device& device, Prepared& prepared) {
   const std::vector<runtime::KernelSource> sources = kernel_sources(prepared.plan);
+  if (sources.size() > 1) device.prepare(sources);
   std::vector<const runtime::Kernel*> kernels;
   kernels.reserve(sources.size());
   for (const runtime::KernelSource& source : sources) kernels.push_back(&device.kernel(source));

@@ -20,6 +20,7 @@ struct Prepared {
   TmaBox a_box = {};
   TmaBox b_box = {};
   TmaBox d_box = {};
+  TmaBox margin_box = {};
 };
 
 Prepared prepare(runtime::Device& device, const GemmPlan& plan) {
@@ -33,6 +34,7 @@ Prepared prepare(runtime::Device& device, const GemmPlan& plan) {
     prepared.a_box = tma_box(kernel->a_layout(), bits(kernel->form.a), kernel->cluster_n).box;
     prepared.b_box = tma_box(kernel->b_layout(), bits(kernel->form.b), kernel->cluster_m).box;
     prepared.d_box = tma_box(kernel->strip_layout(), bits(kernel->form.output)).box;
+    if (kernel->margin_cols() > 0) prepared.margin_box = tma_box(kernel->margin_layout(), bits(kernel->form.output)).box;
   }
   return prepared;
 }
@@ -68,13 +70,15 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
       .a = multiplies && kernel.form.a_map.plain() ? encode(device, prepared.a_box, a) : TensorMap{},
       .b = multiplies ? encode(device, prepared.b_box, b) : TensorMap{},
       .d = reach > 0 ? encode(device, prepared.d_box, d) : TensorMap{},
-      .output = output,
+      .margin = reach > 0 && kernel.margin_cols() > 0 ? encode(device, prepared.margin_box, d) : TensorMap{},
       .a_is_batched = argument(a).batch_stride != 0,
       .b_is_batched = argument(b).batch_stride != 0,
       .tma_reach = reach,
       .strip_spacing = plan.choice.strip_spacing,
       .prefetch_steps = plan.choice.prefetch,
+      .handover = plan.choice.handover,
       .a_rows = mapped_argument(a, call.a_rows),
+      .output = output,
       .a_map = call.a_rows.map};
   if (kernel.im2col) {
     TensorMapSpec windows = call.im2col;

@@ -85,7 +85,7 @@ class Candidates {
   void add_multicast_splits(const GemmChoice& tile, const GemmPlan& whole) {
     const TileOrder& tiles = whole.schedule.order;
     for (const auto& [down, across] : {std::pair{2, 1}, {1, 2}, {2, 2}}) {
-      if (tiles.rows % down != 0 || tiles.cols % across != 0) continue;
+      if (tiles.rows() % down != 0 || tiles.cols() % across != 0) continue;
       const int at_once = running_at_once(HopperGemm{.form = {}, .cluster_m = down, .cluster_n = across}, device_);
       const int clusters = std::max(static_cast<int>(whole.schedule.whole_tiles) / (down * across), 1);
       const int splits = std::min(at_once / clusters, static_cast<int>(whole.schedule.steps) / 2);
@@ -138,6 +138,12 @@ class Candidates {
     if (wanted(ShareK::stream)) add_streams(tile, *whole);
   }
 
+  /// An odd width is, only if the next smaller one would take more tiles.
+  static bool worth_trying(int width, std::int64_t cols) {
+    if (width <= 16) return true;
+    return width < 2 * cols && (width % 16 == 0 || ceil_div(cols, width) < ceil_div(cols, width - 8));
+  }
+
   void list_hopper() {
     // TMA takes whole steps for each tap's channels, and threads do not.
     const std::int64_t tap_bits = problem_.k / problem_.windows.taps * bits(problem_.a.type);
@@ -147,8 +153,8 @@ class Candidates {
       const std::int64_t cols = swapped != 0 ? problem_.m : problem_.n;
       const OperandForm& loaded = swapped != 0 ? problem_.b : problem_.a;
       for (const int tile_m : {128, 256, 192, 64}) {
-        for (int tile_n = 256; tile_n >= 8; tile_n -= tile_n == 16 ? 8 : 16) {
-          if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64) || (tile_n > 16 && tile_n >= 2 * cols)) continue;
+        for (int tile_n = tile_m == 128 ? 320 : 256; tile_n >= 8; tile_n -= 8) {
+          if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64) || !worth_trying(tile_n, cols)) continue;
           add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped});
           if (wastes_steps) add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped, .im2col = 0});
           if (needs_transposing(loaded) && loaded.alignment == 16) {

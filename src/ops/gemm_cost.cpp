@@ -84,7 +84,7 @@ Load load_of(const GemmPlan& plan, int places) {
   Load load{.running = static_cast<double>(std::min(plan.workers, places))};
   load.whole_tiles = rounds * ceil_div(schedule.whole_tiles, plan.workers);
   load.runs = ceil_div(schedule.runs(), places);
-  load.longest_steps = load.whole_tiles * schedule.steps + load.runs * schedule.run;
+  load.longest_steps = load.whole_tiles * schedule.steps + load.runs * schedule.run.value;
   load.all_steps = (static_cast<double>(schedule.whole_tiles) + schedule.shared_tiles) * schedule.steps;
   return load;
 }
@@ -97,8 +97,8 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
   const double line = static_cast<double>(problem.k) * bits(problem.a.type) / 8;
   const double a = line * m * (problem.a.batched ? batch : 1) / problem.windows.overlap;
   const double b = line * n * (problem.b.batched ? batch : 1);
-  const auto [down, across] = plan.form().swapped ? std::pair{plan.schedule.order.cols, plan.schedule.order.rows}
-                                                  : std::pair{plan.schedule.order.rows, plan.schedule.order.cols};
+  const auto [down, across] = plan.form().swapped ? std::pair{plan.schedule.order.cols(), plan.schedule.order.rows()}
+                                                  : std::pair{plan.schedule.order.rows(), plan.schedule.order.cols()};
   const auto refetched = [](double readers) {
     return 1 + (readers > 1 ? refetch_cost + refetch_cost_of_many * (1 - 2 / readers) : 0);
   };
@@ -151,7 +151,7 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   const double step = cycle_time * step_cycles(kernel, blocks) + step_time;
   const double steps =
       load.whole_tiles * ceil_div(plan.schedule.steps, kernel.cluster_k) +
-      load.runs * ceil_div(plan.schedule.run, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
+      load.runs * ceil_div(plan.schedule.run.value, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
   const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
   double computing = steps * step + line_energy * lines / device.sm_count;
 
@@ -164,19 +164,19 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   } else if (load.whole_tiles > 0) {
     const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
     const bool has_short_lines = form.tile_order() == Order::row && kernel.strip_cols() * bits(form.output) < 1024;
-    const double store = strip_time * kernel.strips() + output_byte_time * bytes *
+    const double store = strip_time * kernel.pushes() + output_byte_time * bytes *
                                                             (kernel.plain_stores ? plain_store_factor
                                                              : has_short_lines   ? short_store_factor
                                                                                  : 1);
     const double tile = plan.schedule.steps * step;
-    const double deferred = std::min(store * kernel.deferred_strips / kernel.strips(), tile / 2);
+    const double deferred = std::min(store * kernel.deferred_strips * kernel.strip_cols() / (kernel.strips_down() * form.d_cols()), tile / 2);
     const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
     const double exposed = std::max(kernel.teamwork == Teamwork::tiles ? busy - tile : busy - deferred,
                                     kernel.plain_stores ? plain_store_share * store : 0);
     computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy;
   }
-  if (load.runs > 0 && plan.schedule.span % plan.schedule.run != 0) computing += last;
+  if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
   computing *= (kernel.cluster_m > 1 ? multicast_down_factor : 1) *
                (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
                (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) * (overhangs(plan) ? overhang_factor : 1) *

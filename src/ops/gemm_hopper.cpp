@@ -43,11 +43,13 @@ Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
   if (form.tile_m < 64 || form.tile_m > 512 || form.tile_m % unit != 0) {
     return {"with these consumers the tile's rows must be a multiple of {}, up to 512, not {}", {unit, form.tile_m}};
   }
-  if (form.tile_n != 8 && (form.tile_n < 16 || form.tile_n > 256 || form.tile_n % 16 != 0)) {
-    return {"the tile's columns must be 8, or 16 to 256 by 16, not {}", {form.tile_n}};
+  // Past 256 columns it takes two wgmmas.
+  const int step = (is_integer(form.a) && form.tile_n > 32 ? 16 : 8) * (form.tile_n > 256 ? 2 : 1);
+  if (form.tile_n < 8 || form.tile_n > 512 || form.tile_n % step != 0) {
+    return {"the tile's columns must be a multiple of {}, up to 512, not {}", {step, form.tile_n}};
   }
-  if (form.tile_order() == Order::row && form.d_cols() * bits(form.output) < 128) {
-    return {"a row of the tile must be at least 16 bytes of D"};
+  if (form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 128 != 0) {
+    return {"a row of the tile must be a multiple of 16 bytes of D"};
   }
   // ptxas holds each wgmma to the registers that a thread starts with, whatever setmaxnreg adds.
   if (kernel.consumers == 3 && form.tile_n > 192) return {"with 3 consumers a tile has at most 192 columns"};
@@ -107,26 +109,86 @@ Refusal choose_gathering(HopperGemm& kernel, GemmChoice& choice, const GemmProbl
   return {};
 }
 
-/// Stages come first, and what is left goes to the output.
-Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem, int available) {
-  kernel.store_depth = 1;
-  kernel.stages = 0;
-  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
-  const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
-  const int least = std::max(for_sums, 2);
-  // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
-  const int filling = available / 2 / kernel.stage_bytes() + 1;
+Refusal check_strip(const HopperGemm& kernel, int width) {
+  const GemmForm& form = kernel.form;
+  const int most = std::min(kernel.widest_strip(), form.d_cols());
+  const int least = form.tile_order() == Order::row ? std::max(128 / bits(form.output), 8) : 8;
+  if (width < least || width > most || (width < most && !detail::is_power_of_two(width)))
+    return {"a strip of this tile has {} columns, or a smaller power of two from {}, not {}", {most, least, width}};
+  if (!form.d_map.plain() && form.d_cols() % width != 0) return {"where rows are scattered, strips divide the tile"};
+  return {};
+}
+
+/// Each strip costs a barrier and a turn of TMA. So if only narrow ones divide the tile, it takes the widest that cost
+/// no stage, and a margin.
+Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
+  if (!kernel.sends_strips()) return {};
+  const int dividing = kernel.strip_cols();
+  const auto stages_with = [&](int width) {
+    HopperGemm trial = kernel;
+    trial.strip_width = width;
+    return std::min((available - trial.shared_bytes()) / trial.stage_bytes(), std::max(choice.stages, 8));
+  };
+  if (choice.strip == open && 2 * dividing < kernel.widest_strip()) {
+    const int stages = choice.stages == open ? stages_with(dividing) : choice.stages;
+    choice.strip = dividing;
+    for (const int width : {16, 32, std::min(kernel.widest_strip(), kernel.form.d_cols())}) {
+      if (width > choice.strip && !check_strip(kernel, width) && stages_with(width) >= stages) choice.strip = width;
+    }
+  }
+  if (choice.strip == open) return {};
+  kernel.strip_width = choice.strip;
+  return check_strip(kernel, choice.strip);
+}
+
+/// Whether one small tile for each block streams a long operand past. Such a block does with half an SM, and hands the
+/// other half to the next kernel just before it ends, so that memory is never idle between the two.
+bool hands_over(const HopperGemm& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  const GemmForm& form = kernel.form;
+  const auto [rows, cols] = form.swapped ? std::pair{problem.n, problem.m} : std::pair{problem.m, problem.n};
+  return form.sharing == Sharing::none && kernel.cluster_blocks() == 1 && kernel.consumers == 1 && !problem.mapped() &&
+         kernel.stage_bytes() <= 12 << 10 && cols <= form.tile_n && problem.k >= 24 * kernel.tile_k() &&
+         ceil_div(rows, form.tile_m) <= device.sm_count / problem.batch;
+}
+
+/// How many stages suit the kernel, of the `most` that fit.
+int choose_stages(const HopperGemm& kernel, const GemmProblem& problem, int available, int most) {
   // Where an epilogue takes as long as the other consumer's products, room for its strips is worth a fifth stage.
   const bool hurried = kernel.teamwork == Teamwork::tiles && problem.formula != nullptr && most == 5 &&
                        80 * problem.formula->cost >= problem.k * kernel.form.parts();
-  if (choice.stages == open) choice.stages = std::min(hurried ? 4 : most, std::max({least, filling, 8}));
+  if (hurried) return 4;
+  // Blocks of the kernel that adds up the sums need a little shared memory too.
+  if (kernel.shares_sm()) most = std::min(most, (available - kernel.shared_bytes() - (10 << 10)) / kernel.stage_bytes());
+  // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
+  const int filling = available / 2 / kernel.stage_bytes() + 1;
+  // Multicast makes a stage wait for several blocks. A thin tile's deeper ring only lets some SMs starve the others.
+  const int enough = kernel.cluster_m * kernel.cluster_n > 1 ? 10 : kernel.form.tile_n <= 32 ? 4 : 8;
+  return std::min(most, std::max(filling, enough));
+}
+
+/// Stages come first, and what is left goes to the output.
+Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem,
+                          const runtime::DeviceInfo& device) {
+  const bool halves = choice.handover == open ? choice.stages == open && hands_over(kernel, problem, device) : choice.handover > 0;
+  // Each block also takes 1 KiB that it cannot use.
+  const int available = halves ? (device.shared_bytes_per_block - 1024) / 2 : device.shared_bytes_per_block;
+  kernel.store_depth = 1;
+  kernel.stages = 0;
+  if (const Refusal why = choose_strip(kernel, choice, available)) return why;
+  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
+  const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
+  const int least = std::max(for_sums, 2);
+  if (choice.stages == open) {
+    choice.stages = halves ? most : std::min(most, std::max(choose_stages(kernel, problem, available, most), least));
+  }
   if (choice.stages < least || choice.stages > most) {
     return {"it needs at least {} stages and has room for {}, so not {}", {least, most, choice.stages}};
   }
   kernel.stages = choice.stages;
+  if (halves && choice.handover == open) choice.handover = kernel.stages + 2;
   if (!kernel.sends_strips()) return {};
   const int spare = (available - kernel.shared_bytes()) / (kernel.consumers * kernel.strip_bytes());
-  kernel.store_depth = std::min({1 + spare, kernel.strips() + 1, 8});
+  kernel.store_depth = std::min({1 + spare, kernel.pushes() + 1, 8});
   return {};
 }
 
@@ -178,10 +240,12 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_producer(kernel)) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
-  if (const Refusal why = fit_shared_memory(kernel, choice, problem, device.shared_bytes_per_block)) return why;
-  // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once.
+  if (const Refusal why = fit_shared_memory(kernel, choice, problem, device)) return why;
+  // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once, unless
+  // their own stores hold them up.
   const bool has_gaps =
-      kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles || choice.tile_m * choice.tile_n <= 128 * 96;
+      kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles || choice.tile_m * choice.tile_n <= 128 * 96 ||
+ (kernel.plain_stores && kernel.stages >= 4);
   const int most_lag = kernel.promotes || kernel.loads_a() ? 0 : 1;
   if (choice.lag == open) choice.lag = has_gaps ? most_lag : 0;
   if (choice.lag > most_lag) return {"this kernel can lag by at most {}", {most_lag}};

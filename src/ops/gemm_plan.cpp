@@ -79,6 +79,13 @@ int choose_band(const GemmChoice& choice, std::int64_t rows, int running) {
   return static_cast<int>(std::min<std::int64_t>(ceil_div(rows, bands), 1 << 20));
 }
 
+/// A block that starts beside the kernel before it has time to ask L2 for a few steps. In any other, more than one would
+/// only delay the real loads.
+int choose_prefetch(const HopperGemm& kernel, const GemmChoice& choice) {
+  const bool starts_early = choice.handover > 0 || kernel.shares_sm();
+  return !starts_early ? 1 : kernel.form.tile_m + kernel.form.tile_n <= 128 ? 4 : 2;
+}
+
 Refusal plan_schedule(GemmPlan& plan) {
   const GemmProblem& problem = plan.problem;
   GemmChoice& choice = plan.choice;
@@ -117,16 +124,14 @@ Refusal plan_schedule(GemmPlan& plan) {
   plan.workers = static_cast<int>(std::max(persists ? std::min<std::int64_t>(choice.blocks, whole) : whole, runs));
 
   if (choice.band == open) choice.band = choose_band(choice, rows, std::min(plan.workers, plan.at_once));
-  // An early start pays where an operand streams past once in small tiles. Elsewhere it delays the real loads.
-  const bool streams = std::min(rows, cols) == 1 && shared == 0 && form.tile_m + form.tile_n <= 192;
-  if (hopper != nullptr && choice.prefetch == open) choice.prefetch = streams ? 2 : 0;
+  if (hopper != nullptr && choice.prefetch == open) choice.prefetch = choose_prefetch(*hopper, choice);
   plan.schedule = {.order = {static_cast<u32>(rows), static_cast<u32>(cols),
                              static_cast<u32>(std::clamp<std::int64_t>(choice.band, 1, rows))},
                    .steps = static_cast<u32>(steps),
                    .whole_tiles = static_cast<u32>(whole),
                    .shared_tiles = static_cast<u32>(shared),
-                   .span = static_cast<u32>(span),
-                   .run = static_cast<u32>(run),
+                   .span = Divisor(static_cast<u32>(span)),
+                   .run = Divisor(static_cast<u32>(run)),
                    .atomic = form.atomic};
   if (shared > most_blocks / plan.sum_of_runs().blocks_per_tile()) return {"there would be too many shared tiles"};
   return {};
@@ -169,8 +174,11 @@ ShareK GemmPlan::share_k() const {
 }
 
 SumOfRuns GemmPlan::sum_of_runs() const {
-  const u32 terms = schedule.atomic ? 1 : ceil_div(schedule.span, schedule.run);
+  const u32 terms = schedule.atomic ? 1 : ceil_div(schedule.span.value, schedule.run.value);
   const GemmForm& full = form();
+  // With few terms, larger pieces keep as many loads in flight, if the epilogue leaves registers for them.
+  const bool lean = problem.formula == nullptr && !problem.linear.reads_memory() && !problem.linear.in_double &&
+                    full.sum() != Type::f64;
   // Whatever does not matter to it is left out, so that fewer kernels are compiled.
   return {.form = {.a = full.sum(),
                    .output = full.output,
@@ -180,8 +188,9 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .tile_n = full.tile_n * choice.cluster_n,
                    .gated = full.gated,
                    .d_map = full.d_map},
-          .ways = terms <= 4    ? 1
-                  : terms <= 8  ? 2
+          .piece_size = !lean || terms > 5 ? 128 : terms > 2 ? 256 : 512,
+          .ways = terms <= 8    ? 1
+                  : terms <= 16 ? 2
                   : terms <= 32 ? 4
                                 : 8};
 }

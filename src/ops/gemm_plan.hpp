@@ -39,9 +39,11 @@ struct GemmChoice {
   int consumers = open;
   int ping_pong = 0;
   int lag = open;
+  int strip = open;
   int deferred = open;
   int strip_spacing = open;
   int prefetch = open;
+  int handover = open;
   int im2col = open;
 
   // The Ampere kernel's.

@@ -25,9 +25,11 @@ constexpr PlanField<GemmChoice> fields[] = {{"ampere", &GemmChoice::ampere},
                                             {"staged", &GemmChoice::staged},
                                             {"band", &GemmChoice::band},
                                             {"blocks", &GemmChoice::blocks},
+                                            {"strip", &GemmChoice::strip},
                                             {"defer", &GemmChoice::deferred},
                                             {"spacing", &GemmChoice::strip_spacing},
                                             {"prefetch", &GemmChoice::prefetch},
+                                            {"handover", &GemmChoice::handover},
                                             {"im2col", &GemmChoice::im2col}};
 
 std::string describe(const HopperGemm& kernel) {
@@ -80,7 +82,7 @@ std::string summary(const GemmPlan& plan) {
   if (choice.cluster_k > 1)
     lines += fmt::format("\nK is split {} ways through a cluster's shared memory", choice.cluster_k);
   if (plan.form().sharing == Sharing::all) {
-    lines += fmt::format("\nK is split into {} through the workspace", counted(schedule.span / schedule.run, "run"));
+    lines += fmt::format("\nK is split into {} through the workspace", counted(schedule.span.value / schedule.run.value, "run"));
   } else if (plan.form().sharing == Sharing::some) {
     lines += fmt::format("\nstream-K: the last {} in {}", counted(schedule.shared_tiles, "tile"),
                          counted(schedule.runs(), "run"));

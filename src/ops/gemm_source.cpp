@@ -53,17 +53,20 @@ runtime::KernelSource source_of(const KernelClass& kernel, const GemmProblem& pr
 }
 
 KernelClass class_of(const HopperGemm& kernel) {
+  // A higher bound keeps ptxas from taking the registers that the kernel means to leave.
+  const int bound = kernel.consumers != 2 || kernel.trades_registers()             ? kernel.threads()
+                    : kernel.consumer_rows() == 64 && kernel.sum_registers() <= 64 ? 640
+                                                                                   : 512;
   return {
       "hopper_gemm", "HopperGemm", "HopperGemmArguments",
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .store_depth = {}, "
+          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, .store_depth = {}, "
           ".deferred_strips = {}, .epilogue_registers = {}",
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
-          kernel.stages, kernel.lag, kernel.store_depth, kernel.deferred_strips, kernel.epilogue_registers),
-      // A higher bound keeps ptxas from taking the registers that the kernel means to leave.
-      kernel.consumers == 2 && !kernel.trades_registers() ? 512 : kernel.threads(), kernel.shared_bytes()};
+          kernel.stages, kernel.lag, kernel.strip_width, kernel.store_depth, kernel.deferred_strips, kernel.epilogue_registers),
+      bound, kernel.shared_bytes()};
 }
 
 KernelClass class_of(const AmpereGemm& kernel) {
@@ -82,9 +85,9 @@ KernelClass class_of(const AmpereGemm& kernel) {
           kernel.blocks_per_sm};
 }
 
-KernelClass class_of(const SumOfRuns& kernel) {
+KernelClass class_of(const SumOfRuns& kernel, bool has_formula) {
   return {"sum_of_runs", "SumOfRuns", "GemmOutput",
-          fmt::format(".form = {}, .ways = {}", spell(kernel.form), kernel.ways), 32 * SumOfRuns::warps};
+          fmt::format(".form = {}, .piece_size = {}, .ways = {}", spell(kernel.form), kernel.piece_size, kernel.ways), 32 * SumOfRuns::warps, 0, has_formula ? 1 : 4};
 }
 
 }  // namespace
@@ -115,9 +118,13 @@ std::vector<runtime::KernelSource> kernel_sources(const GemmPlan& plan) {
   std::vector<runtime::KernelSource> sources;
   if (plan.problem.empty()) return sources;
   if (plan.repacks()) sources.push_back(repack_source(plan.a, plan.b));
-  sources.push_back(
-      source_of(std::visit([](const auto& kernel) { return class_of(kernel); }, plan.kernel), plan.problem));
-  if (plan.schedule.shared_tiles > 0) sources.push_back(source_of(class_of(plan.sum_of_runs()), plan.problem));
+  const auto* const hopper = std::get_if<HopperGemm>(&plan.kernel);
+  const auto add = [&](const KernelClass& kernel) {
+    sources.push_back(source_of(kernel, plan.problem));
+    sources.back().leaves_room = hopper != nullptr && (hopper->shares_sm() || plan.choice.handover > 0);
+  };
+  add(std::visit([](const auto& kernel) { return class_of(kernel); }, plan.kernel));
+  if (plan.schedule.shared_tiles > 0) add(class_of(plan.sum_of_runs(), plan.problem.formula != nullptr));
   return sources;
 }
 

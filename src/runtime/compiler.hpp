@@ -16,6 +16,8 @@ struct KernelSource {
   std::string entry;                      ///< The name of its `extern "C" __global__` function.
   int shared_bytes = 0;                   ///< Dynamic shared memory.
   std::vector<std::string> options = {};  ///< For NVRTC, beyond the language and the architecture.
+  /// Whether an SM that runs it keeps all the shared memory that it can, so that another kernel fits beside it.
+  bool leaves_room = false;
 
   friend bool operator==(const KernelSource&, const KernelSource&) = default;
 };

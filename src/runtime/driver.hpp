@@ -41,6 +41,7 @@ inline constexpr int device_capability_minor = 76;
 inline constexpr int device_shared_per_block_opt_in = 97;
 
 inline constexpr int function_max_dynamic_shared_bytes = 8;
+inline constexpr int function_shared_percentage = 9;
 inline constexpr int launch_cluster_dimension = 4;
 inline constexpr int launch_programmatic_serialization = 6;
 inline constexpr unsigned stream_non_blocking = 1;

@@ -246,6 +246,9 @@ class Gpu final : public Device {
       check(driver().cuModuleGetFunction(&function, module, source.entry.c_str()), ("find " + source.entry).c_str());
       check(driver().cuFuncSetAttribute(function, cuda::function_max_dynamic_shared_bytes, source.shared_bytes),
             "reserve a kernel's shared memory");
+      if (source.leaves_room) {
+        check(driver().cuFuncSetAttribute(function, cuda::function_shared_percentage, 100), "divide an SM's memory");
+      }
       return function;
     } catch (...) {
       driver().cuModuleUnload(module);

@@ -122,7 +122,7 @@ TEST(Planner, APlanSurvivesItsText) {
   EXPECT_TRUE(refused("128x256,stages=-1", "'stages=-1'"));
   EXPECT_TRUE(refused("128x256,stages=5", "has room for 4"));
   EXPECT_TRUE(refused("256x256", "256 registers"));
-  EXPECT_TRUE(refused("128x100", "16 to 256 by 16"));
+  EXPECT_TRUE(refused("128x100", "a multiple of 8"));
   EXPECT_TRUE(refused("128x128,cluster=0x1", "1, 2 or 4"));
   EXPECT_TRUE(refused("128x128,splits=2,stream=9", "not both"));
   EXPECT_TRUE(refused("128x96,ampere", "power of two"));
@@ -148,8 +148,9 @@ TEST(TileOrder, VisitsEveryTileOnce) {
   for (const TileOrder order : {TileOrder{1, 1, 1}, {7, 5, 3}, {16, 16, 8}, {3, 9, 3}, {10, 1, 4}}) {
     std::set<std::pair<int, int>> seen;
     for (u32 i = 0; i < order.count(); ++i) {
-      const auto [row, col] = order.at(i);
-      EXPECT_TRUE(row >= 0 && row < static_cast<int>(order.rows) && col >= 0 && col < static_cast<int>(order.cols));
+      const auto [row, col, batch] = order.at(3 * order.count() + i);
+      EXPECT_EQ(batch, 3);
+      EXPECT_TRUE(row >= 0 && row < static_cast<int>(order.rows()) && col >= 0 && col < static_cast<int>(order.cols()));
       seen.emplace(row, col);
     }
     EXPECT_EQ(seen.size(), order.count());

@@ -174,7 +174,7 @@ std::string draw_plan(Dice& dice, std::string problem) {
   }
   const std::string setting =
       dice.pick({"stages=2", "stages=3", "staged=0", "staged=1", "repack=1", "repack=2", "repack=3", "defer=0",
-                 "defer=1", "cluster=2x1", "cluster=1x2", "cluster=2x2"});
+                 "defer=1", "cluster=2x1", "cluster=1x2", "cluster=2x2", "strip=16", "strip=64", "handover=2"});
   const std::size_t equals = setting.find('=');
   const std::string changed = with(listed, setting.substr(0, equals), setting.substr(equals + 1), true);
   return dice.one_in(3) && !kernels_of(problem + " plan=" + changed).empty() ? changed : listed;

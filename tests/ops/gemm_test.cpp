@@ -88,6 +88,23 @@ const Cases orders(every({{"200x300x133 plan=128x256,cluster=2x1,blocks=1"}, {"A
                    every({{"300x523x133"}, {"A=row", "A=col"}, {"B=row", "B=col"}, {"D=col"}, both_kernels}));
 TEST(Gemm, EveryOrderOnRaggedTiles) { EXPECT_TRUE(orders.pass()); }
 
+// A tile whose strips leave a margin, in each orientation, and one that takes two wgmmas across.
+const Cases widths({"150x300x70 plan=128x136,blocks=1", "300x150x70 beta=1 C= plan=128x104,swap,cluster=1x2",
+                    "70x600x70 D=pad:1 plan=128x288,strip=32"},
+                   every({{"500x700x200", "500x700x200 D=f32 beta=1 C=", "500x701x200 D=pad:0", "500x700x200 D=col"},
+                          {"plan=64x24", "plan=128x168,blocks=2", "plan=128x72,swap,pingpong,blocks=2", "plan=128x272"}}));
+TEST(Gemm, TilesOfAnyWidth) { EXPECT_TRUE(widths.pass()); }
+
+// With an odd pitch, lines start at every place in a vector. Dense ones let a load run into the next, and others do not.
+const Cases shifted_lines({"70x131x137 A=pad:0 B=pad:2,offset:3 D=pad:0,offset:1 plan=64x64",
+                           "70x131x137 s8 A=pad:2,offset:5 B=pad:0 D=s8,pad:2 plan=64x64,swap",
+                           "71x131x137 A=col,pad:0 B=row,pad:2 D=f32,col,pad:0 plan=64x64"},
+                          every({{"301x263x517 batch=2"},
+                                 {"f16 D=pad:0", "e4m3 D=e4m3,pad:0", "tf32 D=pad:2", "s8 D=f64,pad:0"},
+                                 {"A=pad:0 B=pad:0,offset:1", "A=pad:2,up B=pad:4,gap:1"},
+                                 {"plan=128x128", "plan=128x128,swap"}}));
+TEST(Gemm, LinesThatStartAnywhereInAVector) { EXPECT_TRUE(shifted_lines.pass()); }
+
 const Lines four_orders = every({{"A=row", "A=col"}, {"B=row", "B=col"}});
 const Cases int8_orders(every({{"70x90x150 s8"}, four_orders}) + Lines{"70x90x150 s8 A=col B=row arch=80"},
                         every({{"300x270x400 s8", "300x270x400 s8 arch=80", "16x600x1000 s8"}, four_orders}));

@@ -105,7 +105,7 @@ TEST_F(TuningFile, LosesNothingToWritersThatRace) {
 
 // The file is read once, so this needs a process of its own.
 TEST_F(TuningFile, IsWhatACallGoesBy) {
-  const Case test("64x64x512 plan=64x64,ampere,splits=7");
+  const Case test("64x64x512 plan=64x64,ampere,splits=7,repack=3");
   gpu = test.device().info();
   const auto call_and_compare = [&] {
     ops::save_tuned(path, entry(test.line, test.plan_text));

@@ -78,9 +78,9 @@ struct GemmOutput {
 /// The kernel that adds up the partial sums of shared tiles.
 struct SumOfRuns {
   static constexpr int warps = 8;
-  static constexpr int piece_size = 128;
 
   GemmForm form;
+  int piece_size = 128;
   int ways = 1;  ///< Warps that share the terms of one piece.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int blocks_per_tile() const {

@@ -32,7 +32,7 @@ class HopperGemmKernel {
 
   /// A thread that loads A takes neighbouring rows: pairs of bytes for ldmatrix.trans, or of words in distinct banks.
   HEDDLE_HOST_DEVICE static constexpr auto make_mma() {
-    constexpr auto plain = tiled_mma(wgmma_atom<cols, typename Outputs::Term, A, B>);
+    constexpr auto plain = tiled_mma(wgmma_atom<cols / ceil_div(cols, 256), typename Outputs::Term, A, B>);
     if constexpr (!Config.loads_a()) {
       return plain;
     } else if constexpr (bits_of<A> == 8) {
@@ -86,7 +86,7 @@ class HopperGemmKernel {
     }
 
     HEDDLE_DEVICE Place corner(const Work& work) const {
-      const Place tile = schedule_.place(work.tile);
+      const Place tile = schedule_.order.at(work.tile);
       return {(tile.row * Config.cluster_m + place_in_cluster().row) * Config.form.d_rows(),
               (tile.col * Config.cluster_n + place_in_cluster().col) * Config.form.d_cols(), tile.batch};
     }
@@ -151,6 +151,7 @@ class HopperGemmKernel {
       [[maybe_unused]] const auto gathered = rows_to_gather(arguments, at);
       for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
         Stage& stage = ring.acquire();
+        if (step + arguments.handover == work.first_step + work.steps) let_later_kernels_start();
         int k = step * tile_k;
         if constexpr (Config.im2col) {
           const auto tap =
@@ -287,10 +288,11 @@ class HopperGemmKernel {
         prefetch(arguments.b);
       }
       if (Config.sends_strips() && !Config.plain_stores) prefetch(arguments.d);
+      if (Config.sends_strips() && !Config.plain_stores && Config.margin_cols() > 0) prefetch(arguments.margin);
     }
     if constexpr (ping_pong) shared.turns.init();
     shared.ring.init();
-    let_later_kernels_start();
+    if (arguments.handover <= 0) let_later_kernels_start();
 
     constexpr bool trades = Config.trades_registers();
     if (role == Config.consumers) {

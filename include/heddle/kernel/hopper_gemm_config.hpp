@@ -29,6 +29,7 @@ struct HopperGemm {
   int cluster_k = 1;  ///< Or else blocks that share one tile's steps.
   int stages = 4;
   int lag = 0;                 ///< Steps that a consumer leaves running as it goes on to the next: 0 or 1.
+  int strip_width = 0;         ///< At 0, the widest that divides the tile.
   int store_depth = 2;         ///< Strips of output that each consumer can have in shared memory.
   int deferred_strips = 0;     ///< Strips of a finished tile that wait in registers and leave during the next one.
   int epilogue_registers = 0;  ///< What a consumer needs for it, beyond what a plain store does.
@@ -57,6 +58,10 @@ struct HopperGemm {
                        sum_registers() <= (consumer_rows() == 64 ? 96 : 64) && !promotes && !loads_a() && !copies_a();
     return consumers > 2 || (consumers == 2 && !light);
   }
+  /// Whether it does leave that room.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool shares_sm() const {
+    return form.sharing == Sharing::all && !trades_registers();
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
     if (copies_a())
       return lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
@@ -81,12 +86,19 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool sends_strips() const {
     return !gathers() && form.sharing != Sharing::all;
   }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int widest_strip() const { return lesser(1024 / bits(form.output), 64); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strip_cols() const {
-    return static_cast<int>(gcd(form.d_cols(), lesser(1024 / bits(form.output), 64)));
+    return strip_width > 0 ? strip_width : static_cast<int>(gcd(form.d_cols(), widest_strip()));
   }
-  /// For each consumer.
+  /// What is left of the tile's width goes as one narrower strip.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int margin_cols() const { return form.d_cols() % strip_cols(); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips_down() const { return consumer_rows() / form.a_parts() / 64; }
+  /// For each consumer, with those of the margin and without.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int pushes() const {
+    return strips_down() * ceil_div(form.d_cols(), strip_cols());
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const {
-    return consumer_rows() / form.a_parts() / 64 * form.d_cols() / strip_cols();
+    return strips_down() * (form.d_cols() / strip_cols());
   }
 
   /// Of what TMA moves at a time.
@@ -98,6 +110,9 @@ struct HopperGemm {
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout strip_layout() const {
     return hardware_layout(64, strip_cols(), bits(form.output), form.tile_order());
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Layout margin_layout() const {
+    return hardware_layout(64, margin_cols(), bits(form.output), form.tile_order());
   }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int stage_bytes() const { return 128 * (form.tile_m + form.tile_n); }
@@ -112,13 +127,16 @@ struct HopperGemmArguments {
   TensorMap a;  ///< With no steps along K, neither operand is used.
   TensorMap b;
   TensorMap d;
-  GemmOutput output;
+  TensorMap margin;  ///< D again, in the boxes of the narrower strips.
   bool a_is_batched;
   bool b_is_batched;
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
   int strip_spacing;   ///< Steps from one deferred strip to the next.
   int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.
+  /// Above 0, the next kernel may start only when so many steps of a tile are left to fetch.
+  int handover;
   MatrixArgument a_rows = {};  ///< With a map, A itself.
+  GemmOutput output;
   RowMap a_map = {};
   Divisor steps_of_tap = {};  ///< With im2col, a tap's channels take whole steps.
 };

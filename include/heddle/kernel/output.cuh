@@ -53,7 +53,7 @@ struct GemmOutputs {
   using Lanes = Coalesced<32, Form.tile_order(), 128 / bits_of<Term>>;
 
   HEDDLE_DEVICE static Place corner_of(const GemmOutput& output, u32 tile) {
-    const Place place = output.schedule.place(tile);
+    const Place place = output.schedule.order.at(tile);
     return {place.row * Form.d_rows(), place.col * Form.d_cols(), place.batch};
   }
 

@@ -3,6 +3,8 @@
 
 #include "heddle/kernel/output.cuh"
 #include "heddle/kernel/repack.hpp"
+#include "heddle/tile/prefetch.cuh"
+#include "heddle/tile/realigned.cuh"
 
 namespace heddle::detail {
 
@@ -17,6 +19,29 @@ struct Patches {
   }
 };
 
+/// Copies tile (i, j) of a matrix in row order, whose rows start anywhere.
+template <int Rows, int Cols, class T, class To>
+HEDDLE_DEVICE void realign_rows(const GlobalTensor<const T>& matrix, u32 i, u32 j, const To& to) {
+  constexpr int width = 16 / sizeof(T), lanes = Cols / width, rows_at_once = Repack::threads / lanes;
+  const auto from = matrix.template tile<Rows, Cols>(i, j);
+  const int col = threadIdx.x % lanes * width;
+  // Where rows touch, a load may run over into the next.
+  const bool dense = matrix.strides[0] == matrix.cols();
+  UnalignedVector<T> vectors[Rows / rows_at_once];
+#pragma unroll
+  for (int v = 0; v < Rows / rows_at_once; ++v) {
+    const int row = threadIdx.x / lanes + v * rows_at_once;
+    const T* const first = dense ? matrix.data : from.pointer(row, 0) - i64{j} * Cols;
+    vectors[v].start(from.pointer(row, col), min(from.run(row, col), width), first,
+                     first + matrix.cols() * (dense ? matrix.rows() : 1));
+  }
+#pragma unroll
+  for (int v = 0; v < Rows / rows_at_once; ++v) {
+    const int row = threadIdx.x / lanes + v * rows_at_once;
+    if (to.contains(row, col)) ptx::store_global<16>(to.pointer(row, col), vectors[v].finish());
+  }
+}
+
 template <Repack Config>
 HEDDLE_DEVICE void repack_tile(const RepackJob& job, u32 block) {
   using Bits = typename Unsigned<Config.element_bytes>::type;
@@ -26,15 +51,22 @@ HEDDLE_DEVICE void repack_tile(const RepackJob& job, u32 block) {
   // Neighbouring blocks read on along the same lines.
   const u32 i = Config.from == Order::col ? tile % job.tiles_down : tile / job.tiles_across;
   const u32 j = Config.from == Order::col ? tile / job.tiles_down : tile % job.tiles_across;
-  const auto from = matrix_of<const Bits, Config.from>(job.from, batch).template tile<size.row, size.col>(i, j);
+  const auto matrix = matrix_of<const Bits, Config.from>(job.from, batch);
+  const auto from = matrix.template tile<size.row, size.col>(i, j);
   const auto to = matrix_of<Bits, Config.to>(job.to, batch)
                       .template aligned<lesser(Config.line_bytes, 16)>()
                       .template tile<size.row, size.col>(i, j);
+  // The first blocks start while the kernel before this one ends.
+  if (blockIdx.x < 1024) prefetch<Cache::l2>(from, by_threads<Repack::threads>);
   wait_for_earlier_kernels();
   if constexpr (Config.transposes()) {
     copy(from, to, Patches<Config>{});
-  } else {
+  } else if constexpr (Config.from == Order::any || Config.line_bytes <= 16) {
     copy(from, to, by_threads<Repack::threads>);
+  } else if constexpr (Config.from == Order::row) {
+    realign_rows<size.row, size.col>(matrix, i, j, to);
+  } else {
+    realign_rows<size.col, size.row>(matrix.transposed(), j, i, to.transposed());
   }
 }
 

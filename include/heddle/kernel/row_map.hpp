@@ -4,29 +4,9 @@
 // after tap, with all channels of each. Its D has the same rows, which is the case of one tap, no padding and stride 1.
 #pragma once
 
-#include "heddle/layout/portable.hpp"
+#include "heddle/kernel/divisor.hpp"
 
 namespace heddle::detail {
-
-/// Divides numbers below 2^31 with one multiplication.
-struct Divisor {
-  u32 value = 1;
-  u32 multiplier = 1U << 31;
-  u32 shift = 31;
-
-  Divisor() = default;
-  HEDDLE_HOST_DEVICE constexpr explicit Divisor(u32 divisor)
-      : value(divisor), shift(31 + floor_log2(2 * i64{divisor} - 1)) {
-    multiplier = static_cast<u32>(ceil_div(u64{1} << shift, divisor));
-  }
-
-  /// Divides the number in place, and returns the remainder.
-  HEDDLE_HOST_DEVICE constexpr int take_from(u32& number) const {
-    const u32 before = number;
-    number = static_cast<u32>(u64{number} * multiplier >> shift);
-    return static_cast<int>(before - number * value);
-  }
-};
 
 struct WindowAxis {
   Divisor outputs = {};

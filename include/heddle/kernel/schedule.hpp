@@ -6,6 +6,7 @@
 #pragma once
 
 #include "heddle/atom/ownership.hpp"
+#include "heddle/kernel/divisor.hpp"
 
 namespace heddle {
 
@@ -25,22 +26,40 @@ enum class Sharing { none, some, all };
 
 /// Tiles are taken down a band of rows and then across, so that those running together form a near square and share
 /// their operands in L2. Every other band runs backwards, and so starts with the columns that are still there.
-struct TileOrder {
-  u32 rows = 1;
-  u32 cols = 1;
-  u32 band = 1;
+class TileOrder {
+ public:
+  TileOrder() = default;
+  /// A band has 1 to `rows` rows.
+  HEDDLE_HOST_DEVICE constexpr TileOrder(u32 rows, u32 cols, u32 band)
+      : rows_(rows),
+        cols_(cols),
+        count_(rows * cols),
+        in_band_(band * cols),
+        band_(band),
+        last_band_((rows - 1) % band + 1) {}
 
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 count() const { return rows * cols; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 rows() const { return rows_; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 cols() const { return cols_; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 count() const { return count_.value; }
 
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate at(u32 index) const {
-    const u32 bands_before = index / (band * cols);
-    const u32 within = index - bands_before * band * cols;
-    const u32 top = bands_before * band;
-    const u32 height = lesser(band, rows - top);
+  /// The tile's place among the tiles of its matrix. One matrix of a batch follows another.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Place at(u32 tile) const {
+    const u32 index = tile % count_;
+    const u32 bands_before = index / in_band_, within = index % in_band_;
+    const u32 top = bands_before * band_.value;
+    const Divisor height = top + band_.value < rows_ ? band_ : last_band_;
     const u32 col = within / height;
-    return {static_cast<int>(top + within - col * height),
-            static_cast<int>(bands_before % 2 == 0 ? col : cols - 1 - col)};
+    return {static_cast<int>(top + within % height), static_cast<int>(bands_before % 2 == 0 ? col : cols_ - 1 - col),
+            static_cast<int>(tile / count_)};
   }
+
+ private:
+  u32 rows_ = 1;
+  u32 cols_ = 1;
+  Divisor count_;
+  Divisor in_band_;
+  Divisor band_;
+  Divisor last_band_;
 };
 
 /// A tile and a range of its steps.
@@ -60,35 +79,28 @@ struct Work {
 };
 
 struct Schedule {
-  TileOrder order;  ///< Within one matrix of the batch.
+  TileOrder order;
   u32 steps = 0;    ///< In each tile.
   u32 whole_tiles = 0;
   u32 shared_tiles = 0;
-  u32 span = 1;  ///< What a shared tile counts for: its steps, rounded up to whole runs for split-K.
-  u32 run = 1;
+  Divisor span = {};  ///< What a shared tile counts for: its steps, rounded up to whole runs for split-K.
+  Divisor run = {};
   bool atomic = false;  ///< Whether all runs of a tile add to one slot.
 
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const { return ceil_div(shared_tiles * span, run); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const { return (shared_tiles * span.value + run.value - 1) / run; }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slot(u32 run_index, u32 shared_tile) const {
-    return atomic ? shared_tile : span % run == 0 ? run_index : run_index + shared_tile;
+    return atomic ? shared_tile : span.value % run == 0 ? run_index : run_index + shared_tile;
   }
 
   /// The slots of a shared tile are adjacent.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 first_slot(u32 shared_tile) const {
-    return slot(shared_tile * span / run, shared_tile);
+    return slot(shared_tile * span.value / run, shared_tile);
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 end_slot(u32 shared_tile) const {
-    return slot((shared_tile * span + steps - 1) / run, shared_tile) + 1;
+    return slot((shared_tile * span.value + steps - 1) / run, shared_tile) + 1;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slots() const {
     return shared_tiles == 0 ? 0 : end_slot(shared_tiles - 1);
-  }
-
-  /// The tile's place among the tiles of its matrix.
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Place place(u32 tile) const {
-    const u32 batch = tile / order.count();
-    const Coordinate at = order.at(tile - batch * order.count());
-    return {at.row, at.col, static_cast<int>(batch)};
   }
 };
 
@@ -106,12 +118,12 @@ class Agenda {
       tile_ += workers_;
       return true;
     }
-    if (Shared == Sharing::none || worker_ >= schedule_.runs() || done_ == schedule_.run) return false;
-    const u32 position = worker_ * schedule_.run + done_;
+    if (Shared == Sharing::none || worker_ >= schedule_.runs() || done_ == schedule_.run.value) return false;
+    const u32 position = worker_ * schedule_.run.value + done_;
     const u32 tile = position / schedule_.span;
     if (tile >= schedule_.shared_tiles) return false;
-    const u32 first = position - tile * schedule_.span;
-    const u32 length = lesser(schedule_.run - done_, schedule_.span - first);
+    const u32 first = position % schedule_.span;
+    const u32 length = lesser(schedule_.run.value - done_, schedule_.span.value - first);
     work = {schedule_.whole_tiles + tile, static_cast<int>(first),
             static_cast<int>(lesser(length, schedule_.steps - first)), schedule_.slot(worker_, tile)};
     done_ += length;

@@ -11,12 +11,19 @@
 
 namespace heddle::detail {
 
+/// The owners of `count` tiles side by side, each held like the given one.
+HEDDLE_HOST_DEVICE constexpr Ownership side_by_side(const Ownership& one, int count) {
+  const Layout values = make_layout(mode(one.tv, 1), Layout(count, one.rows * one.cols));
+  return {one.rows, one.cols * count, make_layout(mode(one.tv, 0), coalesce(values))};
+}
+
 template <HopperGemm Config, class Sum>
 class StripSender {
   using Outputs = GemmOutputs<Config.form>;
   using Output = typename Outputs::Output;
 
   static constexpr int cols = Config.strip_cols();
+  static constexpr int margin = Config.margin_cols();
   static constexpr int across = Config.form.d_cols() / cols;
   static constexpr int strips = Config.strips();
   static constexpr int first_deferred = strips - Config.deferred_strips;
@@ -29,12 +36,27 @@ class StripSender {
                                      ? 2
                                      : 1;
 
-  using Tile = HardwareTile<Output, 64, cols, Config.form.tile_order()>;
-  using Piece = decltype(Sum{}.template tile<64, cols>(0, 0));
-  using Strip = decltype(cast<Output>(Piece{}));
+  /// Part of the sum. Its first column need not be a multiple of its width.
+  template <int Rows, int Cols>
+  HEDDLE_DEVICE static auto cut(const Sum& sum, int row, int col) {
+    constexpr int unit = static_cast<int>(gcd(Cols, gcd(Config.form.d_cols(), cols)));
+    using Unit = decltype(sum.template tile<Rows, unit>(0, 0));
+    auto part = zeros<typename Sum::Element>(lift_owners([] { return side_by_side(Unit::Holders::value(), Cols / unit); }));
+#pragma unroll
+    for (int j = 0; j < Cols / unit; ++j) {
+      const Unit one = sum.template tile<Rows, unit>(row / Rows, col / unit + j);
+#pragma unroll
+      for (int word = 0; word < Unit::word_count; ++word) part.words[j * Unit::word_count + word] = one.words[word];
+    }
+    return part;
+  }
+
+  template <int Cols>
+  using Tile = HardwareTile<Output, 64, Cols, Config.form.tile_order()>;
+  using Strip = decltype(cast<Output>(cut<64, cols>(Sum{}, 0, 0)));
 
  public:
-  using Queue = StoreQueue<Tile, Config.store_depth>;
+  using Queue = StoreQueue<Tile<cols>, Config.store_depth>;
 
   HEDDLE_DEVICE StripSender(const HopperGemmArguments& arguments, Queue& queue)
       : arguments_(arguments), writer_(queue.template writer<128>()) {}
@@ -43,21 +65,21 @@ class StripSender {
   template <class Epilogue>
   HEDDLE_DEVICE void take(const Sum& sum, Place corner, const Epilogue& epilogue) {
     corner_ = corner;
+    if constexpr (margin > 0) {
+#pragma unroll
+      for (int row = 0; row < 64 * Config.strips_down(); row += 64) {
+        send(finished<64, margin>(sum, row, across * cols, epilogue), arguments_.margin, row, across * cols);
+      }
+    }
 #pragma unroll
     for (int top = 0; top < strips / stacked; ++top) {
-      decltype(sum.template tile<64 * stacked, cols>(0, 0)) parts[Config.form.parts()];
-#pragma unroll
-      for (int part = 0; part < Config.form.parts(); ++part) {
-        const Coordinate which = Outputs::template piece_in<64 * stacked, cols>(part, top / across, top % across);
-        parts[part] = sum.template tile<64 * stacked, cols>(which.row, which.col);
-      }
-      const auto stack = Outputs::finish(epilogue, parts, place_of(top)).template relabelled<Output>(parts[0].owners);
+      const auto stack = finished<64 * stacked, cols>(sum, top / across * 64, top % across * cols, epilogue);
 #pragma unroll
       for (int i = 0; i < stacked; ++i) {
         const int strip = top + i * across;
-        const Strip result = stack.template tile<64, cols>(i, 0).template relabelled<Output>(typename Piece::Holders{});
+        const Strip result = stack.template tile<64, cols>(i, 0).template relabelled<Output>(Strip::owners);
         if (strip < first_deferred) {
-          send(strip, result);
+          send(result, strip);
         } else {
           waiting_[strip - first_deferred] = result;
         }
@@ -78,26 +100,40 @@ class StripSender {
   }
 
  private:
-  HEDDLE_DEVICE Place place_of(int strip) const {
-    return {corner_.row + strip / across * 64, corner_.col + strip % across * cols, corner_.batch};
+  HEDDLE_DEVICE Place place_of(int row, int col) const { return {corner_.row + row, corner_.col + col, corner_.batch}; }
+
+  template <int Rows, int Cols, class Epilogue>
+  HEDDLE_DEVICE auto finished(const Sum& sum, int row, int col, const Epilogue& epilogue) const {
+    decltype(cut<Rows, Cols>(sum, 0, 0)) parts[Config.form.parts()];
+#pragma unroll
+    for (int part = 0; part < Config.form.parts(); ++part) {
+      const Coordinate at = Outputs::template piece_in<1, 1>(part, row, col);
+      parts[part] = cut<Rows, Cols>(sum, at.row, at.col);
+    }
+    return Outputs::finish(epilogue, parts, place_of(row, col)).template relabelled<Output>(parts[0].owners);
   }
 
-  HEDDLE_DEVICE void send(int strip, const Strip& result) {
-    const Place at = place_of(strip);
+  template <class Result>
+  HEDDLE_DEVICE void send(const Result& result, const TensorMap& d, int row, int col) {
+    using Staged = Tile<Result::cols>;
+    const Place at = place_of(row, col);
     if constexpr (Config.plain_stores) {
-      if ((Config.form.d_order == Order::col ? at.row + 64 : at.col + cols) > arguments_.tma_reach) {
-        writer_.push(result, Outputs::template d_tile<64, cols>(arguments_.output, at));
+      if ((Config.form.d_order == Order::col ? at.row + 64 : at.col + Result::cols) > arguments_.tma_reach) {
+        writer_.template push<Staged>(result, Outputs::template d_tile<64, Result::cols>(arguments_.output, at));
         return;
       }
     }
-    writer_.push(result, TmaFor<Tile, 1, 3>::from(arguments_.d).tile_at(at.row, at.col, at.batch));
+    writer_.template push<Staged>(result, TmaFor<Staged, 1, 3>::from(d).tile_at(at.row, at.col, at.batch));
+  }
+  HEDDLE_DEVICE void send(const Strip& result, int strip) {
+    send(result, arguments_.d, strip / across * 64, strip % across * cols);
   }
 
   // Registers cannot be picked by a run-time index, so every waiting strip has a branch of its own.
   HEDDLE_DEVICE void send_until(int end) {
 #pragma unroll
     for (int i = 0; i < Config.deferred_strips; ++i) {
-      if (i >= sent_ && i < end) send(first_deferred + i, waiting_[i]);
+      if (i >= sent_ && i < end) send(waiting_[i], first_deferred + i);
     }
     sent_ = end;
   }

@@ -67,8 +67,15 @@ namespace detail {
 class NotationReader {
  public:
   static constexpr int max_nesting = 32;
+  static constexpr int max_length = 65536;
 
-  HEDDLE_HOST_DEVICE constexpr explicit NotationReader(const char* text) : text_(text) {}
+  HEDDLE_HOST_DEVICE constexpr explicit NotationReader(const char* text) : text_(text) {
+    int length = 0;
+    while (length <= max_length && text[length] != '\0') ++length;
+    if (length <= max_length) return;
+    text_ = "";
+    fault_ = {"the text can be at most {} bytes", {max_length}};
+  }
 
   HEDDLE_HOST_DEVICE constexpr Layout layout() {
     Swizzle swizzle;

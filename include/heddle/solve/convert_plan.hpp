@@ -178,6 +178,7 @@ HEDDLE_HOST_DEVICE constexpr ConvertPlan plan_exchange(Moves moves, int element_
 
 HEDDLE_HOST_DEVICE constexpr ConvertPlan plan_convert(const Ownership& from, const Ownership& to, int element_bits) {
   if (!from.ok() || !to.ok()) return {from.ok() ? to.tv.refusal : from.tv.refusal};
+  if (const Refusal why = check_width(element_bits)) return {why};
   if (from.rows != to.rows || from.cols != to.cols) {
     return {{"a {}x{} tile cannot become a {}x{} one", {from.rows, from.cols, to.rows, to.cols}}};
   }

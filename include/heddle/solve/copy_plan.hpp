@@ -130,7 +130,7 @@ HEDDLE_HOST_DEVICE constexpr Cut widest_cut(const Placement& placed, i64 run, co
   using Method = CopyDemand::Method;
   const CopyDemand demand = request.demand;
   const int bits = request.element_bits;
-  const int most_bytes = demand.bytes == 0 ? 16 : demand.bytes;
+  const int most_bytes = demand.bytes == 0 ? 16 : lesser(demand.bytes, 16);
   if (!placed.separable) run = 1;
 
   Cut best = demand.method == Method::any || demand.method == Method::vector
@@ -161,6 +161,7 @@ HEDDLE_HOST_DEVICE constexpr CopyPlan plan_copy(const Ownership& owners, const L
   using Method = CopyDemand::Method;
   if (!owners.ok()) return {owners.tv.refusal};
   if (!memory.ok()) return {memory.refusal};
+  if (const Refusal why = detail::check_width(request.element_bits)) return {why};
   const detail::Placement placed = detail::place(owners.tv, memory);
   const CopyDemand demand = request.demand;
   const int bits = request.element_bits;

@@ -155,6 +155,11 @@ HEDDLE_HOST_DEVICE constexpr Placement place(const Layout& tv, Layout memory) {
   return placed;
 }
 
+HEDDLE_HOST_DEVICE constexpr Refusal check_width(int element_bits) {
+  if (is_power_of_two(element_bits) && element_bits <= 128) return {};
+  return {"an element has a power of two of at most 128 bits, not {}", {element_bits}};
+}
+
 /// A stride so far beyond any tile that what lies below it and what is a multiple of it never mix.
 inline constexpr i64 far = i64{1} << 30;
 

@@ -193,7 +193,7 @@ HEDDLE_HOST_DEVICE constexpr void write_remedies(Text& out, const Ownership& own
 HEDDLE_HOST_DEVICE constexpr Text explain_copy(const Ownership& owners, const Layout& memory,
                                                const CopyRequest& request) {
   const Refusal refusal = plan_copy(owners, memory, request).refusal;
-  if (!refusal || !owners.ok() || !memory.ok()) return text(refusal);
+  if (!refusal || !owners.ok() || !memory.ok() || detail::check_width(request.element_bits)) return text(refusal);
   const CopyAtom atom = detail::demanded_atom(request);
   if (const Refusal why = check(atom)) return text(why);
   Text out;

@@ -129,6 +129,8 @@ HEDDLE_HOST_DEVICE constexpr Summation plan_summation(const Ownership& owners) {
 /// The same bits as elements of another width. The dimension along which a thread's first slots run grows or shrinks.
 HEDDLE_HOST_DEVICE constexpr Ownership recast(const Ownership& owners, int from_bits, int to_bits) {
   if (from_bits == to_bits) return owners;
+  if (const Refusal why = detail::check_width(from_bits)) return detail::refused_ownership(why);
+  if (const Refusal why = detail::check_width(to_bits)) return detail::refused_ownership(why);
   const bool down = coalesce(mode(owners.tv, 1)).leaves[0].stride == 1 && owners.rows > 1;
   const Ownership along = down ? owners : transpose(owners);
   Ownership result = along;

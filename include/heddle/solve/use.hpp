@@ -82,6 +82,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_use(const Use& use, int rows, int col
   if (use.kind == Use::Kind::copy && (use.threads < 1 || use.threads > 1024)) {
     return {"a copy takes 1 to 1024 threads, not {}", {use.threads}};
   }
+  if (use.demand.bytes > 16) return check(CopyAtom{CopyAtom::Kind::load, use.demand.bytes});
   if (use.kind == Use::Kind::tma && use.order == Order::any) return {"TMA needs a global matrix of known order"};
   if (use.kind == Use::Kind::wgmma) {
     if (use.mma.atom.kind != MmaAtom::Kind::wgmma || use.operand == Operand::c) {

@@ -1,6 +1,7 @@
 // Sends fragments to global memory through a ring of shared tiles and TMA, without waiting for them to arrive.
 #pragma once
 
+#include "heddle/tile/realigned.cuh"
 #include "heddle/tile/tma.cuh"
 
 namespace heddle {
@@ -15,21 +16,26 @@ struct StoreQueue {
    public:
     HEDDLE_DEVICE explicit Writer(StoreQueue& queue) : queue_(queue), leader_(is_leader<Threads>()) {}
 
-    template <class F, class To>
+    /// `As` may name a smaller tile, for a fragment that does not fill the queue's.
+    template <class As = Tile, class F, class To>
     HEDDLE_DEVICE void push(const F& from, const To& to) {
-      const Tile& tile = stage(from);
+      const As& tile = stage<As, true>(from);
       if (leader_) copy_async(tile, to);
     }
 
-    /// For a place that TMA cannot reach. Neighbouring threads store neighbouring elements, or vectors if it is
-    /// aligned.
-    template <class F, detail::GlobalOperand To>
+    /// For a place that TMA cannot reach. Threads store it, in vectors where they can.
+    template <class As = Tile, class F, detail::GlobalOperand To>
     HEDDLE_DEVICE void push(const F& from, const To& to) {
       constexpr bool down = To::order == Order::col;
       constexpr int rows = down ? To::rows : static_cast<int>(detail::gcd(To::rows, 16));
       constexpr int cols = down ? static_cast<int>(detail::gcd(To::cols, 16)) : To::cols;
-      const Tile& tile = stage(from);
+      const As& tile = stage<As, false>(from);
       if (leader_) ptx::commit_bulk_copies();  // Empty, but the waits count groups.
+      if constexpr (detail::can_realign<As, To>) {
+        if (down ? to.valid_rows == To::rows : to.valid_cols == To::cols) {
+          return detail::store_realigned<Threads>(tile, to);
+        }
+      }
 #pragma unroll 1
       for (int part = 0; part < To::rows / rows * (To::cols / cols); ++part) {
         const Coordinate at = down ? Coordinate{0, part} : Coordinate{part, 0};
@@ -45,16 +51,17 @@ struct StoreQueue {
     }
 
    private:
-    template <class F>
-    HEDDLE_DEVICE const Tile& stage(const F& from) {
+    template <class As, bool ForTma, class F>
+    HEDDLE_DEVICE const As& stage(const F& from) {
+      static_assert(sizeof(As) <= sizeof(Tile) && alignof(As) <= alignof(Tile), "heddle: the queue's tiles are smaller");
       static_assert(F::Holders::threads == Threads, "heddle: the fragment must belong to the writer's threads");
       if constexpr (Depth == 1) {
         if (leader_) wait_for_store_reads();
         sync<Threads>();
       }
-      const Tile& tile = queue_.tiles[next_];
+      const As& tile = reinterpret_cast<const As&>(queue_.tiles[next_]);
       copy(from, tile);
-      fence_for_async();
+      if constexpr (ForTma) fence_for_async();
       // Waiting here for the tile after this one lets one barrier say both that this is full and that that is free.
       if constexpr (Depth > 1) {
         if (leader_) wait_for_store_reads<Depth - 2>();

@@ -1,0 +1,99 @@
+// Whole vectors to and from global memory whose lines start anywhere.
+#pragma once
+
+#include "heddle/tile/copy.cuh"
+
+namespace heddle::detail {
+
+/// Bytes `shift` to `shift + 16` of eight words. Registers have no addresses, so they move by 8, by 4 and by the rest.
+HEDDLE_DEVICE void shift_down(u32 (&words)[8], u32 shift) {
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * shift);
+}
+
+/// Sixteen bytes of which the first `count` are those at `from`, and the rest are zeros. It is quick where the aligned
+/// vectors round them lie between `first` and `end`, which bound what may be read.
+template <class T>
+class UnalignedVector {
+ public:
+  HEDDLE_DEVICE void start(const T* from, int count, const T* first, const T* end) {
+    shift_ = static_cast<u32>(reinterpret_cast<u64>(from) % 16);
+    bytes_ = count * static_cast<int>(sizeof(T));
+    const T* const low = from - shift_ / sizeof(T);
+    if (count > 0 && low >= first && low + 2 * width <= end) {
+      ptx::load_global<16>(words_, low);
+      ptx::load_global<16>(words_ + 4, low + width);
+      return;
+    }
+    shift_ = 0;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      if (i < count) write_element(words_, i, from[i]);
+    }
+  }
+
+  HEDDLE_DEVICE const u32* finish() {
+    shift_down(words_, shift_);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words_[i] &= __funnelshift_lc(~0U, 0, 8 * max(bytes_ - 4 * i, 0));
+    return words_;
+  }
+
+ private:
+  static constexpr int width = 16 / sizeof(T);
+
+  u32 words_[8] = {};
+  u32 shift_;
+  int bytes_;
+};
+
+/// Whether `store_realigned` takes such tiles. A line must be a power of two of vectors, and at least four.
+template <class From, class To>
+inline constexpr bool can_realign = false;
+template <class From, class T, int Rows, int Cols, Order Along>
+  requires(Along != Order::any)
+inline constexpr bool can_realign<From, GlobalTile<T, Rows, Cols, Along>> =
+    is_power_of_two(Along == Order::col ? Rows : Cols) && (Along == Order::col ? Rows : Cols) * bits_of<T> >= 512 &&
+    same<From, HardwareTile<T, Rows, Cols, Along>>;
+
+/// A line of n vectors holds n - 1 aligned ones, and one vector's worth of single elements at its two ends. Lines may
+/// be missing from `to`, but none may be cut short.
+template <int Threads, class From, class To>
+HEDDLE_DEVICE void store_realigned(const From& from, const To& to) {
+  constexpr bool down = To::order == Order::col;
+  constexpr int bytes = bits_of<typename To::Element> / 8;
+  constexpr int width = 16 / bytes;
+  constexpr int length = down ? To::rows : To::cols;
+  constexpr int lanes = length / width;
+  const auto view = from.view();
+  const int lane = thread_in_group<Threads>() % lanes;
+#pragma unroll 2
+  for (int line = thread_in_group<Threads>() / lanes; line < (down ? to.valid_cols : to.valid_rows);
+       line += Threads / lanes) {
+    const auto source = [&](int along) {
+      return view.address(down ? view.offset(along, line) : view.offset(line, along));
+    };
+    const auto* const start = down ? to.pointer(0, line) : to.pointer(line, 0);
+    const int head = static_cast<int>(-reinterpret_cast<u64>(start) % 16) / bytes;
+
+    u32 words[8];
+    ptx::load_shared<16>(words, source(lane * width));
+    ptx::load_shared<16>(words + 4, source((lane + 1) % lanes * width));
+#pragma unroll
+    for (int end = 0; end < width; end += lanes) {
+      const int index = (end + lane) % width;
+      const int along = index < head ? index : length - width + index;
+      u32 element[2];
+      ptx::load_shared<bytes>(element, source(along));
+      if (lanes <= width || lane < width) ptx::store_global<bytes>(start + along, element);
+    }
+    shift_down(words, head * bytes);
+    if (lane + 1 < lanes) ptx::store_global<16>(start + head + lane * width, words);
+  }
+}
+
+}  // namespace heddle::detail
