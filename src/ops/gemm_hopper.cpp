@@ -13,7 +13,8 @@ constexpr int open = GemmChoice::open;
 /// The registers that a consumer has for sums and finished strips, after addresses, counters and whatever else it
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
-  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (kernel.loads_a() ? 40 : 32) : 0;
+  const bool needs_more = kernel.loads_a() || (problem.linear.reads_memory() && problem.linear.in_double);
+  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (needs_more ? 40 : 32) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none ? 0 : kernel.copies_a() ? 24 : 8;

@@ -42,6 +42,13 @@ struct Bands {
   }
 };
 
+/// Part of a slot. A thread's place and its values' never carry from one band into the next, so their offsets add, and
+/// the second is a constant in each instruction.
+template <class T, int Rows, int Cols, class Locate, Order Along>
+struct BandedTile : GatheredTile<T, Rows, Cols, Locate, Promise{16, true}, Along> {
+  HEDDLE_DEVICE BandedTile shifted(int row, int col) const { return {{this->pointer(row, col), {}, 0, 0, Rows, Cols}}; }
+};
+
 template <GemmForm Form>
 struct GemmOutputs {
   using Output = ElementOf<Form.output>;
@@ -104,7 +111,7 @@ struct GemmOutputs {
     Term* const first = static_cast<Term*>(output.partial_sums) + i64{slot} * (Form.tile_m * Form.tile_n) +
                         Locate{}(i * Rows, j * Cols).offset;
     static_assert((down ? Rows : Cols) % 8 == 0);
-    return GatheredTile<Term, Rows, Cols, Locate, Promise{16, true}, Form.tile_order()>{first, {}, 0, 0, Rows, Cols};
+    return BandedTile<Term, Rows, Cols, Locate, Form.tile_order()>{{first, {}, 0, 0, Rows, Cols}};
   }
 
   template <class Sum>
