@@ -34,7 +34,8 @@ Prepared prepare(runtime::Device& device, const GemmPlan& plan) {
     prepared.a_box = tma_box(kernel->a_layout(), bits(kernel->form.a), kernel->cluster_n).box;
     prepared.b_box = tma_box(kernel->b_layout(), bits(kernel->form.b), kernel->cluster_m).box;
     prepared.d_box = tma_box(kernel->strip_layout(), bits(kernel->form.output)).box;
-    if (kernel->margin_cols() > 0) prepared.margin_box = tma_box(kernel->margin_layout(), bits(kernel->form.output)).box;
+    if (kernel->margin_cols() > 0)
+      prepared.margin_box = tma_box(kernel->margin_layout(), bits(kernel->form.output)).box;
   }
   return prepared;
 }

@@ -35,6 +35,7 @@ class Candidates {
   static bool needs_transposing(const OperandForm& operand) {
     return operand.order == Order::col && bits(operand.type) != 16;
   }
+  static bool straddles(const OperandForm& operand) { return operand.alignment == 16 && operand.pitch_alignment < 64; }
   static bool awkward(const OperandForm& a, const OperandForm& b) {
     return a.alignment < 16 || b.alignment < 16 || (needs_transposing(a) && needs_transposing(b));
   }
@@ -124,6 +125,9 @@ class Candidates {
       if (tile.ampere == 0 && problem_.a_map.plain()) {
         add(tile, {{&GemmChoice::cluster_m, 2}});
         add(tile, {{&GemmChoice::cluster_n, 2}});
+        // Each block then starts only half of either operand's lines.
+        if (straddles(problem_.a) || straddles(problem_.b))
+          add(tile, {{&GemmChoice::cluster_m, 2}, {&GemmChoice::cluster_n, 2}});
         if (several_waves) {
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_m, 2}});
           add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_n, 2}});
@@ -157,6 +161,13 @@ class Candidates {
           if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64) || !worth_trying(tile_n, cols)) continue;
           add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped});
           if (wastes_steps) add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped, .im2col = 0});
+          // A copy has whole cache lines.
+          for (const int repack : {1, 2, 3}) {
+            const bool helps =
+                ((repack & 1) == 0 || straddles(problem_.a)) && ((repack & 2) == 0 || straddles(problem_.b));
+            if (helps && tile_m * tile_n >= 128 * 128)
+              add_tile({.tile_m = tile_m, .tile_n = tile_n, .repack = repack, .swapped = swapped});
+          }
           if (needs_transposing(loaded) && loaded.alignment == 16) {
             add_tile({.tile_m = tile_m, .tile_n = tile_n, .repack = 1 + swapped, .swapped = swapped});
           }

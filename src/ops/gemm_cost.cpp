@@ -12,60 +12,75 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 984;
-constexpr double cluster_launch_time = 286;
-constexpr double teamwork_time = 239;  ///< A block that takes all of an SM's registers starts later.
-constexpr double teamwork_after_repacking = 7.23;
-constexpr double second_kernel_time = 350;
-constexpr double sum_bytes_per_ns = 13800;
-constexpr double repack_time = 2180;
-constexpr double repack_efficiency = 0.865;
-constexpr double scattered_blocks_factor = 1.052;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double launch_time = 1410;
+constexpr double cluster_launch_time = 235;
+constexpr double early_start_time = 619;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 1180;    ///< The same, beside a product.
+constexpr double second_kernel_time = 1300;
+constexpr double sum_bytes_per_ns = 1590;  ///< Of partial sums, written and read again.
+constexpr double repack_time = 958;
+constexpr double repack_efficiency = 0.9;
+constexpr double scattered_blocks_factor = 1.133;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.867;
-constexpr double memory_latency = 2390;
-constexpr double l2_latency = 137;
-constexpr double refetch_cost = 0.156;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.348;
-constexpr double reread_cost = 0.00643;  ///< Of each read from L2, beside one from memory.
-constexpr double l2_bytes_per_cycle = 6400;
+constexpr double memory_efficiency = 0.893;
+constexpr double memory_latency = 1560;
+constexpr double refetch_cost = 0.13;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.754;
+constexpr double reread_cost = 0.00171;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.229;   ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.0742;
+constexpr double short_read_cost = 0.112;
+constexpr double split_sector_factor = 2.82;  ///< A sector that two tiles write must be read too.
+constexpr double l2_bytes_per_cycle = 6580;
 
-constexpr double cycle_time = 0.387;
-constexpr double step_time = 40.2;
-constexpr double line_energy = 0.423;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 152;
-constexpr double lone_wait_cycles = 60.5;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 2.14;
-constexpr double short_line_cycles = 1.33;
+constexpr double cycle_time = 0.3762;
+constexpr double line_energy = 0.408;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 299;
+constexpr double least_promoting_cycles = 436;
+constexpr double lone_wait_cycles = 306;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 1.81;
+constexpr double short_line_cycles = 0.9714;
 constexpr double gathered_vector_cycles = 0.201;
-constexpr double shared_read_share = 0.189;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.115;
-constexpr double loaded_a_factor = 1.01;
-constexpr double multicast_down_factor = 1.005;
-constexpr double multicast_across_factor = 0.9756;
-constexpr double overhang_factor = 1.036;
-constexpr double ping_pong_factor = 0.9642;
-constexpr double three_consumers_factor = 1.061;
-constexpr double two_rows_factor = 1.047;
-constexpr double stream_factor = 1.128;  ///< Runs that start at different steps share less in L2.
+constexpr double shared_read_share = 0.394;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.19;
+constexpr double promotion_by_three_factor = 1.056;
+constexpr double loaded_a_factor = 1.074;
+constexpr double multicast_across_factor = 0.9804;
+constexpr double overhang_factor = 1.017;
+constexpr double ping_pong_factor = 0.983;
+constexpr double three_consumers_factor = 1.01;
+constexpr double two_rows_factor = 1.024;
+constexpr double stream_factor = 1.38;  ///< Runs that start at different steps share less in L2.
 
-constexpr double strip_time = 132;
-constexpr double output_byte_time = 0.00493;
-constexpr double rounding_time = 0.0293;      ///< Of one element, which no deferring hides.
+// What TMA takes over each line that a block asks for.
+constexpr double aligned_line_time = 1.27;
+constexpr double straddling_line_time = 1.73;    ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 3.48;  ///< It starts within a sector too.
+constexpr double empty_line_time = 3.07;         ///< More for one outside the matrix, which it fills with zeros.
+constexpr double empty_multicast_factor = 1.84;
+constexpr double edge_of_wave = 0.078;  ///< How much a tile at the edge holds up its whole wave.
+
+constexpr double strip_time = 54;
+constexpr double margin_line_time = 0.351;
+constexpr double output_byte_time = 0.00218;
+constexpr double rounding_time = 0.0248;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
-constexpr double short_store_factor = 1.49;
-constexpr double plain_store_share = 0.453;  ///< What neither deferring nor ping-pong hides of it.
-constexpr double plain_store_factor = 14;
-constexpr double gather_time = 281;
-constexpr double gather_block_time = 340;
-constexpr double gather_byte_time = 0.0649;
-constexpr double partial_byte_time = 0.0731;
+constexpr double epilogue_bit_time = 0.00123;
+constexpr double short_store_factor = 3.9;
+constexpr double plain_store_factor = 23.5;
+constexpr double gather_time = 515;
+constexpr double gather_block_time = 218;
+constexpr double gather_byte_time = 0.0576;
+constexpr double partial_byte_time = 0.00621;
 
 constexpr double ampere_cycle_time = 0.473;
 constexpr double ampere_step_cycles = 266;
 constexpr double ampere_tile_time = 710;
+constexpr double ampere_load_latency = 1200;
+constexpr double ampere_output_byte_time = 0.00986;
 constexpr double narrow_load_bytes = 7.66;  ///< In a cycle, for each byte of alignment.
 constexpr double narrow_load_time = 1.84;
+constexpr double narrow_load_latency = 137;
 constexpr double narrow_memory_factor = 1.46;
 constexpr double f64_rate_on_hopper = 119;
 
@@ -103,8 +118,11 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
     return 1 + (readers > 1 ? refetch_cost + refetch_cost_of_many * (1 - 2 / readers) : 0);
   };
   const double written = m * n * batch * (bits(problem.output) + epilogue_bits(problem)) / (problem.gated() ? 16 : 8);
-  const double moved =
-      a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) + written;
+  const GemmForm& form = plan.form();
+  const bool splits_sectors =
+      form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 256 != 0 && form.sharing != Sharing::all;
+  const double moved = a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) +
+                       written * (splits_sectors ? split_sector_factor : 1);
   return longest({moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency});
 }
 
@@ -113,30 +131,61 @@ double formula_time(const GemmPlan& plan) {
   const expression::Formula* const formula = plan.problem.formula;
   if (formula == nullptr) return 0;
   return plan.form().d_rows() * plan.form().d_cols() *
-         (instruction_time * formula->cost + output_byte_time * formula->matrix_bits / 4);
+         (instruction_time * formula->cost + epilogue_bit_time * formula->matrix_bits);
 }
+
+/// What TMA takes over a block's share of one step's lines of an operand, of which `outside` are not in the matrix.
+double asking_time(const OperandForm& operand, const Repacking& copy, int lines, int sharers, double outside) {
+  const bool copied = copy.bytes > 0;
+  const auto alignment = copied ? std::gcd(copy.pitch * copy.config.element_bytes, 128) : operand.pitch_alignment;
+  const double each = alignment == 128  ? aligned_line_time
+                      : alignment >= 32 ? straddling_line_time
+                                        : split_sector_line_time;
+  const double share = 1.0 * lines / sharers;
+  const double empty =
+      (copied ? copy.config.to : operand.order) == Order::row ? std::min(outside, share) : outside / sharers;
+  return each * share + empty_line_time * empty * (sharers > 1 ? empty_multicast_factor : 1);
+}
+
+enum class Edge : std::uint8_t { none, bottom, side };
+
+/// The same for both operands of a tile.
+double asking_time(const GemmPlan& plan, Edge edge) {
+  const auto of = [&](bool is_a, int lines, int in_cluster, int sharers, bool is_last) {
+    const std::int64_t extent = is_a ? plan.problem.m : plan.problem.n;
+    const auto outside = is_last ? std::min<std::int64_t>(round_up(extent, lines * in_cluster) - extent, lines) : 0;
+    return asking_time(is_a ? plan.problem.a : plan.problem.b, is_a ? plan.a : plan.b, lines, sharers,
+                       static_cast<double>(outside));
+  };
+  const GemmChoice& choice = plan.choice;
+  return of(choice.swapped == 0, choice.tile_m, choice.cluster_m, choice.cluster_n, edge == Edge::bottom) +
+         of(choice.swapped != 0, choice.tile_n, choice.cluster_n, choice.cluster_m, edge == Edge::side);
+}
+
+/// TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has this many short ones for each.
+double parts_of_line(const GemmForm& form) { return form.b_order == Order::col ? 64.0 / std::gcd(form.tile_n, 64) : 1; }
 
 /// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
 double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const GemmForm& form = kernel.form;
   const double rows = form.tile_m, cols = form.tile_n;
-  const double reading = rows / 64 * (64 + cols);
+  const double reading = rows / 64 * (64 * ceil_div(form.tile_n, 256) + cols);
   double multiplying = std::max(rows * cols / 32, reading);
   multiplying *= kernel.consumers == 3 ? three_consumers_factor : kernel.consumer_rows() > 64 ? two_rows_factor : 1;
-  multiplying *= (kernel.promotes ? promotion_factor : 1) * (kernel.loads_a() ? loaded_a_factor : 1);
+  if (kernel.promotes) multiplying *= kernel.consumers == 3 ? promotion_by_three_factor : promotion_factor;
+  if (kernel.loads_a()) multiplying *= loaded_a_factor;
   const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
   if (alone && kernel.promotes) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
   if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
-  // TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has short ones.
-  const double lines = rows + (form.b_order == Order::col ? cols * 64 / std::gcd(form.tile_n, 64) : cols);
-  const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * lines);
+  const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * (rows + cols * parts_of_line(form)));
   const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
   const double fetching =
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
-  return std::max({multiplying, loading, gathering, fetching, least_step_cycles}) + shared_read_share * reading;
+  const double least = kernel.promotes ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
+  return std::max({multiplying, loading, gathering, fetching, least}) + shared_read_share * reading;
 }
 
-/// Whether some tile of a cluster lies wholly outside the matrix. TMA is slow to fill those with zeros.
+/// Whether some tile of a cluster lies wholly outside the matrix.
 bool overhangs(const GemmPlan& plan) {
   const GemmForm& form = plan.form();
   const auto [m, n] =
@@ -144,16 +193,58 @@ bool overhangs(const GemmPlan& plan) {
   return ceil_div(m, form.tile_m) % plan.choice.cluster_m != 0 || ceil_div(n, form.tile_n) % plan.choice.cluster_n != 0;
 }
 
+/// All the steps of the busiest block.
+double mainloop_time(const GemmPlan& plan, const HopperGemm& kernel, const Load& load, double step, int sm_count) {
+  const GemmForm& form = kernel.form;
+  const Schedule& schedule = plan.schedule;
+  const double steps =
+      load.whole_tiles * ceil_div(schedule.steps, kernel.cluster_k) +
+      load.runs * ceil_div(schedule.run.value, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
+  const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
+  const double inner = std::max(steps * step + line_energy * lines / sm_count, steps * asking_time(plan, Edge::none));
+  const auto delay = [&](Edge edge, double tiles) {
+    const double share = std::min(1 / tiles + edge_of_wave / std::max(load.whole_tiles + load.runs, 1.0), 1.0);
+    return share * std::max(steps * asking_time(plan, edge) - inner, 0.0);
+  };
+  return inner + std::max(delay(Edge::bottom, schedule.order.rows()), delay(Edge::side, schedule.order.cols()));
+}
+
+/// The least that memory takes over what this kernel moves.
+double memory_time(const GemmPlan& plan, const HopperGemm& kernel, const Load& load,
+                   const runtime::DeviceInfo& device) {
+  const GemmForm& form = kernel.form;
+  const GemmProblem& problem = plan.problem;
+  const auto filled = [](std::int64_t extent, int tile) {
+    return static_cast<double>(std::min<std::int64_t>(extent, tile));
+  };
+  const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
+                              filled(form.swapped ? problem.m : problem.n, form.tile_n));
+  const double blocks = load.running * kernel.cluster_blocks();
+  const double uneven = std::max(load.longest_steps * load.running / std::max(load.all_steps, 1.0) - 1, 0.0);
+  return streaming_time(plan, device, blocks * kernel.stages * stage) *
+         (1 + idle_sm_cost * (1 - blocks / device.sm_count)) * (1 + uneven_cost * uneven) *
+         (1 + short_read_cost * (parts_of_line(form) - 1));
+}
+
+/// Sending all of a tile's strips.
+double store_time(const HopperGemm& kernel) {
+  const GemmForm& form = kernel.form;
+  const int output_bits = bits(form.output);
+  const bool by_rows = form.tile_order() == Order::row;
+  const double factor = kernel.plain_stores                                   ? plain_store_factor
+                        : by_rows && kernel.strip_cols() * output_bits < 1024 ? short_store_factor
+                                                                              : 1;
+  const int margin = by_rows ? kernel.margin_cols() : 0;
+  const int margin_lines = form.d_rows() * margin / std::gcd(margin, kernel.widest_strip());
+  return strip_time * kernel.pushes() + margin_line_time * margin_lines +
+         output_byte_time * factor * form.d_rows() * form.d_cols() * output_bits / 8;
+}
+
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
   const GemmForm& form = kernel.form;
   const Load load = load_of(plan, plan.at_once);
-  const double blocks = load.running * kernel.cluster_blocks();
-  const double step = cycle_time * step_cycles(kernel, blocks) + step_time;
-  const double steps =
-      load.whole_tiles * ceil_div(plan.schedule.steps, kernel.cluster_k) +
-      load.runs * ceil_div(plan.schedule.run.value, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
-  const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
-  double computing = steps * step + line_energy * lines / device.sm_count;
+  const double step = cycle_time * step_cycles(kernel, load.running * kernel.cluster_blocks());
+  double computing = mainloop_time(plan, kernel, load, step, device.sm_count);
 
   // The last tile's way out is never hidden. That of the others is, behind deferred strips or the other consumer.
   double last = load.runs > 0 ? partial_byte_time * form.sum_bytes() / kernel.cluster_k : 0;
@@ -162,35 +253,22 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
     last += formula_time(plan) / kernel.cluster_k;
     computing += (load.whole_tiles + load.runs - 1) * (last + memory_latency);
   } else if (load.whole_tiles > 0) {
-    const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
-    const bool has_short_lines = form.tile_order() == Order::row && kernel.strip_cols() * bits(form.output) < 1024;
-    const double store = strip_time * kernel.pushes() + output_byte_time * bytes *
-                                                            (kernel.plain_stores ? plain_store_factor
-                                                             : has_short_lines   ? short_store_factor
-                                                                                 : 1);
+    const double store = store_time(kernel);
     const double tile = plan.schedule.steps * step;
-    const double deferred = std::min(store * kernel.deferred_strips * kernel.strip_cols() / (kernel.strips_down() * form.d_cols()), tile / 2);
+    const double deferred = std::min(
+        store * kernel.deferred_strips * kernel.strip_cols() / (kernel.strips_down() * form.d_cols()), tile / 2);
     const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
-    const double exposed = std::max(kernel.teamwork == Teamwork::tiles ? busy - tile : busy - deferred,
-                                    kernel.plain_stores ? plain_store_share * store : 0);
+    const double exposed = std::max(busy - (kernel.teamwork == Teamwork::tiles ? tile : deferred), 0.0);
     computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy;
   }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
-  computing *= (kernel.cluster_m > 1 ? multicast_down_factor : 1) *
-               (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
+  computing *= (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
                (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) * (overhangs(plan) ? overhang_factor : 1) *
                (plan.repacks() && kernel.cluster_blocks() == 1 ? scattered_blocks_factor : 1);
+  last -= plan.choice.handover > 0 ? handover_time : kernel.shares_sm() ? early_start_time : 0;
   last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
-  last += kernel.consumers > 1 ? teamwork_time * (plan.repacks() ? teamwork_after_repacking : 1) : 0;
-
-  const GemmProblem& problem = plan.problem;
-  const auto filled = [](std::int64_t extent, int tile) {
-    return static_cast<double>(std::min<std::int64_t>(extent, tile));
-  };
-  const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
-                              filled(form.swapped ? problem.m : problem.n, form.tile_n));
-  return longest({computing, streaming_time(plan, device, blocks * kernel.stages * stage)}) + last;
+  return longest({computing, memory_time(plan, kernel, load, device)}) + last;
 }
 
 /// Multiply-adds in one cycle of one SM.
@@ -216,13 +294,14 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   // Without cp.async, a block waits for each operand's loads as it makes them.
   const int waits = (kernel.a_alignment < 4 ? 1 : 0) + (kernel.b_alignment < 4 ? 1 : 0);
   const double latency =
-      (waits > 0 ? waits * l2_latency + loading * narrow_load_time : 0.5 * memory_latency / kernel.stages) / together;
+      (waits > 0 ? waits * narrow_load_latency + loading * narrow_load_time : ampere_load_latency / kernel.stages) /
+      together;
   const double step = std::max(
       ampere_cycle_time * (longest({multiplying, reading + loading}) + ampere_step_cycles / together), latency);
 
   const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
   const double ends = ampere_tile_time + (kernel.gathers() ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
-  const double tiles = load.whole_tiles * (ends + 2 * output_byte_time * bytes + formula_time(plan)) +
+  const double tiles = load.whole_tiles * (ends + ampere_output_byte_time * bytes + formula_time(plan)) +
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
   return longest({load.longest_steps * step + tiles / together,

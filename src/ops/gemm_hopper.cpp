@@ -17,7 +17,9 @@ int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (needs_more ? 40 : 32) : 0;
   const int for_product = kernel.promotes ? kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
-  const int for_runs = kernel.form.sharing == Sharing::none ? 0 : kernel.copies_a() ? 24 : 8;
+  const int for_runs = kernel.form.sharing == Sharing::none                        ? 0
+                       : kernel.copies_a() || kernel.form.sharing == Sharing::some ? 24
+                                                                                   : 8;
   const int all = kernel.consumers == 1 ? 208 : kernel.consumer_registers() - (kernel.consumers == 3 ? 28 : 32);
   return (kernel.form.a_map.plain() && kernel.consumers == 2 ? 208 : all) -
          std::max(for_memory, kernel.epilogue_registers) - for_product - for_a - for_runs;
@@ -49,6 +51,8 @@ Refusal check_tile(const HopperGemm& kernel, const GemmProblem& problem) {
   if (form.tile_n < 8 || form.tile_n > 512 || form.tile_n % step != 0) {
     return {"the tile's columns must be a multiple of {}, up to 512, not {}", {step, form.tile_n}};
   }
+  if (form.tile_n > 256 && form.b_order == Order::col)
+    return {"past 256 columns, a tile's lines of B must run along K"};
   if (form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 128 != 0) {
     return {"a row of the tile must be a multiple of 16 bytes of D"};
   }
@@ -159,7 +163,8 @@ int choose_stages(const HopperGemm& kernel, const GemmProblem& problem, int avai
                        80 * problem.formula->cost >= problem.k * kernel.form.parts();
   if (hurried) return 4;
   // Blocks of the kernel that adds up the sums need a little shared memory too.
-  if (kernel.shares_sm()) most = std::min(most, (available - kernel.shared_bytes() - (10 << 10)) / kernel.stage_bytes());
+  if (kernel.shares_sm())
+    most = std::min(most, (available - kernel.shared_bytes() - (10 << 10)) / kernel.stage_bytes());
   // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
   const int filling = available / 2 / kernel.stage_bytes() + 1;
   // Multicast makes a stage wait for several blocks. A thin tile's deeper ring only lets some SMs starve the others.
@@ -170,7 +175,8 @@ int choose_stages(const HopperGemm& kernel, const GemmProblem& problem, int avai
 /// Stages come first, and what is left goes to the output.
 Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& problem,
                           const runtime::DeviceInfo& device) {
-  const bool halves = choice.handover == open ? choice.stages == open && hands_over(kernel, problem, device) : choice.handover > 0;
+  const bool halves =
+      choice.handover == open ? choice.stages == open && hands_over(kernel, problem, device) : choice.handover > 0;
   // Each block also takes 1 KiB that it cannot use.
   const int available = halves ? (device.shared_bytes_per_block - 1024) / 2 : device.shared_bytes_per_block;
   kernel.store_depth = 1;
@@ -244,9 +250,8 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (const Refusal why = fit_shared_memory(kernel, choice, problem, device)) return why;
   // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once, unless
   // their own stores hold them up.
-  const bool has_gaps =
-      kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles || choice.tile_m * choice.tile_n <= 128 * 96 ||
- (kernel.plain_stores && kernel.stages >= 4);
+  const bool has_gaps = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ||
+                        choice.tile_m * choice.tile_n <= 128 * 96 || (kernel.plain_stores && kernel.stages >= 4);
   const int most_lag = kernel.promotes || kernel.loads_a() ? 0 : 1;
   if (choice.lag == open) choice.lag = has_gaps ? most_lag : 0;
   if (choice.lag > most_lag) return {"this kernel can lag by at most {}", {most_lag}};

@@ -79,8 +79,8 @@ int choose_band(const GemmChoice& choice, std::int64_t rows, int running) {
   return static_cast<int>(std::min<std::int64_t>(ceil_div(rows, bands), 1 << 20));
 }
 
-/// A block that starts beside the kernel before it has time to ask L2 for a few steps. In any other, more than one would
-/// only delay the real loads.
+/// A block that starts beside the kernel before it has time to ask L2 for a few steps. In any other, more than one
+/// would only delay the real loads.
 int choose_prefetch(const HopperGemm& kernel, const GemmChoice& choice) {
   const bool starts_early = choice.handover > 0 || kernel.shares_sm();
   return !starts_early ? 1 : kernel.form.tile_m + kernel.form.tile_n <= 128 ? 4 : 2;
@@ -188,7 +188,9 @@ SumOfRuns GemmPlan::sum_of_runs() const {
                    .tile_n = full.tile_n * choice.cluster_n,
                    .gated = full.gated,
                    .d_map = full.d_map},
-          .piece_size = !lean || terms > 5 ? 128 : terms > 2 ? 256 : 512,
+          .piece_size = !lean || terms > 5 ? 128
+                        : terms > 2        ? 256
+                                           : 512,
           .ways = terms <= 8    ? 1
                   : terms <= 16 ? 2
                   : terms <= 32 ? 4

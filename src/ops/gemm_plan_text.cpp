@@ -82,7 +82,8 @@ std::string summary(const GemmPlan& plan) {
   if (choice.cluster_k > 1)
     lines += fmt::format("\nK is split {} ways through a cluster's shared memory", choice.cluster_k);
   if (plan.form().sharing == Sharing::all) {
-    lines += fmt::format("\nK is split into {} through the workspace", counted(schedule.span.value / schedule.run.value, "run"));
+    lines += fmt::format("\nK is split into {} through the workspace",
+                         counted(schedule.span.value / schedule.run.value, "run"));
   } else if (plan.form().sharing == Sharing::some) {
     lines += fmt::format("\nstream-K: the last {} in {}", counted(schedule.shared_tiles, "tile"),
                          counted(schedule.runs(), "run"));

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "heddle/atom/mma.hpp"
@@ -70,7 +71,10 @@ void check_choices(const GemmOptions& options) {
 
 OperandForm form_of(const ConstMatrixView& operand) {
   const Order order = order_of(operand);
-  return {operand.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0};
+  const bool has_pitch = order != Order::any && line_length(operand, opposite(order)) > 1;
+  const std::int64_t pitch_bytes = has_pitch ? pitch(operand, order) * element_bytes(operand) : 0;
+  return {operand.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0,
+          static_cast<int>(std::gcd(pitch_bytes, 128))};
 }
 
 Scaling scaling_of(const std::optional<ConstMatrixView>& scale) {

@@ -16,6 +16,7 @@ struct OperandForm {
   Order order = Order::row;
   int alignment = 16;  ///< Of every line, in bytes. It is 16 only where TMA can read the operand.
   bool batched = false;
+  int pitch_alignment = 128;  ///< In bytes, up to a cache line. TMA is slower over lines that straddle.
 
   bool operator==(const OperandForm&) const = default;
 };

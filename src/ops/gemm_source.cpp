@@ -58,15 +58,20 @@ KernelClass class_of(const HopperGemm& kernel) {
                     : kernel.consumer_rows() == 64 && kernel.sum_registers() <= 64 ? 640
                                                                                    : 512;
   return {
-      "hopper_gemm", "HopperGemm", "HopperGemmArguments",
+      "hopper_gemm",
+      "HopperGemm",
+      "HopperGemmArguments",
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, .store_depth = {}, "
+          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, .store_depth "
+          "= {}, "
           ".deferred_strips = {}, .epilogue_registers = {}",
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
-          kernel.stages, kernel.lag, kernel.strip_width, kernel.store_depth, kernel.deferred_strips, kernel.epilogue_registers),
-      bound, kernel.shared_bytes()};
+          kernel.stages, kernel.lag, kernel.strip_width, kernel.store_depth, kernel.deferred_strips,
+          kernel.epilogue_registers),
+      bound,
+      kernel.shared_bytes()};
 }
 
 KernelClass class_of(const AmpereGemm& kernel) {
@@ -86,8 +91,13 @@ KernelClass class_of(const AmpereGemm& kernel) {
 }
 
 KernelClass class_of(const SumOfRuns& kernel, bool has_formula) {
-  return {"sum_of_runs", "SumOfRuns", "GemmOutput",
-          fmt::format(".form = {}, .piece_size = {}, .ways = {}", spell(kernel.form), kernel.piece_size, kernel.ways), 32 * SumOfRuns::warps, 0, has_formula ? 1 : 4};
+  return {"sum_of_runs",
+          "SumOfRuns",
+          "GemmOutput",
+          fmt::format(".form = {}, .piece_size = {}, .ways = {}", spell(kernel.form), kernel.piece_size, kernel.ways),
+          32 * SumOfRuns::warps,
+          0,
+          has_formula ? 1 : 4};
 }
 
 }  // namespace

@@ -92,10 +92,12 @@ TEST(Gemm, EveryOrderOnRaggedTiles) { EXPECT_TRUE(orders.pass()); }
 const Cases widths({"150x300x70 plan=128x136,blocks=1", "300x150x70 beta=1 C= plan=128x104,swap,cluster=1x2",
                     "70x600x70 D=pad:1 plan=128x288,strip=32"},
                    every({{"500x700x200", "500x700x200 D=f32 beta=1 C=", "500x701x200 D=pad:0", "500x700x200 D=col"},
-                          {"plan=64x24", "plan=128x168,blocks=2", "plan=128x72,swap,pingpong,blocks=2", "plan=128x272"}}));
+                          {"plan=64x24", "plan=128x168,blocks=2", "plan=128x72,swap,pingpong,blocks=2",
+                           "plan=128x272"}}));
 TEST(Gemm, TilesOfAnyWidth) { EXPECT_TRUE(widths.pass()); }
 
-// With an odd pitch, lines start at every place in a vector. Dense ones let a load run into the next, and others do not.
+// With an odd pitch, lines start at every place in a vector. Dense ones let a load run into the next, and others do
+// not.
 const Cases shifted_lines({"70x131x137 A=pad:0 B=pad:2,offset:3 D=pad:0,offset:1 plan=64x64",
                            "70x131x137 s8 A=pad:2,offset:5 B=pad:0 D=s8,pad:2 plan=64x64,swap",
                            "71x131x137 A=col,pad:0 B=row,pad:2 D=f32,col,pad:0 plan=64x64"},

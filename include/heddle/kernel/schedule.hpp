@@ -80,14 +80,16 @@ struct Work {
 
 struct Schedule {
   TileOrder order;
-  u32 steps = 0;    ///< In each tile.
+  u32 steps = 0;  ///< In each tile.
   u32 whole_tiles = 0;
   u32 shared_tiles = 0;
   Divisor span = {};  ///< What a shared tile counts for: its steps, rounded up to whole runs for split-K.
   Divisor run = {};
   bool atomic = false;  ///< Whether all runs of a tile add to one slot.
 
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const { return (shared_tiles * span.value + run.value - 1) / run; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const {
+    return (shared_tiles * span.value + run.value - 1) / run;
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slot(u32 run_index, u32 shared_tile) const {
     return atomic ? shared_tile : span.value % run == 0 ? run_index : run_index + shared_tile;
   }

@@ -41,7 +41,8 @@ class StripSender {
   HEDDLE_DEVICE static auto cut(const Sum& sum, int row, int col) {
     constexpr int unit = static_cast<int>(gcd(Cols, gcd(Config.form.d_cols(), cols)));
     using Unit = decltype(sum.template tile<Rows, unit>(0, 0));
-    auto part = zeros<typename Sum::Element>(lift_owners([] { return side_by_side(Unit::Holders::value(), Cols / unit); }));
+    auto part =
+        zeros<typename Sum::Element>(lift_owners([] { return side_by_side(Unit::Holders::value(), Cols / unit); }));
 #pragma unroll
     for (int j = 0; j < Cols / unit; ++j) {
       const Unit one = sum.template tile<Rows, unit>(row / Rows, col / unit + j);

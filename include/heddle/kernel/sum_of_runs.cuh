@@ -12,7 +12,8 @@ template <Order Along, int Width>
 struct AlongBands {
   HEDDLE_HOST_DEVICE static constexpr Ownership arrange(int rows, int cols) {
     const int lanes = 8 / Width, bands = (Along == Order::col ? rows : cols) / 8, lines = 32 / lanes / bands;
-    const Layout threads = make_layout(Layout(lines, lanes), make_layout(Layout(lanes, 1), Layout(bands, lanes * lines)));
+    const Layout threads =
+        make_layout(Layout(lines, lanes), make_layout(Layout(lanes, 1), Layout(bands, lanes * lines)));
     const Ownership by_rows = tiled_copy(threads, row_major(1, Width));
     return repeat(Along == Order::col ? transpose(by_rows) : by_rows, rows, cols);
   }

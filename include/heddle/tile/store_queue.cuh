@@ -53,7 +53,8 @@ struct StoreQueue {
    private:
     template <class As, bool ForTma, class F>
     HEDDLE_DEVICE const As& stage(const F& from) {
-      static_assert(sizeof(As) <= sizeof(Tile) && alignof(As) <= alignof(Tile), "heddle: the queue's tiles are smaller");
+      static_assert(sizeof(As) <= sizeof(Tile) && alignof(As) <= alignof(Tile),
+                    "heddle: the queue's tiles are smaller");
       static_assert(F::Holders::threads == Threads, "heddle: the fragment must belong to the writer's threads");
       if constexpr (Depth == 1) {
         if (leader_) wait_for_store_reads();
