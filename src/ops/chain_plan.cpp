@@ -187,7 +187,8 @@ double predict_us(const ChainPlan& plan, const runtime::DeviceInfo& device) {
 
 ChainPlan plan_two_gemms(const ChainProblem& problem, const runtime::DeviceInfo& device) {
   const GemmProblem& second = problem.second;
-  const std::int64_t row_bytes = round_up(second.k * bits(second.a.type) / 8, 16);
+  const int bytes_of_one = bits(second.a.type) / 8;
+  const std::int64_t row_bytes = aligned_pitch(second.k, bytes_of_one) * bytes_of_one;
   const std::int64_t inner_bytes = problem.first.batch * problem.first.m * row_bytes;
   const TwoGemms both{plan_for_call(problem.first, device), plan_for_call(second, device),
                       round_up(static_cast<std::size_t>(inner_bytes), GemmPlan::workspace_alignment)};

@@ -83,7 +83,7 @@ bool reads_rows(const Epilogue& epilogue) {
 
 MatrixView intermediate_at(void* data, const ChainOperands& operands, const ChainOptions& options) {
   const Type type = options.intermediate.value_or(operands.x.type);
-  const std::int64_t rows = operands.x.rows, pitch = round_up(operands.w1.rows, 128 / bits(type));
+  const std::int64_t rows = operands.x.rows, pitch = aligned_pitch(operands.w1.rows, bits(type) / 8);
   return matrix_view(data, type, rows, operands.w1.rows, Order::row, pitch).batched(operands.y.batch, rows * pitch);
 }
 

@@ -152,6 +152,7 @@ enum class Edge : std::uint8_t { none, bottom, side };
 /// The same for both operands of a tile.
 double asking_time(const GemmPlan& plan, Edge edge) {
   const auto of = [&](bool is_a, int lines, int in_cluster, int sharers, bool is_last) {
+    if (is_a && !plan.problem.a_map.plain() && plan.choice.im2col != 1) return 0.0;  // Threads gather it.
     const std::int64_t extent = is_a ? plan.problem.m : plan.problem.n;
     const auto outside = is_last ? std::min<std::int64_t>(round_up(extent, lines * in_cluster) - extent, lines) : 0;
     return asking_time(is_a ? plan.problem.a : plan.problem.b, is_a ? plan.a : plan.b, lines, sharers,
@@ -172,16 +173,20 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const double reading = rows / 64 * (64 * ceil_div(form.tile_n, 256) + cols);
   double multiplying = std::max(rows * cols / 32, reading);
   multiplying *= kernel.consumers == 3 ? three_consumers_factor : kernel.consumer_rows() > 64 ? two_rows_factor : 1;
-  if (kernel.promotes) multiplying *= kernel.consumers == 3 ? promotion_by_three_factor : promotion_factor;
+  const bool waits_to_promote = kernel.promotes && kernel.lag == 0;
+  if (kernel.promotes)
+    multiplying *= kernel.lag > 0          ? promotion_by_three_factor
+                   : kernel.consumers == 3 ? promotion_by_three_factor
+                                           : promotion_factor;
   if (kernel.loads_a()) multiplying *= loaded_a_factor;
   const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
-  if (alone && kernel.promotes) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
+  if (alone && waits_to_promote) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
   if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
   const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * (rows + cols * parts_of_line(form)));
   const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
   const double fetching =
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
-  const double least = kernel.promotes ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
+  const double least = waits_to_promote ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
   return std::max({multiplying, loading, gathering, fetching, least}) + shared_read_share * reading;
 }
 

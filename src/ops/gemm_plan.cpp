@@ -156,7 +156,7 @@ Refusal plan_repacking(Repacking& copy, OperandForm& operand, std::int64_t rows,
   const Order to = operand.order == Order::col && bytes == 2 && !problem.gated() ? Order::col : Order::row;
   const auto [lines, length] = to == Order::row ? std::pair{rows, problem.k} : std::pair{problem.k, rows};
   copy.config = {bytes, operand.order, to, length * bytes <= 16 && operand.order != opposite(to) ? 16 : 256};
-  copy.pitch = round_up(length, (length * bytes >= 512 ? 128 : 16) / bytes);
+  copy.pitch = aligned_pitch(length, bytes);
   const std::int64_t matrices = operand.batched ? problem.batch : 1;
   const Coordinate tile = copy.config.tile();
   const double blocks = static_cast<double>(ceil_div(rows, tile.row) * ceil_div(problem.k, tile.col));

@@ -21,6 +21,11 @@ struct OperandForm {
   bool operator==(const OperandForm&) const = default;
 };
 
+/// For lines in the workspace. Long ones start on cache lines, and short ones on vectors.
+inline std::int64_t aligned_pitch(std::int64_t length, int element_bytes) {
+  return round_up(length, (length * element_bytes >= 512 ? 128 : 16) / element_bytes);
+}
+
 /// What a planner needs to know of a convolution's windows.
 struct WindowsForm {
   std::int64_t taps = 1;

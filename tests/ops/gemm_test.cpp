@@ -71,6 +71,13 @@ TEST(Gemm, Fp8SumsAreAtLeastAsAccurateAsCublasLts) {
   }
 }
 
+// Steps go four at a time where two products take turns, so these leave 0 to 3 over.
+const Cases fp8_steps(every({{"70x72x100", "70x72x512", "70x72x700", "70x72x1400"},
+                             {"e4m3 D=f32 plan=64x64,lag=1,blocks=1"}}),
+                      every({{"300x400x1400 e4m3"},
+                             {"plan=128x128,lag=1,blocks=2", "plan=64x128,pingpong,blocks=2", "plan=64x64,splits=2"}}));
+TEST(Gemm, Fp8ProductsOverlapTheirAddition) { EXPECT_TRUE(fp8_steps.pass()); }
+
 const Cases specials({"24x40x33 f16"}, {"24x40x33 f16 arch=80", "24x40x33 f16 D=s8,pad:0", "24x40x33 f32"});
 TEST(Gemm, NanAndInfinityReachOnlyTheirOwnRowAndColumn) {
   for (const std::string& line : specials.lines()) {

@@ -30,7 +30,8 @@ class HopperGemmKernel {
   static constexpr bool ping_pong = Config.teamwork == Teamwork::tiles;
   static constexpr int lag = Config.lag;
 
-  /// A thread that loads A takes neighbouring rows: pairs of bytes for ldmatrix.trans, or of words in distinct banks.
+  /// A tile wider than the widest wgmma takes two. A thread that loads A takes neighbouring rows: pairs of bytes for
+  /// ldmatrix.trans, or of words in distinct banks.
   HEDDLE_HOST_DEVICE static constexpr auto make_mma() {
     constexpr auto plain = tiled_mma(wgmma_atom<cols / ceil_div(cols, 256), typename Outputs::Term, A, B>);
     if constexpr (!Config.loads_a()) {
@@ -192,7 +193,24 @@ class HopperGemmKernel {
     if constexpr (Config.promotes) {
       sum = {};
       auto product = Mma::template accumulator<64, cols>();
-      for (int step = 0; step < steps; ++step) {
+      int step = 0;
+      if constexpr (lag > 0) {
+        // One product runs while the other is added. ptxas allows that only if none is left running as a loop turns.
+        Sum other = {};
+        for (; step + 4 <= steps; step += 4) {
+          start<64>(product, ring.wait(), mine.row, mine.col, false);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            Sum& oldest = i % 2 == 0 ? product : other;
+            if (i < 3) start<64>(i % 2 == 0 ? other : product, ring.wait(), mine.row, mine.col, false);
+            if (i == 2) meanwhile(step + 3);
+            i < 3 ? Mma::template wait<1>(oldest) : Mma::wait(oldest);
+            release();
+            sum += oldest;
+          }
+        }
+      }
+      for (; step < steps; ++step) {
         const Stage& stage = ring.wait();
 #pragma unroll
         for (int part = 0; part < rows / 64; ++part) {

@@ -58,7 +58,7 @@ struct HopperGemm {
                        sum_registers() <= (consumer_rows() == 64 ? 96 : 64) && !promotes && !loads_a() && !copies_a();
     return consumers > 2 || (consumers == 2 && !light);
   }
-  /// Whether it does leave that room.
+  /// Whether blocks of the kernel that adds up its sums fit on the SM beside it.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool shares_sm() const {
     return form.sharing == Sharing::all && !trades_registers();
   }
@@ -93,10 +93,11 @@ struct HopperGemm {
   /// What is left of the tile's width goes as one narrower strip.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int margin_cols() const { return form.d_cols() % strip_cols(); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips_down() const { return consumer_rows() / form.a_parts() / 64; }
-  /// For each consumer, with those of the margin and without.
+  /// The strips that each consumer sends.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int pushes() const {
     return strips_down() * ceil_div(form.d_cols(), strip_cols());
   }
+  /// Those of full width.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int strips() const {
     return strips_down() * (form.d_cols() / strip_cols());
   }

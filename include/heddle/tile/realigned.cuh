@@ -51,14 +51,17 @@ class UnalignedVector {
   int bytes_;
 };
 
-/// Whether `store_realigned` takes such tiles. A line must be a power of two of vectors, and at least four.
-template <class From, class To>
+/// Whether `store_realigned` takes such tiles. A line must be a power of two of vectors, at least four, and each has a
+/// thread.
+template <int Threads, class From, class To>
 inline constexpr bool can_realign = false;
-template <class From, class T, int Rows, int Cols, Order Along>
-  requires(Along != Order::any)
-inline constexpr bool can_realign<From, GlobalTile<T, Rows, Cols, Along>> =
-    is_power_of_two(Along == Order::col ? Rows : Cols) && (Along == Order::col ? Rows : Cols) * bits_of<T> >= 512 &&
-    same<From, HardwareTile<T, Rows, Cols, Along>>;
+template <int Threads, class From, class T, int Rows, int Cols, Order Along>
+  requires(Along != Order::any && bits_of<T> >= 8)
+inline constexpr bool can_realign<Threads, From, GlobalTile<T, Rows, Cols, Along>> = [] {
+  constexpr int bits = (Along == Order::col ? Rows : Cols) * bits_of<T>;
+  return is_power_of_two(bits) && bits >= 4 * 128 && 128 * Threads % bits == 0 &&
+         same<From, HardwareTile<T, Rows, Cols, Along>>;
+}();
 
 /// A line of n vectors holds n - 1 aligned ones, and one vector's worth of single elements at its two ends. Lines may
 /// be missing from `to`, but none may be cut short.

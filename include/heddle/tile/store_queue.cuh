@@ -31,7 +31,7 @@ struct StoreQueue {
       constexpr int cols = down ? static_cast<int>(detail::gcd(To::cols, 16)) : To::cols;
       const As& tile = stage<As, false>(from);
       if (leader_) ptx::commit_bulk_copies();  // Empty, but the waits count groups.
-      if constexpr (detail::can_realign<As, To>) {
+      if constexpr (detail::can_realign<Threads, As, To>) {
         if (down ? to.valid_rows == To::rows : to.valid_cols == To::cols) {
           return detail::store_realigned<Threads>(tile, to);
         }
