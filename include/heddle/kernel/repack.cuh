@@ -38,7 +38,7 @@ HEDDLE_DEVICE void realign_rows(const GlobalTensor<const T>& matrix, u32 i, u32 
 #pragma unroll
   for (int v = 0; v < Rows / rows_at_once; ++v) {
     const int row = threadIdx.x / lanes + v * rows_at_once;
-    if (to.contains(row, col)) ptx::store_global<16>(to.pointer(row, col), vectors[v].finish());
+    if (to.contains(row, col)) vectors[v].store(to.pointer(row, col));
   }
 }
 

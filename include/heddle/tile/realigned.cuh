@@ -36,11 +36,12 @@ class UnalignedVector {
     }
   }
 
-  HEDDLE_DEVICE const u32* finish() {
+  /// `to` is aligned.
+  HEDDLE_DEVICE void store(T* to) {
     shift_down(words_, shift_);
 #pragma unroll
     for (int i = 0; i < 4; ++i) words_[i] &= __funnelshift_lc(~0U, 0, 8 * max(bytes_ - 4 * i, 0));
-    return words_;
+    ptx::store_global<16>(to, words_);
   }
 
  private:
