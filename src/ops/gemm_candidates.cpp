@@ -82,6 +82,19 @@ class Candidates {
     }
   }
 
+  /// Not of an operand that leaves much of its tile empty, since TMA is slow to multicast zeros.
+  void add_multicasts(const GemmChoice& tile, bool several_waves) {
+    const auto [rows, cols] = tile.swapped != 0 ? std::pair{problem_.n, problem_.m} : std::pair{problem_.m, problem_.n};
+    const bool shares_a = 4 * rows > 3 * tile.tile_m, shares_b = 4 * cols > 3 * tile.tile_n;
+    for (int ping_pong = 0; ping_pong <= (several_waves ? 1 : 0); ++ping_pong) {
+      if (shares_b) add(tile, {{&GemmChoice::ping_pong, ping_pong}, {&GemmChoice::cluster_m, 2}});
+      if (shares_a) add(tile, {{&GemmChoice::ping_pong, ping_pong}, {&GemmChoice::cluster_n, 2}});
+    }
+    // Each block then asks for only half of either operand's lines.
+    if (shares_a && shares_b && (straddles(problem_.a) || straddles(problem_.b)))
+      add(tile, {{&GemmChoice::cluster_m, 2}, {&GemmChoice::cluster_n, 2}});
+  }
+
   /// Blocks that ask for the same lines while those are still on their way from memory slow one another down.
   void add_multicast_splits(const GemmChoice& tile, const GemmPlan& whole) {
     const TileOrder& tiles = whole.schedule.order;
@@ -122,17 +135,7 @@ class Candidates {
       add(*whole);
       if (tile.ampere == 0 && several_waves) add(tile, {{&GemmChoice::ping_pong, 1}});
       // Gathered rows are nearly all of a tile's traffic, and they cannot be multicast.
-      if (tile.ampere == 0 && problem_.a_map.plain()) {
-        add(tile, {{&GemmChoice::cluster_m, 2}});
-        add(tile, {{&GemmChoice::cluster_n, 2}});
-        // Each block then starts only half of either operand's lines.
-        if (straddles(problem_.a) || straddles(problem_.b))
-          add(tile, {{&GemmChoice::cluster_m, 2}, {&GemmChoice::cluster_n, 2}});
-        if (several_waves) {
-          add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_m, 2}});
-          add(tile, {{&GemmChoice::ping_pong, 1}, {&GemmChoice::cluster_n, 2}});
-        }
-      }
+      if (tile.ampere == 0 && problem_.a_map.plain()) add_multicasts(tile, several_waves);
     }
     // Slices put more warps on a small tile. One warpgroup already keeps Hopper's tensor cores busy.
     const bool small = tile.ampere != 0 && !several_waves && tile.tile_m * tile.tile_n <= 64 * 64;

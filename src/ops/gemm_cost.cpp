@@ -12,66 +12,69 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1410;
-constexpr double cluster_launch_time = 235;
-constexpr double early_start_time = 619;  ///< Saved by a block that starts beside the sum of runs before it.
-constexpr double handover_time = 1180;    ///< The same, beside a product.
-constexpr double second_kernel_time = 1300;
-constexpr double sum_bytes_per_ns = 1590;  ///< Of partial sums, written and read again.
-constexpr double repack_time = 958;
-constexpr double repack_efficiency = 0.9;
-constexpr double scattered_blocks_factor = 1.133;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double launch_time = 1270;
+constexpr double cluster_launch_time = 42;
+constexpr double teamwork_time = 77.5;    ///< A block that takes all of an SM's registers starts later.
+constexpr double early_start_time = 751;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 1420;    ///< The same, beside a product.
+constexpr double second_kernel_time = 1540;
+constexpr double sum_bytes_per_ns = 2090;  ///< Of partial sums, written and read again.
+constexpr double repack_time = 2000;
+constexpr double repack_efficiency = 0.92;
+constexpr double scattered_blocks_factor = 1.11;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.893;
-constexpr double memory_latency = 1560;
-constexpr double refetch_cost = 0.13;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.754;
-constexpr double reread_cost = 0.00171;  ///< Of each read from L2, beside one from memory.
-constexpr double idle_sm_cost = 0.229;   ///< Memory reaches its peak only with every SM asking.
-constexpr double uneven_cost = 0.0742;
-constexpr double short_read_cost = 0.112;
-constexpr double split_sector_factor = 2.82;  ///< A sector that two tiles write must be read too.
-constexpr double l2_bytes_per_cycle = 6580;
+constexpr double memory_efficiency = 0.9112;
+constexpr double memory_latency = 1500;
+constexpr double refetch_cost = 0.148;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.692;
+constexpr double reread_cost = 0.000801;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.274;    ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.123;
+constexpr double short_read_cost = 0.276;
+constexpr double split_sector_factor = 1.33;   ///< A sector that two tiles write must be read too.
+constexpr double partial_write_share = 0.483;  ///< Of partial sums, what L2 writes back to memory.
+constexpr double l2_bytes_per_cycle = 7300;
 
-constexpr double cycle_time = 0.3762;
-constexpr double line_energy = 0.408;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 299;
-constexpr double least_promoting_cycles = 436;
-constexpr double lone_wait_cycles = 306;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double cycle_time = 0.3849;
+constexpr double line_energy = 0.349;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 312;
+constexpr double least_promoting_cycles = 479;
+constexpr double lone_wait_cycles = 421;  ///< When a warpgroup waits for each step and no other fills the gap.
 constexpr double line_cycles = 1.81;
-constexpr double short_line_cycles = 0.9714;
+constexpr double short_line_cycles = 2;
 constexpr double gathered_vector_cycles = 0.201;
-constexpr double shared_read_share = 0.394;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.19;
-constexpr double promotion_by_three_factor = 1.056;
-constexpr double loaded_a_factor = 1.074;
-constexpr double multicast_across_factor = 0.9804;
-constexpr double overhang_factor = 1.017;
-constexpr double ping_pong_factor = 0.983;
-constexpr double three_consumers_factor = 1.01;
-constexpr double two_rows_factor = 1.024;
-constexpr double stream_factor = 1.38;  ///< Runs that start at different steps share less in L2.
+constexpr double shared_read_share = 0.435;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.21;
+constexpr double promotion_by_three_factor = 1.079;
+constexpr double overlapped_promotion_factor = 1.23;
+constexpr double loaded_a_factor = 1.057;
+constexpr double multicast_across_factor = 0.9716;
+constexpr double stream_factor = 1.78;  ///< Runs that start at different steps share less in L2.
 
 // What TMA takes over each line that a block asks for.
-constexpr double aligned_line_time = 1.27;
-constexpr double straddling_line_time = 1.73;    ///< It lies across two lines of the cache.
-constexpr double split_sector_line_time = 3.48;  ///< It starts within a sector too.
-constexpr double empty_line_time = 3.07;         ///< More for one outside the matrix, which it fills with zeros.
-constexpr double empty_multicast_factor = 1.84;
-constexpr double edge_of_wave = 0.078;  ///< How much a tile at the edge holds up its whole wave.
+constexpr double aligned_line_time = 1.24;
+constexpr double straddling_line_time = 1.82;    ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 3.33;  ///< It starts within a sector too.
+constexpr double empty_line_time = 3.56;         ///< More for one outside the matrix, which it fills with zeros.
+constexpr double empty_multicast_factor = 1.3;
+constexpr double edge_of_wave = 0.0908;  ///< How much a tile at the edge holds up its whole wave.
 
-constexpr double strip_time = 54;
-constexpr double margin_line_time = 0.351;
-constexpr double output_byte_time = 0.00218;
-constexpr double rounding_time = 0.0248;      ///< Of one element, which no deferring hides.
+constexpr double strip_time = 150;
+constexpr double margin_line_time = 0.156;
+constexpr double output_byte_time = 0.000726;
+constexpr double rounding_time = 0.0363;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
 constexpr double epilogue_bit_time = 0.00123;
-constexpr double short_store_factor = 3.9;
-constexpr double plain_store_factor = 23.5;
-constexpr double gather_time = 515;
-constexpr double gather_block_time = 218;
-constexpr double gather_byte_time = 0.0576;
-constexpr double partial_byte_time = 0.00621;
+constexpr double short_store_factor = 10.7;
+// What nothing hides of each byte's store: by threads, in short lines by threads, and to sectors that two tiles share.
+constexpr double plain_byte_time = 0.02;
+constexpr double short_plain_byte_time = 0.0435;
+constexpr double split_sector_byte_time = 0.041;
+constexpr double last_plain_byte_time = 0.00856;  ///< More, for the last tile.
+constexpr double gather_time = 902;
+constexpr double gather_block_time = 51.6;
+constexpr double gather_byte_time = 0.0752;
+constexpr double partial_byte_time = 0.022;
 
 constexpr double ampere_cycle_time = 0.473;
 constexpr double ampere_step_cycles = 266;
@@ -104,6 +107,11 @@ Load load_of(const GemmPlan& plan, int places) {
   return load;
 }
 
+bool splits_sectors(const GemmForm& form) {
+  return form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 256 != 0 &&
+         form.sharing != Sharing::all;
+}
+
 /// Reading the operands from memory and writing D, with no more than `in_flight` bytes on their way at a time.
 double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, double in_flight) {
   const GemmProblem& problem = plan.problem;
@@ -118,11 +126,9 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
     return 1 + (readers > 1 ? refetch_cost + refetch_cost_of_many * (1 - 2 / readers) : 0);
   };
   const double written = m * n * batch * (bits(problem.output) + epilogue_bits(problem)) / (problem.gated() ? 16 : 8);
-  const GemmForm& form = plan.form();
-  const bool splits_sectors =
-      form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 256 != 0 && form.sharing != Sharing::all;
   const double moved = a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) +
-                       written * (splits_sectors ? split_sector_factor : 1);
+                       written * (splits_sectors(plan.form()) ? split_sector_factor : 1) +
+                       partial_write_share * static_cast<double>(plan.partial_sum_bytes);
   return longest({moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency});
 }
 
@@ -172,10 +178,9 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
   const double rows = form.tile_m, cols = form.tile_n;
   const double reading = rows / 64 * (64 * ceil_div(form.tile_n, 256) + cols);
   double multiplying = std::max(rows * cols / 32, reading);
-  multiplying *= kernel.consumers == 3 ? three_consumers_factor : kernel.consumer_rows() > 64 ? two_rows_factor : 1;
   const bool waits_to_promote = kernel.promotes && kernel.lag == 0;
   if (kernel.promotes)
-    multiplying *= kernel.lag > 0          ? promotion_by_three_factor
+    multiplying *= kernel.lag > 0          ? overlapped_promotion_factor
                    : kernel.consumers == 3 ? promotion_by_three_factor
                                            : promotion_factor;
   if (kernel.loads_a()) multiplying *= loaded_a_factor;
@@ -188,14 +193,6 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
       128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
   const double least = waits_to_promote ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
   return std::max({multiplying, loading, gathering, fetching, least}) + shared_read_share * reading;
-}
-
-/// Whether some tile of a cluster lies wholly outside the matrix.
-bool overhangs(const GemmPlan& plan) {
-  const GemmForm& form = plan.form();
-  const auto [m, n] =
-      form.swapped ? std::pair{plan.problem.n, plan.problem.m} : std::pair{plan.problem.m, plan.problem.n};
-  return ceil_div(m, form.tile_m) % plan.choice.cluster_m != 0 || ceil_div(n, form.tile_n) % plan.choice.cluster_n != 0;
 }
 
 /// All the steps of the busiest block.
@@ -236,13 +233,20 @@ double store_time(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
   const int output_bits = bits(form.output);
   const bool by_rows = form.tile_order() == Order::row;
-  const double factor = kernel.plain_stores                                   ? plain_store_factor
-                        : by_rows && kernel.strip_cols() * output_bits < 1024 ? short_store_factor
-                                                                              : 1;
+  const double factor = by_rows && kernel.strip_cols() * output_bits < 1024 ? short_store_factor : 1;
   const int margin = by_rows ? kernel.margin_cols() : 0;
   const int margin_lines = form.d_rows() * margin / std::gcd(margin, kernel.widest_strip());
   return strip_time * kernel.pushes() + margin_line_time * margin_lines +
          output_byte_time * factor * form.d_rows() * form.d_cols() * output_bits / 8;
+}
+
+double unhidden_store_time(const HopperGemm& kernel) {
+  const GemmForm& form = kernel.form;
+  const bool is_short = form.tile_order() == Order::row && form.d_cols() % kernel.widest_strip() != 0;
+  const double each = kernel.plain_stores    ? (is_short ? short_plain_byte_time : plain_byte_time)
+                      : splits_sectors(form) ? split_sector_byte_time
+                                             : 0;
+  return each * form.d_rows() * form.d_cols() * bits(form.output) / 8;
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -264,14 +268,16 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
         store * kernel.deferred_strips * kernel.strip_cols() / (kernel.strips_down() * form.d_cols()), tile / 2);
     const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
     const double exposed = std::max(busy - (kernel.teamwork == Teamwork::tiles ? tile : deferred), 0.0);
-    computing += exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
-    if (load.runs == 0) last = busy;
+    computing +=
+        unhidden_store_time(kernel) * load.whole_tiles + exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
+    const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
+    if (load.runs == 0) last = busy + (kernel.plain_stores ? last_plain_byte_time * bytes : 0);
   }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
-  computing *= (kernel.cluster_n > 1 ? multicast_across_factor : 1) *
-               (kernel.teamwork == Teamwork::tiles ? ping_pong_factor : 1) * (overhangs(plan) ? overhang_factor : 1) *
-               (plan.repacks() && kernel.cluster_blocks() == 1 ? scattered_blocks_factor : 1);
+  if (kernel.cluster_n > 1) computing *= multicast_across_factor;
+  if (plan.repacks() && kernel.cluster_blocks() == 1) computing *= scattered_blocks_factor;
   last -= plan.choice.handover > 0 ? handover_time : kernel.shares_sm() ? early_start_time : 0;
+  last += kernel.consumers > 1 ? teamwork_time : 0;
   last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
   return longest({computing, memory_time(plan, kernel, load, device)}) + last;
 }

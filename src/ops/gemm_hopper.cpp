@@ -124,8 +124,8 @@ Refusal check_strip(const HopperGemm& kernel, int width) {
   return {};
 }
 
-/// Each strip costs a barrier and a turn of TMA. So if only narrow ones divide the tile, it takes the widest that cost
-/// no stage, and a margin.
+/// Each strip costs a barrier and a turn of TMA. So if only narrow ones divide the tile, it takes wider ones and a
+/// margin. Those of 32 columns are worth one stage of many.
 Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
   if (!kernel.sends_strips()) return {};
   const int dividing = kernel.strip_cols();
@@ -138,7 +138,9 @@ Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
     const int stages = choice.stages == open ? stages_with(dividing) : choice.stages;
     choice.strip = dividing;
     for (const int width : {16, 32, std::min(kernel.widest_strip(), kernel.form.d_cols())}) {
-      if (width > choice.strip && !check_strip(kernel, width) && stages_with(width) >= stages) choice.strip = width;
+      const int spared = choice.stages == open && stages > 4 && choice.strip < 32 ? 1 : 0;
+      if (width > choice.strip && !check_strip(kernel, width) && stages_with(width) >= stages - spared)
+        choice.strip = width;
     }
   }
   if (choice.strip == open) return {};
@@ -147,13 +149,14 @@ Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
 }
 
 /// Whether one small tile for each block streams a long operand past. Such a block does with half an SM, and hands the
-/// other half to the next kernel just before it ends, so that memory is never idle between the two.
+/// other half to the next kernel just before it ends, so that memory is never idle between the two. Many SMs must be
+/// left over, or that kernel's blocks pair up.
 bool hands_over(const HopperGemm& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device) {
   const GemmForm& form = kernel.form;
   const auto [rows, cols] = form.swapped ? std::pair{problem.n, problem.m} : std::pair{problem.m, problem.n};
   return form.sharing == Sharing::none && kernel.cluster_blocks() == 1 && kernel.consumers == 1 && !problem.mapped() &&
          kernel.stage_bytes() <= 12 << 10 && cols <= form.tile_n && problem.k >= 24 * kernel.tile_k() &&
-         ceil_div(rows, form.tile_m) <= device.sm_count / problem.batch;
+         ceil_div(rows, form.tile_m) <= device.sm_count * 5 / 8 / problem.batch;
 }
 
 /// How many stages suit the kernel, of the `most` that fit.
