@@ -158,6 +158,8 @@ class Candidates {
     for (const int swapped : {0, 1}) {
       const std::int64_t rows = swapped != 0 ? problem_.n : problem_.m;
       const std::int64_t cols = swapped != 0 ? problem_.m : problem_.n;
+      // So few rows are better as a narrow tile's columns, with no zeros to fetch.
+      if (rows <= 16 && cols > 64 && !problem_.mapped() && !problem_.gated()) continue;
       const OperandForm& loaded = swapped != 0 ? problem_.b : problem_.a;
       for (const int tile_m : {128, 256, 192, 64}) {
         for (int tile_n = tile_m == 128 ? 320 : 256; tile_n >= 8; tile_n -= 8) {
