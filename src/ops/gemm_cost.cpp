@@ -12,68 +12,68 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1270;
-constexpr double cluster_launch_time = 42;
-constexpr double teamwork_time = 77.5;    ///< A block that takes all of an SM's registers starts later.
-constexpr double early_start_time = 751;  ///< Saved by a block that starts beside the sum of runs before it.
-constexpr double handover_time = 1420;    ///< The same, beside a product.
-constexpr double second_kernel_time = 1540;
-constexpr double sum_bytes_per_ns = 2090;  ///< Of partial sums, written and read again.
+constexpr double launch_time = 1320;
+constexpr double cluster_launch_time = 46.6;
+constexpr double teamwork_time = 97;      ///< A block that takes all of an SM's registers starts later.
+constexpr double early_start_time = 866;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 1260;    ///< The same, beside a product.
+constexpr double second_kernel_time = 1640;
+constexpr double sum_bytes_per_ns = 2310;  ///< Of partial sums, written and read again.
 constexpr double repack_time = 2000;
 constexpr double repack_efficiency = 0.92;
-constexpr double scattered_blocks_factor = 1.11;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double scattered_blocks_factor = 1.121;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.9112;
+constexpr double memory_efficiency = 0.9122;
 constexpr double memory_latency = 1500;
-constexpr double refetch_cost = 0.148;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.692;
-constexpr double reread_cost = 0.000801;  ///< Of each read from L2, beside one from memory.
-constexpr double idle_sm_cost = 0.274;    ///< Memory reaches its peak only with every SM asking.
-constexpr double uneven_cost = 0.123;
-constexpr double short_read_cost = 0.276;
-constexpr double split_sector_factor = 1.33;   ///< A sector that two tiles write must be read too.
-constexpr double partial_write_share = 0.483;  ///< Of partial sums, what L2 writes back to memory.
-constexpr double l2_bytes_per_cycle = 7300;
+constexpr double refetch_cost = 0.153;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.684;
+constexpr double reread_cost = 0.000743;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.258;    ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.129;
+constexpr double short_read_cost = 0.269;
+constexpr double split_sector_factor = 2.32;   ///< A sector that two tiles write must be read too.
+constexpr double partial_write_share = 0.468;  ///< Of partial sums, what L2 writes back to memory.
+constexpr double l2_bytes_per_cycle = 7620;
 
-constexpr double cycle_time = 0.3849;
-constexpr double line_energy = 0.349;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 312;
-constexpr double least_promoting_cycles = 479;
-constexpr double lone_wait_cycles = 421;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double cycle_time = 0.389;
+constexpr double line_energy = 0.324;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 306;
+constexpr double least_promoting_cycles = 473;
+constexpr double lone_wait_cycles = 403;  ///< When a warpgroup waits for each step and no other fills the gap.
 constexpr double line_cycles = 1.81;
-constexpr double short_line_cycles = 2;
+constexpr double short_line_cycles = 1.91;
 constexpr double gathered_vector_cycles = 0.201;
 constexpr double shared_read_share = 0.435;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.21;
-constexpr double promotion_by_three_factor = 1.079;
-constexpr double overlapped_promotion_factor = 1.23;
+constexpr double promotion_factor = 1.197;
+constexpr double promotion_by_three_factor = 1.08;
+constexpr double overlapped_promotion_factor = 1.21;
 constexpr double loaded_a_factor = 1.057;
-constexpr double multicast_across_factor = 0.9716;
-constexpr double stream_factor = 1.78;  ///< Runs that start at different steps share less in L2.
+constexpr double multicast_across_factor = 0.9796;
+constexpr double stream_factor = 1.63;  ///< Runs that start at different steps share less in L2.
 
 // What TMA takes over each line that a block asks for.
-constexpr double aligned_line_time = 1.24;
-constexpr double straddling_line_time = 1.82;    ///< It lies across two lines of the cache.
-constexpr double split_sector_line_time = 3.33;  ///< It starts within a sector too.
-constexpr double empty_line_time = 3.56;         ///< More for one outside the matrix, which it fills with zeros.
-constexpr double empty_multicast_factor = 1.3;
-constexpr double edge_of_wave = 0.0908;  ///< How much a tile at the edge holds up its whole wave.
+constexpr double aligned_line_time = 1.136;
+constexpr double straddling_line_time = 2.16;    ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 2.93;  ///< It starts within a sector too.
+constexpr double empty_line_time = 3.55;         ///< More for one outside the matrix, which it fills with zeros.
+constexpr double empty_multicast_factor = 1.162;
+constexpr double edge_of_wave = 0.094;  ///< How much a tile at the edge holds up its whole wave.
 
-constexpr double strip_time = 150;
-constexpr double margin_line_time = 0.156;
-constexpr double output_byte_time = 0.000726;
-constexpr double rounding_time = 0.0363;      ///< Of one element, which no deferring hides.
+constexpr double strip_time = 151;
+constexpr double margin_line_time = 0.128;
+constexpr double output_byte_time = 0.000771;
+constexpr double rounding_time = 0.0396;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
 constexpr double epilogue_bit_time = 0.00123;
-constexpr double short_store_factor = 10.7;
+constexpr double short_store_factor = 8.69;
 // What nothing hides of each byte's store: by threads, in short lines by threads, and to sectors that two tiles share.
 constexpr double plain_byte_time = 0.02;
-constexpr double short_plain_byte_time = 0.0435;
-constexpr double split_sector_byte_time = 0.041;
-constexpr double last_plain_byte_time = 0.00856;  ///< More, for the last tile.
-constexpr double gather_time = 902;
-constexpr double gather_block_time = 51.6;
-constexpr double gather_byte_time = 0.0752;
+constexpr double short_plain_byte_time = 0.0454;
+constexpr double split_sector_byte_time = 0.0327;
+constexpr double last_plain_byte_time = 0.00616;  ///< More, for the last tile.
+constexpr double gather_time = 900;
+constexpr double gather_block_time = 41.6;
+constexpr double gather_byte_time = 0.0703;
 constexpr double partial_byte_time = 0.022;
 
 constexpr double ampere_cycle_time = 0.473;
