@@ -302,7 +302,7 @@ class HopperChainKernel {
   /// Launch with `Config.threads()` threads, `Config.shared_bytes()` and clusters of `Config.cluster`.
   template <class G, class F>
   HEDDLE_DEVICE static void run(const Arguments& arguments, const G& g, const F& f) {
-    Shared& shared = dynamic_shared<Shared>();
+    Shared& shared = kept_dynamic_shared<Shared>();
     const int role = group_index<128>();
     const int operand = group_index<32>() - 4 * consumers;
     const bool is_producer = role == consumers && is_leader<32>() && operand < 3;

@@ -297,7 +297,7 @@ class HopperGemmKernel {
   /// Launch with `Config.threads()` threads, `Config.shared_bytes()` and clusters of `Config.cluster_blocks()`.
   template <class Epilogue>
   HEDDLE_DEVICE static void run(const Arguments& arguments, const Epilogue& epilogue) {
-    Shared& shared = dynamic_shared<Shared>();
+    Shared& shared = kept_dynamic_shared<Shared>();
     const int role = group_index<128>();
     const bool is_producer = role == Config.consumers && is_leader<128>();
     if (is_producer) {

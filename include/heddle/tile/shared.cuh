@@ -187,6 +187,14 @@ HEDDLE_DEVICE Struct& dynamic_shared() {
 
 namespace detail {
 
+/// The same, for whole warps to call. A shared address has the block's rank in it, and ptxas would rather read that
+/// again, slowly, in each turn of a mainloop than keep a register. What a shuffle gives, it must keep.
+template <class Struct>
+HEDDLE_DEVICE Struct& kept_dynamic_shared() {
+  const u32 address = ptx::from_lane(ptx::shared_address(&dynamic_shared<Struct>()), 0);
+  return *static_cast<Struct*>(__cvta_shared_to_generic(address & ~1023U));
+}
+
 template <class T>
 concept SharedOperand = requires(const T& tile) { tile.view().base; };
 
