@@ -359,7 +359,7 @@ TEST(Plans, RefuseElementsAndDemandsThatNoInstructionHas) {
   const Layout memory = row_major(16, 64);
   for (const int bits : {0, 24, 256}) {
     EXPECT_TRUE(plan_copy(owners, memory, {.element_bits = bits}).refusal) << bits;
-    EXPECT_TRUE(plan_convert(owners, owners, bits).refusal) << bits;
+    EXPECT_TRUE(detail::plan_convert(owners, owners, bits).refusal) << bits;
     EXPECT_FALSE(recast(owners, 16, bits).ok()) << bits;
   }
   EXPECT_FALSE(plan_copy(owners, memory, {.element_bits = 16, .demand = {CopyDemand::Method::vector, 16}}).refusal);
