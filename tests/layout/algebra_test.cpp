@@ -261,7 +261,7 @@ TEST(Notation, NamesTheColumnOfAFault) {
   }
   EXPECT_TRUE(contains(text(parse_layout(std::string(60000, '(').c_str())).c_str(), "32 deep"));
   EXPECT_TRUE(contains(text(parse_layout((std::string(70000, ' ') + "4:1").c_str())).c_str(), "at most 65536 bytes"));
-  EXPECT_TRUE(contains(text(parse_tiler(std::string(100000, '<').c_str())).c_str(), "32 deep"));
+  EXPECT_TRUE(contains(text(parse_tiler(std::string(60000, '<').c_str())).c_str(), "32 deep"));
   EXPECT_STREQ(text(parse_tiler("<3:4, 8, _, (2,_)>")).c_str(), "<3:4,8:1,_,<2:1,_>>");
 }
 

@@ -52,17 +52,19 @@ class UnalignedVector {
   int bytes_;
 };
 
-/// Whether `store_realigned` takes such tiles. A line must be a power of two of vectors, at least four, and each has a
-/// thread.
+/// A line must be a power of two of vectors, at least four, and each has a thread.
+HEDDLE_HOST_DEVICE constexpr bool suits_realigning(int line_bits, int threads) {
+  return is_power_of_two(line_bits) && line_bits >= 4 * 128 && 128 * threads % line_bits == 0;
+}
+
+/// Whether `store_realigned` takes such tiles.
 template <int Threads, class From, class To>
 inline constexpr bool can_realign = false;
 template <int Threads, class From, class T, int Rows, int Cols, Order Along>
-  requires(Along != Order::any && bits_of<T> >= 8)
-inline constexpr bool can_realign<Threads, From, GlobalTile<T, Rows, Cols, Along>> = [] {
-  constexpr int bits = (Along == Order::col ? Rows : Cols) * bits_of<T>;
-  return is_power_of_two(bits) && bits >= 4 * 128 && 128 * Threads % bits == 0 &&
-         same<From, HardwareTile<T, Rows, Cols, Along>>;
-}();
+  requires(Along != Order::any && bits_of<T> >= 8 &&
+           suits_realigning((Along == Order::col ? Rows : Cols) * bits_of<T>, Threads))
+inline constexpr bool can_realign<Threads, From, GlobalTile<T, Rows, Cols, Along>> =
+    same<From, HardwareTile<T, Rows, Cols, Along>>;
 
 /// A line of n vectors holds n - 1 aligned ones, and one vector's worth of single elements at its two ends. Lines may
 /// be missing from `to`, but none may be cut short.
