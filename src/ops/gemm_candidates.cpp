@@ -145,7 +145,7 @@ class Candidates {
     if (wanted(ShareK::stream)) add_streams(tile, *whole);
   }
 
-  /// An odd width is, only if the next smaller one would take more tiles.
+  /// A width that is no multiple of 16 must save a tile over the next smaller one.
   static bool worth_trying(int width, std::int64_t cols) {
     if (width <= 16) return true;
     return width < 2 * cols && (width % 16 == 0 || ceil_div(cols, width) < ceil_div(cols, width - 8));

@@ -107,6 +107,9 @@ Load load_of(const GemmPlan& plan, int places) {
   return load;
 }
 
+/// What a tile gives of D.
+double output_bytes(const GemmForm& form) { return form.d_rows() * form.d_cols() * bits(form.output) / 8.0; }
+
 bool splits_sectors(const GemmForm& form) {
   return form.tile_order() == Order::row && form.d_cols() * bits(form.output) % 256 != 0 &&
          form.sharing != Sharing::all;
@@ -231,13 +234,12 @@ double memory_time(const GemmPlan& plan, const HopperGemm& kernel, const Load& l
 /// Sending all of a tile's strips.
 double store_time(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
-  const int output_bits = bits(form.output);
   const bool by_rows = form.tile_order() == Order::row;
-  const double factor = by_rows && kernel.strip_cols() * output_bits < 1024 ? short_store_factor : 1;
+  const double factor = by_rows && kernel.strip_cols() * bits(form.output) < 1024 ? short_store_factor : 1;
   const int margin = by_rows ? kernel.margin_cols() : 0;
   const int margin_lines = form.d_rows() * margin / std::gcd(margin, kernel.widest_strip());
   return strip_time * kernel.pushes() + margin_line_time * margin_lines +
-         output_byte_time * factor * form.d_rows() * form.d_cols() * output_bits / 8;
+         output_byte_time * factor * output_bytes(form);
 }
 
 double unhidden_store_time(const HopperGemm& kernel) {
@@ -246,7 +248,7 @@ double unhidden_store_time(const HopperGemm& kernel) {
   const double each = kernel.plain_stores    ? (is_short ? short_plain_byte_time : plain_byte_time)
                       : splits_sectors(form) ? split_sector_byte_time
                                              : 0;
-  return each * form.d_rows() * form.d_cols() * bits(form.output) / 8;
+  return each * output_bytes(form);
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -270,8 +272,7 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
     const double exposed = std::max(busy - (kernel.teamwork == Teamwork::tiles ? tile : deferred), 0.0);
     computing +=
         unhidden_store_time(kernel) * load.whole_tiles + exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
-    const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
-    if (load.runs == 0) last = busy + (kernel.plain_stores ? last_plain_byte_time * bytes : 0);
+    if (load.runs == 0) last = busy + (kernel.plain_stores ? last_plain_byte_time * output_bytes(form) : 0);
   }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
   if (kernel.cluster_n > 1) computing *= multicast_across_factor;
@@ -310,9 +311,8 @@ double product_time(const GemmPlan& plan, const AmpereGemm& kernel, const runtim
   const double step = std::max(
       ampere_cycle_time * (longest({multiplying, reading + loading}) + ampere_step_cycles / together), latency);
 
-  const double bytes = form.d_rows() * form.d_cols() * bits(form.output) / 8.0;
   const double ends = ampere_tile_time + (kernel.gathers() ? gather_byte_time * form.sum_bytes() * kernel.slices : 0);
-  const double tiles = load.whole_tiles * (ends + ampere_output_byte_time * bytes + formula_time(plan)) +
+  const double tiles = load.whole_tiles * (ends + ampere_output_byte_time * output_bytes(form) + formula_time(plan)) +
                        load.runs * (ends + partial_byte_time * form.sum_bytes());
   const double in_flight = resident * (kernel.stages - 1) * kernel.stage_bytes();
   return longest({load.longest_steps * step + tiles / together,

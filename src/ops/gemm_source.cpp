@@ -63,9 +63,8 @@ KernelClass class_of(const HopperGemm& kernel) {
       "HopperGemmArguments",
       fmt::format(
           ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, .store_depth "
-          "= {}, "
-          ".deferred_strips = {}, .epilogue_registers = {}",
+          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, "
+          ".store_depth = {}, .deferred_strips = {}, .epilogue_registers = {}",
           spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
           pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
           kernel.stages, kernel.lag, kernel.strip_width, kernel.store_depth, kernel.deferred_strips,
