@@ -13,3 +13,11 @@ function(heddle_precompile)
     endif()
   endforeach()
 endfunction()
+
+# heddle_compile_together(TARGET GROUP SOURCES...)
+# fmt and JSON take seconds to instantiate in every file that uses them, so such files are compiled as one. The names in
+# their anonymous namespaces must then differ.
+function(heddle_compile_together target group)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
+endfunction()

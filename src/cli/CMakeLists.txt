@@ -12,6 +12,11 @@ target_link_libraries(heddle_commands PUBLIC heddle heddle_draw heddle_emulated_
 target_link_libraries(heddle_commands PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only)
 # Commands only read arguments and print, and their headers take three times as long to optimise as to compile.
 target_compile_options(heddle_commands PRIVATE -O0)
+heddle_compile_together(heddle_commands tiles atom.cpp banks.cpp chain.cpp eval.cpp explain.cpp json.cpp partition.cpp
+                        solve.cpp)
+heddle_compile_together(heddle_commands products bench_chart.cpp bench_report.cpp chart_results.cpp gemm_inputs.cpp
+                        gemm_report.cpp precompile.cpp tune.cpp)
+heddle_compile_together(heddle_commands checks check.cpp check_build.cpp check_report.cpp)
 # This one runs the solver.
 set_source_files_properties(tile_report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1> SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")

@@ -103,7 +103,7 @@ struct Atom {
   }
 };
 
-const Register<Atom> command({
+const Register<Atom> atom_command({
     .name = "atom",
     .summary = "Show which thread holds what in one instruction",
     .examples = "heddle atom mma.m16n8k16.f32.f16.f16.f32\n"

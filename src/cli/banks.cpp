@@ -44,7 +44,7 @@ struct Banks {
   }
 };
 
-const Register<Banks> command({
+const Register<Banks> banks_command({
     .name = "banks",
     .summary = "Count the wavefronts of one shared-memory instruction",
     .examples = "heddle banks --op ldmatrix.x4 --stride 128\n"

@@ -122,7 +122,7 @@ struct Bench {
   }
 };
 
-const Register<Bench> registered({
+const Register<Bench> bench_command({
     .name = "bench",
     .summary = "Time a suite of matrix products on the GPU, beside cuBLASLt",
     .examples = "heddle bench bench/suite.tsv --chart speed.svg\n"

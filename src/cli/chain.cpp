@@ -285,7 +285,7 @@ struct Chain {
   }
 };
 
-const Register<Chain> registered({
+const Register<Chain> chain_command({
     .name = "chain",
     .summary = "Run two products in one kernel, Y = f(g(X*W0)*W1), and verify the result",
     .examples = "heddle chain X.npy W0.npy W1.npy --activation relu -o Y.npy\n"

@@ -42,7 +42,7 @@ struct DrawChart {
   }
 };
 
-const Register<DrawChart> registered({
+const Register<DrawChart> chart_command({
     .name = "chart",
     .summary = "Draw a saved benchmark against its peer and the roofline; needs no GPU",
     .examples = "heddle chart results.json -o speed.svg\n"

@@ -80,7 +80,7 @@ struct Check {
   }
 };
 
-const Register<Check> check({
+const Register<Check> check_command({
     .name = "check",
     .summary = "Run a CUDA program on the CPU, and find its races and bank conflicts",
     .examples = "heddle check program.cu\n"

@@ -9,7 +9,7 @@
 //     }
 //     Status run() const;
 //   };
-//   const Register<Greet> greet({.name = "greet", .summary = "Say hello", .examples = "heddle greet Ada -n 2"});
+//   const Register<Greet> greet_command({.name = "greet", .summary = "Say hello", .examples = "heddle greet Ada"});
 //
 // For bad input a command throws: the exception's message goes to standard error, and the status is 2.
 #pragma once

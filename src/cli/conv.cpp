@@ -186,7 +186,7 @@ struct Conv {
   }
 };
 
-const Register<Conv> registered({
+const Register<Conv> conv_command({
     .name = "conv",
     .summary = "Run a forward convolution, channels last, and verify the result",
     .examples = "heddle conv X.npy W.npy --stride 2 --padding 1 -o Y.npy\n"

@@ -101,7 +101,7 @@ struct Draw {
   }
 };
 
-const Register<Draw> command({
+const Register<Draw> draw_command({
     .name = "draw",
     .summary = "Draw a layout, an atom, a tiled MMA, a copy or the banks",
     .examples = "heddle draw '(4,(2,3)):(2,(1,8))'\n"

@@ -195,7 +195,7 @@ const char* details() {
   return all.c_str();
 }
 
-const Register<Eval> command({
+const Register<Eval> eval_command({
     .name = "eval",
     .summary = "Work out a layout expression",
     .examples =

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "cli/tile_json.hpp"
-#include "heddle/solve/sentences.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -105,7 +105,7 @@ struct Explain {
   }
 };
 
-const Register<Explain> command({
+const Register<Explain> explain_command({
     .name = "explain",
     .summary = "Check your own layout of a tile: is it legal, which lanes collide, and the fix",
     .examples = "heddle explain --mma mma.m16n8k16.f32.f16.f16.f32 --operand A --global k --layout '(64,64):(64,1)'\n"

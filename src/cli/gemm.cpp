@@ -135,7 +135,7 @@ struct Gemm {
   }
 };
 
-const Register<Gemm> registered({
+const Register<Gemm> gemm_command({
     .name = "gemm",
     .summary = "Multiply matrices, D = alpha*A*B + beta*C, and verify the result",
     .examples = "heddle gemm 512x512x512 --type bf16\n"

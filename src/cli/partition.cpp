@@ -57,7 +57,7 @@ struct Partition {
   }
 };
 
-const Register<Partition> command({
+const Register<Partition> partition_command({
     .name = "partition",
     .summary = "List the elements that one thread holds under a tiled MMA",
     .examples =

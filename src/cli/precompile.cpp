@@ -109,7 +109,7 @@ struct Precompile {
   }
 };
 
-const Register<Precompile> registered({
+const Register<Precompile> precompile_command({
     .name = "precompile",
     .summary = "Fill the kernel cache for deployment; needs no GPU",
     .examples = "heddle precompile bench/suite.tsv --group decode --arch sm_90\n"

@@ -78,7 +78,7 @@ struct Solve {
   }
 };
 
-const Register<Solve> command({
+const Register<Solve> solve_command({
     .name = "solve",
     .summary = "Find the layout of a shared tile from the accesses made to it",
     .examples =

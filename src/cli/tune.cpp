@@ -56,7 +56,7 @@ const Entry* winner_of(const Row& row) {
   return time_of(fastest) < winning_share * time_of(row.entries.front()) ? &fastest : row.entries.data();
 }
 
-constexpr const char* line_format = "{:<32} {:>6} {:>10} {:>9} {:>6}  {}\n";
+constexpr const char* tuned_line = "{:<32} {:>6} {:>10} {:>9} {:>6}  {}\n";
 
 struct Tune {
   Workload workload;
@@ -120,11 +120,11 @@ struct Tune {
   static void print(const Row& row, const Json& result) {
     const std::string label = row.suite.problem.label();
     if (result.contains("skipped")) {
-      fmt::print(line_format, label, "-", "-", "-", "-", result["skipped"].get<std::string>());
+      fmt::print(tuned_line, label, "-", "-", "-", "-", result["skipped"].get<std::string>());
     } else {
       const double us = result["us"];
       const double untuned = result["untuned_us"].is_null() ? NAN : result["untuned_us"].get<double>();
-      fmt::print(line_format, label, result["timed"].get<int>(), fmt::format("{:.1f}", untuned),
+      fmt::print(tuned_line, label, result["timed"].get<int>(), fmt::format("{:.1f}", untuned),
                  fmt::format("{:.1f}", us), fmt::format("{:.3f}", untuned / us), result["plan"].get<std::string>());
     }
     for (const Json& error : result["errors"]) fmt::print("    {}\n", error.get<std::string>());
@@ -164,7 +164,7 @@ struct Tune {
     }
 
     Session session(gpu, workload, rows, start);
-    if (!json && !rows.empty()) fmt::print(line_format, "problem", "plans", "untuned µs", "tuned µs", "gain", "plan");
+    if (!json && !rows.empty()) fmt::print(tuned_line, "problem", "plans", "untuned µs", "tuned µs", "gain", "plan");
     Json results = Json::array();
     for (Row& row : rows) {
       session.announce(row);
@@ -188,7 +188,7 @@ struct Tune {
   }
 };
 
-const Register<Tune> registered({
+const Register<Tune> tune_command({
     .name = "tune",
     .summary = "Time the planner's candidates on the GPU, and save the fastest for later calls",
     .examples = "heddle tune 16x6144x4096\n"

@@ -132,6 +132,7 @@ struct KernelInfo {
   unsigned max_threads = 1024;           // from .maxntid or .reqntid
   std::optional<Dim3> required_block;    // .reqntid
   std::optional<Dim3> required_cluster;  // .reqnctapercluster
+  unsigned max_cluster_blocks = 0;       // .maxclusterrank, or 0
   unsigned max_registers = 0;            // .maxnreg, or 0
   unsigned min_blocks_per_sm = 0;        // .minnctapersm, or 0
 };

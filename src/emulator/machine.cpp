@@ -53,6 +53,8 @@ std::string broken_rule(const Kernel& kernel, const LaunchConfig& config, const 
   const unsigned most = limits.cluster_size * (kernel.non_portable_cluster && limits.cluster_size > 1 ? 2 : 1);
   if (info.required_cluster && cluster != *info.required_cluster)
     return text("it requires a cluster of {}", spelled(*info.required_cluster));
+  if (info.max_cluster_blocks > 0 && cluster.count() > info.max_cluster_blocks)
+    return text("it allows a cluster of at most {} blocks", info.max_cluster_blocks);
   if (!fits(cluster, {most, most, most}) || cluster.count() > most) {
     return text("the cluster {} is empty or exceeds the {} blocks allowed on sm_{}", spelled(cluster), most,
                 limits.arch);
@@ -103,8 +105,16 @@ Machine::~Machine() = default;
 
 const Limits& Machine::limits() const { return device_->limits; }
 
-void* Machine::allocate(std::size_t bytes) { return device_->memory.allocate(bytes); }
-void Machine::free(void* address) { device_->memory.free(address); }
+void* Machine::allocate(std::size_t bytes) {
+  return *device_->allocations.insert(device_->memory.allocate(bytes)).first;
+}
+
+void Machine::free(void* address) {
+  if (device_->allocations.erase(address) == 0 && address != nullptr)
+    throw Error("cannot free an address that is not the start of an allocation");
+  device_->memory.free(address);
+}
+
 void Machine::attach(const void* address, std::size_t bytes) {
   device_->memory.attach(detail::address_of(address), bytes);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/gemm_kernels.hpp"
 #include "ops/launch.hpp"
 #include "ops/tuning.hpp"
 #include "ops/views.hpp"
@@ -75,6 +76,7 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
       .a_is_batched = argument(a).batch_stride != 0,
       .b_is_batched = argument(b).batch_stride != 0,
       .tma_reach = reach,
+      .comb_alignment = comb_alignment(kernel, plan.problem),
       .strip_spacing = plan.choice.strip_spacing,
       .prefetch_steps = plan.choice.prefetch,
       .handover = plan.choice.handover,
@@ -116,12 +118,18 @@ void launch(runtime::Device& device, const Prepared& prepared, const GemmCall& c
     std::swap(a, b);
     d = d.transposed();
   }
+  ConstMatrixView d_for_tma = d;
+  if (const int combs = plan.choice.combs; combs > 1) {
+    d_for_tma = combs_side_by_side(d, combs);
+    a = as_combs(a, combs);
+    d = as_combs(d, combs);
+  }
   const GemmOutput output{mapped_argument(d, call.d_rows), plan.schedule,
                           plan.partial_sum_bytes > 0 ? workspace.at(0) : nullptr, call.d_rows.map};
   const auto workers = static_cast<u32>(plan.workers);
   if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
     start(prepared.product, workers, kernel->threads(), kernel->cluster_blocks(),
-          hopper_arguments(device, prepared, call, a, b, d, output), epilogue);
+          hopper_arguments(device, prepared, call, a, b, d_for_tma, output), epilogue);
   } else {
     start(prepared.product, workers, std::get<AmpereGemm>(plan.kernel).threads(), 1,
           AmpereGemmArguments{mapped_argument(a, call.a_rows), argument(b), output, call.a_rows.map}, epilogue);

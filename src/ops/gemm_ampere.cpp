@@ -78,8 +78,8 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   const GemmForm& form = kernel.form;
   if (device.arch < 80) return {"the GPU is sm_{}, but tensor cores before sm_80 are not supported", {device.arch}};
   if (choice.swapped != 0 || choice.ping_pong != 0 || choice.cluster_m != 1 || choice.cluster_n != 1 ||
-      choice.cluster_k != 1) {
-    return {"the Ampere kernel has no swap, ping-pong or clusters"};
+      choice.cluster_k != 1 || choice.combs != 1) {
+    return {"the Ampere kernel has no swap, ping-pong, clusters or combs"};
   }
   for (const int side : {form.tile_m, form.tile_n}) {
     if (!detail::is_power_of_two(side) || side < 16 || side > 256) {

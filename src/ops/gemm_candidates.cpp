@@ -84,7 +84,7 @@ class Candidates {
 
   /// Not of an operand that leaves much of its tile empty, since TMA is slow to multicast zeros.
   void add_multicasts(const GemmChoice& tile, bool several_waves) {
-    const auto [rows, cols] = tile.swapped != 0 ? std::pair{problem_.n, problem_.m} : std::pair{problem_.m, problem_.n};
+    const std::int64_t rows = problem_.rows(tile.swapped != 0) / tile.combs, cols = problem_.cols(tile.swapped != 0);
     const bool shares_a = 4 * rows > 3 * tile.tile_m, shares_b = 4 * cols > 3 * tile.tile_n;
     for (int ping_pong = 0; ping_pong <= (several_waves ? 1 : 0); ++ping_pong) {
       if (shares_b) add(tile, {{&GemmChoice::ping_pong, ping_pong}, {&GemmChoice::cluster_m, 2}});
@@ -156,8 +156,7 @@ class Candidates {
     const std::int64_t tap_bits = problem_.k / problem_.windows.taps * bits(problem_.a.type);
     const bool wastes_steps = problem_.windows.suit_tma && tap_bits % 1024 != 0 && !invariant();
     for (const int swapped : {0, 1}) {
-      const std::int64_t rows = swapped != 0 ? problem_.n : problem_.m;
-      const std::int64_t cols = swapped != 0 ? problem_.m : problem_.n;
+      const std::int64_t rows = problem_.rows(swapped != 0), cols = problem_.cols(swapped != 0);
       // So few rows are better as a narrow tile's columns, with no zeros to fetch.
       if (rows <= 16 && cols > 64 && !problem_.mapped() && !problem_.gated()) continue;
       const OperandForm& loaded = swapped != 0 ? problem_.b : problem_.a;
@@ -166,6 +165,12 @@ class Candidates {
           if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64) || !worth_trying(tile_n, cols)) continue;
           add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped});
           if (wastes_steps) add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped, .im2col = 0});
+          // Combs whose lines start on vectors, or on sectors.
+          for (const int bytes : {16, 32}) {
+            const int combs = problem_.d_pitch_alignment > 0 ? bytes / problem_.d_pitch_alignment : 0;
+            if (combs > 1 && problem_.plain_stores && rows >= combs * tile_m * 3 / 4)
+              add_tile({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped, .combs = combs});
+          }
           // A copy has whole cache lines.
           for (const int repack : {1, 2, 3}) {
             const bool helps =

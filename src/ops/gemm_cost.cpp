@@ -222,8 +222,8 @@ double memory_time(const GemmPlan& plan, const HopperGemm& kernel, const Load& l
   const auto filled = [](std::int64_t extent, int tile) {
     return static_cast<double>(std::min<std::int64_t>(extent, tile));
   };
-  const double stage = 128 * (filled(form.swapped ? problem.n : problem.m, form.tile_m) +
-                              filled(form.swapped ? problem.m : problem.n, form.tile_n));
+  const double stage =
+      128 * (filled(problem.rows(form.swapped), form.tile_m) + filled(problem.cols(form.swapped), form.tile_n));
   const double blocks = load.running * kernel.cluster_blocks();
   const double uneven = std::max(load.longest_steps * load.running / std::max(load.all_steps, 1.0) - 1, 0.0);
   return streaming_time(plan, device, blocks * kernel.stages * stage) *

@@ -114,6 +114,21 @@ Refusal choose_gathering(HopperGemm& kernel, GemmChoice& choice, const GemmProbl
   return {};
 }
 
+Refusal check_combs(const HopperGemm& kernel, const GemmProblem& problem) {
+  const GemmForm& form = kernel.form;
+  if (kernel.combs == 1) return {};
+  if (!detail::is_power_of_two(kernel.combs) || kernel.combs > max_combs ||
+      problem.rows(form.swapped) % kernel.combs != 0)
+    return {"combs are a power of two up to {} that divides the rows, not {}", {max_combs, kernel.combs}};
+  if (problem.formula != nullptr || problem.linear.reads_memory() || problem.mapped())
+    return {"combs go with no epilogue but alpha, and no row indices"};
+  if (form.sharing != Sharing::none || kernel.gathers()) return {"combs do not share K"};
+  if (form.a_order != Order::row || form.b_order != Order::row || form.d_order != Order::row)
+    return {"combs need both operands' lines to run along K, and D's along the tile's rows"};
+  if (kernel.combs * problem.d_pitch_alignment < 16) return {"{} combs do not align this D", {kernel.combs}};
+  return {};
+}
+
 Refusal check_strip(const HopperGemm& kernel, int width) {
   const GemmForm& form = kernel.form;
   const int most = std::min(kernel.widest_strip(), form.d_cols());
@@ -124,6 +139,11 @@ Refusal check_strip(const HopperGemm& kernel, int width) {
   return {};
 }
 
+/// How many more there is room for.
+int stages_that_fit(const HopperGemm& kernel, int available) {
+  return (available - kernel.shared_bytes()) / kernel.stage_bytes();
+}
+
 /// Each strip costs a barrier and a turn of TMA. So if only narrow ones divide the tile, it takes wider ones and a
 /// margin. Those of 32 columns are worth one stage of many.
 Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
@@ -132,7 +152,7 @@ Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
   const auto stages_with = [&](int width) {
     HopperGemm trial = kernel;
     trial.strip_width = width;
-    return std::min((available - trial.shared_bytes()) / trial.stage_bytes(), std::max(choice.stages, 8));
+    return std::min(stages_that_fit(trial, available), std::max(choice.stages, 8));
   };
   if (choice.strip == open && 2 * dividing < kernel.widest_strip()) {
     const int stages = choice.stages == open ? stages_with(dividing) : choice.stages;
@@ -153,7 +173,7 @@ Refusal choose_strip(HopperGemm& kernel, GemmChoice& choice, int available) {
 /// left over, or that kernel's blocks pair up.
 bool hands_over(const HopperGemm& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device) {
   const GemmForm& form = kernel.form;
-  const auto [rows, cols] = form.swapped ? std::pair{problem.n, problem.m} : std::pair{problem.m, problem.n};
+  const std::int64_t rows = problem.rows(form.swapped), cols = problem.cols(form.swapped);
   return form.sharing == Sharing::none && kernel.cluster_blocks() == 1 && kernel.consumers == 1 && !problem.mapped() &&
          kernel.stage_bytes() <= 12 << 10 && cols <= form.tile_n && problem.k >= 24 * kernel.tile_k() &&
          ceil_div(rows, form.tile_m) <= device.sm_count * 5 / 8 / problem.batch;
@@ -166,8 +186,7 @@ int choose_stages(const HopperGemm& kernel, const GemmProblem& problem, int avai
                        80 * problem.formula->cost >= problem.k * kernel.form.parts();
   if (hurried) return 4;
   // Blocks of the kernel that adds up the sums need a little shared memory too.
-  if (kernel.shares_sm())
-    most = std::min(most, (available - kernel.shared_bytes() - (10 << 10)) / kernel.stage_bytes());
+  if (kernel.shares_sm()) most = std::min(most, stages_that_fit(kernel, available - (10 << 10)));
   // Blocks that left room for a second on their SM would at times be paired up, while other SMs stood idle.
   const int filling = available / 2 / kernel.stage_bytes() + 1;
   // Multicast makes a stage wait for several blocks. A thin tile's deeper ring only lets some SMs starve the others.
@@ -185,7 +204,7 @@ Refusal fit_shared_memory(HopperGemm& kernel, GemmChoice& choice, const GemmProb
   kernel.store_depth = 1;
   kernel.stages = 0;
   if (const Refusal why = choose_strip(kernel, choice, available)) return why;
-  const int most = std::min((available - kernel.shared_bytes()) / kernel.stage_bytes(), 24);
+  const int most = std::min(stages_that_fit(kernel, available), 24);
   const int for_sums = kernel.gathers() ? ceil_div(kernel.slices() * kernel.form.sum_bytes(), kernel.stage_bytes()) : 0;
   const int least = std::max(for_sums, 2);
   if (choice.stages == open) {
@@ -244,17 +263,20 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   kernel.cluster_m = choice.cluster_m;
   kernel.cluster_n = choice.cluster_n;
   kernel.cluster_k = choice.cluster_k;
-  kernel.plain_stores = problem.plain_stores && kernel.sends_strips();
+  kernel.combs = choice.combs;
+  kernel.plain_stores = (problem.plain_stores || kernel.combs > 1) && kernel.sends_strips();
   if (const Refusal why = choose_gathering(kernel, choice, problem)) return why;
   if (const Refusal why = check_tile(kernel, problem)) return why;
   if (const Refusal why = kernel.form.gated ? check_halves(kernel) : Refusal{}) return why;
   if (const Refusal why = check_producer(kernel)) return why;
   if (const Refusal why = check_cluster(kernel)) return why;
+  if (const Refusal why = check_combs(kernel, problem)) return why;
   if (const Refusal why = fit_shared_memory(kernel, choice, problem, device)) return why;
   // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once, unless
   // their own stores hold them up.
   const bool has_gaps = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ||
-                        choice.tile_m * choice.tile_n <= 128 * 96 || (kernel.plain_stores && kernel.stages >= 4);
+                        choice.tile_m * choice.tile_n <= 128 * 96 ||
+                        (kernel.plain_stores && kernel.combs == 1 && kernel.stages >= 4);
   const bool has_second_product =
       kernel.consumer_rows() == 64 && 2 * kernel.sum_registers() <= data_registers(kernel, problem);
   const int most_lag = (kernel.promotes && !has_second_product) || kernel.loads_a() ? 0 : 1;
@@ -262,6 +284,10 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   if (choice.lag > most_lag) return {"this kernel can lag by at most {}", {most_lag}};
   kernel.lag = choice.lag;
   return defer_strips(kernel, choice, problem);
+}
+
+int comb_alignment(const HopperGemm& kernel, const GemmProblem& problem) {
+  return kernel.combs == 1 ? 1 : std::min(kernel.combs * problem.d_pitch_alignment, 128) * 8 / bits(problem.output);
 }
 
 int running_at_once(const HopperGemm& kernel, const runtime::DeviceInfo& device) {

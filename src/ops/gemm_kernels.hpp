@@ -14,6 +14,9 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
 Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& problem,
                   const runtime::DeviceInfo& device);
 
+/// The elements on a multiple of which the tiles of a comb start in memory. Without combs it is 1.
+int comb_alignment(const HopperGemm& kernel, const GemmProblem& problem);
+
 /// How many clusters, or blocks, should run together.
 int running_at_once(const HopperGemm& kernel, const runtime::DeviceInfo& device);
 int running_at_once(const AmpereGemm& kernel, const runtime::DeviceInfo& device);

@@ -94,8 +94,10 @@ Refusal plan_schedule(GemmPlan& plan) {
   const int tile_k = hopper != nullptr ? hopper->tile_k() : std::get<AmpereGemm>(plan.kernel).tile_k;
   const std::int64_t taps = hopper != nullptr && hopper->im2col ? problem.windows.taps : 1;
   const std::int64_t steps = taps * ceil_div(problem.k / taps, tile_k);
-  const std::int64_t rows = ceil_div(form.swapped ? problem.n : problem.m, form.tile_m * choice.cluster_m);
-  const std::int64_t cols = ceil_div(form.swapped ? problem.m : problem.n, form.tile_n * choice.cluster_n);
+  const int lead = hopper != nullptr ? comb_alignment(*hopper, problem) - 1 : 0;
+  const std::int64_t rows =
+      choice.combs * ceil_div(problem.rows(form.swapped) / choice.combs, form.tile_m * choice.cluster_m);
+  const std::int64_t cols = ceil_div(problem.cols(form.swapped) + lead, form.tile_n * choice.cluster_n);
   if (rows * cols > most_blocks / 8 / problem.batch) return {"there would be more than 2^28 tiles"};
   const std::int64_t tiles = rows * cols * problem.batch;
 

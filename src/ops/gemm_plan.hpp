@@ -45,6 +45,7 @@ struct GemmChoice {
   int prefetch = open;
   int handover = open;
   int im2col = open;
+  int combs = 1;
 
   // The Ampere kernel's.
   int warps_m = open;

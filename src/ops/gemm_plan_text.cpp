@@ -7,30 +7,20 @@
 namespace heddle::ops {
 namespace {
 
-constexpr PlanField<GemmChoice> fields[] = {{"ampere", &GemmChoice::ampere},
-                                            {"swap", &GemmChoice::swapped},
-                                            {"repack", &GemmChoice::repack},
-                                            {"cluster", &GemmChoice::cluster_m, &GemmChoice::cluster_n},
-                                            {"pingpong", &GemmChoice::ping_pong},
-                                            {"slices", &GemmChoice::slices},
-                                            {"cluster_k", &GemmChoice::cluster_k},
-                                            {"splits", &GemmChoice::splits},
-                                            {"stream", &GemmChoice::stream},
-                                            {"consumers", &GemmChoice::consumers},
-                                            {"warps", &GemmChoice::warps_m, &GemmChoice::warps_n},
-                                            {"step", &GemmChoice::step_bytes},
-                                            {"fma", &GemmChoice::fma},
-                                            {"stages", &GemmChoice::stages},
-                                            {"lag", &GemmChoice::lag},
-                                            {"staged", &GemmChoice::staged},
-                                            {"band", &GemmChoice::band},
-                                            {"blocks", &GemmChoice::blocks},
-                                            {"strip", &GemmChoice::strip},
-                                            {"defer", &GemmChoice::deferred},
-                                            {"spacing", &GemmChoice::strip_spacing},
-                                            {"prefetch", &GemmChoice::prefetch},
-                                            {"handover", &GemmChoice::handover},
-                                            {"im2col", &GemmChoice::im2col}};
+constexpr PlanField<GemmChoice> fields[] = {
+    {"ampere", &GemmChoice::ampere},       {"swap", &GemmChoice::swapped},
+    {"repack", &GemmChoice::repack},       {"cluster", &GemmChoice::cluster_m, &GemmChoice::cluster_n},
+    {"combs", &GemmChoice::combs},         {"pingpong", &GemmChoice::ping_pong},
+    {"slices", &GemmChoice::slices},       {"cluster_k", &GemmChoice::cluster_k},
+    {"splits", &GemmChoice::splits},       {"stream", &GemmChoice::stream},
+    {"consumers", &GemmChoice::consumers}, {"warps", &GemmChoice::warps_m, &GemmChoice::warps_n},
+    {"step", &GemmChoice::step_bytes},     {"fma", &GemmChoice::fma},
+    {"stages", &GemmChoice::stages},       {"lag", &GemmChoice::lag},
+    {"staged", &GemmChoice::staged},       {"band", &GemmChoice::band},
+    {"blocks", &GemmChoice::blocks},       {"strip", &GemmChoice::strip},
+    {"defer", &GemmChoice::deferred},      {"spacing", &GemmChoice::strip_spacing},
+    {"prefetch", &GemmChoice::prefetch},   {"handover", &GemmChoice::handover},
+    {"im2col", &GemmChoice::im2col}};
 
 std::string describe(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
@@ -78,6 +68,7 @@ std::string summary(const GemmPlan& plan) {
                                                 : choice.repack == 1 ? "A is"
                                                                      : "B is");
   }
+  if (choice.combs > 1) lines += fmt::format("\nD's rows are taken as {} combs, each of them aligned", choice.combs);
   if (choice.slices > 1) lines += fmt::format("\nK is sliced {} ways within a block", choice.slices);
   if (choice.cluster_k > 1)
     lines += fmt::format("\nK is split {} ways through a cluster's shared memory", choice.cluster_k);

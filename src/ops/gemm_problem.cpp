@@ -179,6 +179,7 @@ GemmProblem describe_checked(const GemmCall& call) {
   problem.d_map = call.d_rows.form;
   problem.d_order = problem.d_map.plain() ? order_of(d) : by_rows(d);
   problem.plain_stores = !problem.d_map.plain() || tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
+  if (problem.d_map.plain()) problem.d_pitch_alignment = pitch_alignment_for_combs(d, problem.d_order);
   if (options.beta != 0) {
     const ConstMatrixView c = options.c.value_or(d);
     problem.linear.reads_c = true;

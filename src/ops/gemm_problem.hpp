@@ -45,6 +45,8 @@ struct GemmProblem {
   Type output = Type::bf16;
   Order d_order = Order::row;
   bool plain_stores = false;  ///< Whether any of D is beyond TMA's reach.
+  /// In bytes, up to a cache line, if D could be taken as combs of aligned lines. Otherwise 0.
+  int d_pitch_alignment = 0;
   LinearForm linear = {};
   const expression::Formula* formula = nullptr;  ///< With an epilogue, this takes the place of `linear`.
   bool fast_fp8 = false;
@@ -58,6 +60,9 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 
   [[nodiscard]] bool empty() const { return m == 0 || n == 0 || batch == 0; }
+  /// The product's rows and columns as a kernel sees them.
+  [[nodiscard]] std::int64_t rows(bool swapped) const { return swapped ? n : m; }
+  [[nodiscard]] std::int64_t cols(bool swapped) const { return swapped ? m : n; }
   [[nodiscard]] bool mapped() const { return !a_map.plain() || !d_map.plain(); }
   [[nodiscard]] bool gated() const { return formula != nullptr && formula->gated; }
 };

@@ -57,20 +57,19 @@ KernelClass class_of(const HopperGemm& kernel) {
   const int bound = kernel.consumers != 2 || kernel.trades_registers()             ? kernel.threads()
                     : kernel.consumer_rows() == 64 && kernel.sum_registers() <= 64 ? 640
                                                                                    : 512;
-  return {
-      "hopper_gemm",
-      "HopperGemm",
-      "HopperGemmArguments",
-      fmt::format(
-          ".form = {}, .promotes = {}, .plain_stores = {}, .im2col = {}, .consumers = {}, .teamwork = Teamwork::{}, "
-          ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, "
-          ".store_depth = {}, .deferred_strips = {}, .epilogue_registers = {}",
-          spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.im2col, kernel.consumers,
-          pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m, kernel.cluster_n, kernel.cluster_k,
-          kernel.stages, kernel.lag, kernel.strip_width, kernel.store_depth, kernel.deferred_strips,
-          kernel.epilogue_registers),
-      bound,
-      kernel.shared_bytes()};
+  return {"hopper_gemm",
+          "HopperGemm",
+          "HopperGemmArguments",
+          fmt::format(".form = {}, .promotes = {}, .plain_stores = {}, .combs = {}, .im2col = {}, .consumers = {}, "
+                      ".teamwork = Teamwork::{}, "
+                      ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stages = {}, .lag = {}, .strip_width = {}, "
+                      ".store_depth = {}, .deferred_strips = {}, .epilogue_registers = {}",
+                      spell(kernel.form), kernel.promotes, kernel.plain_stores, kernel.combs, kernel.im2col,
+                      kernel.consumers, pick(kernel.teamwork, {"rows", "tiles", "slices"}), kernel.cluster_m,
+                      kernel.cluster_n, kernel.cluster_k, kernel.stages, kernel.lag, kernel.strip_width,
+                      kernel.store_depth, kernel.deferred_strips, kernel.epilogue_registers),
+          bound,
+          kernel.shared_bytes()};
 }
 
 KernelClass class_of(const AmpereGemm& kernel) {

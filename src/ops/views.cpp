@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <numeric>
 
 namespace heddle::ops {
 namespace {
@@ -90,6 +91,22 @@ int alignment(const ConstMatrixView& view, Order order) {
 std::int64_t tma_reach(const ConstMatrixView& view, Order order) {
   const std::int64_t piece = 16 / element_bytes(view);
   return alignment(view, order) == 16 ? line_length(view, order) / piece * piece : 0;
+}
+
+ConstMatrixView as_combs(const ConstMatrixView& view, int count) {
+  return {view.data, view.type, view.rows / count, view.cols, view.row_stride * count, 1, count, view.row_stride};
+}
+
+ConstMatrixView combs_side_by_side(const ConstMatrixView& view, int count) {
+  const std::int64_t length = (count - 1) * view.row_stride + view.cols;
+  return {view.data, view.type, view.rows / count, length, view.row_stride * count};
+}
+
+int pitch_alignment_for_combs(const ConstMatrixView& view, Order order) {
+  const std::int64_t stride = pitch(view, order);
+  const bool suits = order != Order::any && view.batch == 1 && reinterpret_cast<std::uintptr_t>(view.data) % 16 == 0 &&
+                     stride >= line_length(view, order) && stride <= max_extent / max_combs;
+  return suits ? static_cast<int>(std::gcd(stride * element_bytes(view), 128)) : 0;
 }
 
 bool overlaps_itself(const ConstMatrixView& view) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <numeric>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -241,6 +242,31 @@ TEST_F(Runtime, FindsDriverFunctionsByTheirNamesWithoutVersions) {
   int value = 0;
   EXPECT_EQ(reinterpret_cast<int (*)(void*, const int*, size_t)>(copy)(&value, device + 9, sizeof value), 0);
   EXPECT_EQ(value, 9);
+}
+
+TEST_F(Runtime, RefusesNullPointersForItsAnswers) {
+  void* address = nullptr;
+  for (const cudaError_t status :
+       {cudaStreamCreate(nullptr), cudaEventCreate(nullptr), cudaGraphCreate(nullptr, 0),
+        cudaGetDeviceProperties(nullptr, 0), cudaDeviceGetLimit(nullptr, cudaLimitStackSize),
+        cudaPointerGetAttributes(nullptr, device), cudaMallocPitch(&address, nullptr, 8, 8),
+        cudaFuncGetAttributes(nullptr, add), cudaStreamIsCapturing(nullptr, nullptr), cudaMemcpy3D(nullptr)}) {
+    EXPECT_EQ(status, cudaErrorInvalidValue);
+  }
+  EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidValue);
+}
+
+TEST_F(Runtime, RefusesALibraryThatIsUnloaded) {
+  cudaDeviceProp properties{};
+  cudaGetDeviceProperties(&properties, 0);
+  if (!std::string_view(properties.name).starts_with("heddle"))
+    GTEST_SKIP() << "NVIDIA's runtime leaves that undefined";
+  cudaLibrary_t library = nullptr;
+  const char* const ptx = ".version 8.0 .target sm_80 .entry k() {}";
+  ASSERT_EQ(cudaLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0), cudaSuccess);
+  EXPECT_EQ(cudaLibraryUnload(library), cudaSuccess);
+  EXPECT_EQ(cudaLibraryUnload(library), cudaErrorInvalidResourceHandle);
+  EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidResourceHandle);
 }
 
 TEST_F(Runtime, KernelsAllocateFromTheHeap) {

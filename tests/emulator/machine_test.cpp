@@ -164,6 +164,19 @@ TEST(Launching, KeepsToTheArchitecture) {
   EXPECT_NO_THROW(launch(90, {.shared_bytes = 232448 - 1024}, 232448)());
 }
 
+TEST(Launching, KeepsToTheKernelsLargestCluster) {
+  Machine machine;
+  const Kernel& kernel = machine.load(".version 8.0 .target sm_90 .entry k() .maxclusterrank 2 {}").kernel("k");
+  EXPECT_EQ(machine.launch(kernel, {.grid = {4}, .cluster = Dim3{2}}, nullptr), Outcome::completed);
+  EXPECT_TRUE(throws([&] { machine.launch(kernel, {.grid = {4}, .cluster = Dim3{4}}, nullptr); }, "at most 2 blocks"));
+}
+
+TEST(Memory, AModulesVariableCannotBeFreed) {
+  Machine machine;
+  const auto variable = machine.load(".version 8.0 .target sm_90 .global .u32 count;").find_symbol("count");
+  EXPECT_TRUE(throws([&] { machine.free(variable.value_or(Symbol{}).address); }, "not the start of an allocation"));
+}
+
 TEST(Memory, AttachedRangesMergeAndDetach) {
   Machine machine;
   std::array<char, 100> host{};

@@ -114,6 +114,14 @@ const Cases shifted_lines({"70x131x137 A=pad:0 B=pad:2,offset:3 D=pad:0,offset:1
                                  {"plan=128x128", "plan=128x128,swap"}}));
 TEST(Gemm, LinesThatStartAnywhereInAVector) { EXPECT_TRUE(shifted_lines.pass()); }
 
+// The second has gaps between D's rows, which TMA could reach and must not write.
+const Cases combs(
+    {"560x255x70 D=pad:0 plan=64x128,combs=8,blocks=3", "136x201x70 s8 alpha=2 D=pad:2 plan=64x80,combs=8",
+     "134x72x75 A=pad:0 D=col,pad:0 plan=64x64,swap,combs=4,cluster=1x2"},
+    every({{"2080x1001x200 D=pad:0", "1024x763x100 D=f32,pad:2", "4096x1531x136 D=e4m3,pad:0"},
+           {"plan=128x256,combs=16,cluster=1x2", "plan=128x144,combs=32,pingpong,cluster=2x1,blocks=3"}}));
+TEST(Gemm, CombsOfRowsAlignAnOddPitch) { EXPECT_TRUE(combs.pass()); }
+
 const Lines four_orders = every({{"A=row", "A=col"}, {"B=row", "B=col"}});
 const Cases int8_orders(every({{"70x90x150 s8"}, four_orders}) + Lines{"70x90x150 s8 A=col B=row arch=80"},
                         every({{"300x270x400 s8", "300x270x400 s8 arch=80", "16x600x1000 s8"}, four_orders}));

@@ -2,6 +2,7 @@
 // built, and NVRTC in a test.
 #include "heddle/atom/names.hpp"
 #include "heddle/solve/explain.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 
 namespace {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "heddle/solve/reshape_plan.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 #include "solve/problems.hpp"
 #include "support.hpp"
 
@@ -364,6 +364,11 @@ TEST(Plans, RefuseElementsAndDemandsThatNoInstructionHas) {
   }
   EXPECT_FALSE(plan_copy(owners, memory, {.element_bits = 16, .demand = {CopyDemand::Method::vector, 16}}).refusal);
   EXPECT_TRUE(plan_copy(owners, memory, {.element_bits = 16, .demand = {CopyDemand::Method::vector, 32}}).refusal);
+}
+
+TEST(Plans, RefuseALayoutSmallerThanTheTile) {
+  const CopyPlan plan = plan_copy(coalesced(32, 16, 64, Order::row, 32), row_major(16, 32), {.element_bits = 16});
+  EXPECT_STREQ(text(plan.refusal).c_str(), "the layout has 512 elements, too few for a tile of 16x64");
 }
 
 TEST(Recast, KeepsEveryBitInItsRegister) {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "heddle/atom/names.hpp"
-#include "heddle/solve/reshape_plan.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 #include "solve/problems.hpp"
 #include "support.hpp"
 

@@ -5,9 +5,9 @@
 // tile. X, W0 and W1 each have a ring of stages. Weights that are kept fill theirs during the first tile.
 #pragma once
 
+#include "heddle/kernel/ampere_mainloop.cuh"
 #include "heddle/kernel/chain_intermediate.cuh"
 #include "heddle/tile/staged_copy.cuh"
-#include "heddle/tile/tiled_mma.cuh"
 
 namespace heddle::detail {
 
@@ -69,8 +69,7 @@ class AmpereChainKernel {
       copy(values, tiles[folds ? 0 : chunk].template tile<rows, hidden_cols>(warp.row, warp.col));
     }
     HEDDLE_DEVICE auto operand(Storage& tiles, Coordinate warp, int k) const {
-      return load(tiles[k / (chunk_cols / depth)].template tile<rows, depth>(warp.row, k % (chunk_cols / depth)),
-                  Second::a);
+      return tiles[k / (chunk_cols / depth)].template tile<rows, depth>(warp.row, k % (chunk_cols / depth));
     }
   };
 
@@ -165,7 +164,7 @@ class AmpereChainKernel {
     template <class G, class F>
     HEDDLE_DEVICE void run(int tile, const G& g, const F& f) {
       const int row = tile * tile_m + mine().row * rows;
-      Sum sum = {};
+      Sum sum[1] = {};
 #pragma unroll 1
       for (int chunk = 0; chunk < chunks; ++chunk) {
         make_chunk(g, row, chunk);
@@ -173,11 +172,14 @@ class AmpereChainKernel {
       }
 #pragma unroll 1
       for (int piece = 0; piece < Config.form.pieces; ++piece) {
-        if constexpr (!folds) multiply_second(sum = {});
+        if constexpr (!folds) {
+          sum[0] = {};
+          multiply_second(sum);
+        }
 #pragma unroll
         for (int strip = 0; strip < rows / 16; ++strip) {
           const Place at{row + 16 * strip, piece * piece_cols + mine().col * sum_cols};
-          copy(Outputs::finish(f, {sum.template tile<16, sum_cols>(strip, 0)}, at),
+          copy(Outputs::finish(f, {sum[0].template tile<16, sum_cols>(strip, 0)}, at),
                Outputs::template d_tile<16, sum_cols>(arguments_.output, at), shared_.staging[index_]);
         }
       }
@@ -195,39 +197,57 @@ class AmpereChainKernel {
       fetcher_.fetch();
     }
 
+    // Each product's operands, as the mainloop takes them.
+
+    struct FirstStages {
+      Warp& warp;
+      int x = 0;
+      int w0 = 0;
+
+      HEDDLE_DEVICE void meet() {
+        warp.meet();
+        x = warp.stages_.next_x();
+        w0 = warp.stages_.next_w0();
+      }
+      HEDDLE_DEVICE auto a(int k) const { return warp.shared_.x[x].template tile<rows, depth>(warp.mine().row, k); }
+      HEDDLE_DEVICE auto b(int k, int part) const {
+        return warp.shared_.w0[w0][part].template tile<hidden_cols, depth>(warp.mine().col, k);
+      }
+    };
+
+    struct SecondStages {
+      Warp& warp;
+      int step = -1;
+      int w1 = 0;
+
+      HEDDLE_DEVICE void meet() {
+        warp.meet();
+        ++step;
+        w1 = warp.stages_.next_w1();
+      }
+      HEDDLE_DEVICE auto a(int k) const {
+        return warp.held_.operand(warp.shared_.held, warp.mine(), step * (inner_step / depth) + k);
+      }
+      HEDDLE_DEVICE auto b(int k, int /*part*/) const {
+        return warp.shared_.w1[w1].template tile<sum_cols, depth>(warp.mine().col, k);
+      }
+    };
+
     template <class G>
     HEDDLE_DEVICE void make_chunk(const G& g, int row, int chunk) {
       const int first_x = stages_.x;
       Hidden hidden[parts] = {};
-#pragma unroll 1
-      for (int step = 0; step < steps; ++step) {
-        meet();
-        const XTile& x = shared_.x[stages_.next_x()];
-        const auto& w0 = shared_.w0[stages_.next_w0()];
-#pragma unroll
-        for (int k = 0; k < tile_k / depth; ++k) {
-          const auto a = load(x.template tile<rows, depth>(mine().row, k), First::a);
-#pragma unroll
-          for (int part = 0; part < parts; ++part)
-            First::multiply(hidden[part], a, w0[part].template tile<hidden_cols, depth>(mine().col, k));
-        }
-      }
+      FirstStages stages{*this};
+      multiply_apart<First, tile_k / depth, steps>(hidden, stages);
       if (Config.form.keeps_x && chunk + 1 < chunks) stages_.x = first_x;
       const Place at{row, chunk * chunk_cols + mine().col * hidden_cols};
       held_.put(shared_.held, mine(), chunk, intermediate<Config.form>(g, hidden, at));
     }
 
-    HEDDLE_DEVICE void multiply_second(Sum& sum) {
-#pragma unroll(Config.form.through_shared ? 1 : Config.form.held_steps())
-      for (int step = 0; step < Config.form.held_steps(); ++step) {
-        meet();
-        const W1Tile& w1 = shared_.w1[stages_.next_w1()];
-#pragma unroll
-        for (int k = 0; k < inner_step / depth; ++k) {
-          Second::multiply(sum, held_.operand(shared_.held, mine(), step * (inner_step / depth) + k),
-                           w1.template tile<sum_cols, depth>(mine().col, k));
-        }
-      }
+    HEDDLE_DEVICE void multiply_second(Sum (&sum)[1]) {
+      SecondStages stages{*this};
+      // Registers cannot be picked by a run-time index.
+      multiply_apart<Second, inner_step / depth, Config.form.held_steps(), !Config.form.through_shared>(sum, stages);
     }
 
     const Arguments& arguments_;

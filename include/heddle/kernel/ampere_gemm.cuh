@@ -1,14 +1,13 @@
 // D = epilogue(A * B^T) on sm_80 and later, for operands of any type, order and alignment.
 //
-// All threads keep a ring of stages filled by cp.async. Each warp multiplies its own part of the tile, a chunk of K at
-// a time, and loads the next chunk into a second set of registers meanwhile. The block meets once in each step, just
-// before the last chunk is multiplied, so that the tensor cores have work while the next stage's first chunk is loaded.
+// All threads keep a ring of stages filled by cp.async, and each warp multiplies its own part of the tile.
 #pragma once
 
 #include "heddle/kernel/ampere_gemm_config.hpp"
+#include "heddle/kernel/ampere_mainloop.cuh"
 #include "heddle/kernel/output.cuh"
+#include "heddle/tile/prefetch.cuh"
 #include "heddle/tile/staged_copy.cuh"
-#include "heddle/tile/tiled_mma.cuh"
 
 namespace heddle::detail {
 
@@ -143,79 +142,62 @@ class AmpereGemmKernel {
     }
   }
 
-  template <class ASource>
-  class Mainloop {
-   public:
-    HEDDLE_DEVICE Mainloop(const Arguments& arguments, Shared& shared, const Work& work, Place corner, Role mine)
-        : shared_(shared),
-          mine_(mine),
-          a_(a_source(arguments, corner, work)),
-          b_(arguments.b, corner.col, corner.batch, work) {}
+  /// The ring, as one warp sees it.
+  struct Stages {
+    Shared& shared;
+    Role mine;
+    int stage = Config.stages - 1;
+    int spent = 0;
 
-    HEDDLE_DEVICE Sum run(int steps) {
-#pragma unroll 1
-      for (int stage = 0; stage < Config.stages - 1; ++stage) {
-        a_.template fetch<false>(shared_.ring.a[stage]);
-        b_.template fetch<false>(shared_.ring.b[stage]);
-        commit_copies();
-      }
-      meet();
-      load_chunk(0);
-      // Tests for edges would take a third of the instructions, so the steps that need none have a loop of their own.
-      const int whole =
-          Config.a_alignment < 16 || Config.b_alignment < 16 ? 0 : min(a_.whole_steps(), b_.whole_steps());
-      int done = 0;
-#pragma unroll 1
-      for (; done < whole; ++done) step<true>();
-#pragma unroll 1
-      for (; done < steps; ++done) step<false>();
-      wait_copies();
-      __syncthreads();
-      return sum_;
-    }
-
-   private:
     /// Afterwards the next stage is full, and nobody reads the one before.
     HEDDLE_DEVICE void meet() {
       wait_copies<Config.stages - 2>();
       __syncthreads();
-      spent_ = stage_;
-      stage_ = stage_ + 1 == Config.stages ? 0 : stage_ + 1;
+      spent = stage;
+      stage = stage + 1 == Config.stages ? 0 : stage + 1;
     }
-
-    HEDDLE_DEVICE void load_chunk(int chunk) {
-      const int k = mine_.slice * chunks + chunk;
-      copy(shared_.ring.a[stage_].template tile<rows, chunk_k>(mine_.row, k), next_a_);
-      copy(shared_.ring.b[stage_].template tile<cols, chunk_k>(mine_.col, k), next_b_);
+    HEDDLE_DEVICE auto a(int chunk) const {
+      return shared.ring.a[stage].template tile<rows, chunk_k>(mine.row, mine.slice * chunks + chunk);
     }
+    HEDDLE_DEVICE auto b(int chunk, int /*part*/) const {
+      return shared.ring.b[stage].template tile<cols, chunk_k>(mine.col, mine.slice * chunks + chunk);
+    }
+  };
 
-    template <bool Whole>
-    HEDDLE_DEVICE void step() {
-#pragma unroll
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        const auto a = cast<ElementOf<Config.atom.a>>(next_a_);
-        const auto b = cast<ElementOf<Config.atom.b>>(next_b_);
-        if (chunk == 0) a_.template fetch<Whole>(shared_.ring.a[spent_]);
+  HEDDLE_DEVICE static Sum multiply(const Arguments& arguments, Shared& shared, const Work& work, Place corner,
+                                    Role mine) {
+    auto a = a_source(arguments, corner, work);
+    Source<B, Config.form.b_order, Config.b_alignment, Config.form.d_cols(), Config.form.parts()> b(
+        arguments.b, corner.col, corner.batch, work);
+    Sum sum[1] = {};
+#pragma unroll 1
+    for (int stage = 0; stage < Config.stages - 1; ++stage) {
+      a.template fetch<false>(shared.ring.a[stage]);
+      b.template fetch<false>(shared.ring.b[stage]);
+      commit_copies();
+    }
+    Stages stages{shared, mine};
+    AmpereMainloop<Mma, chunks, 1, Stages> loop(stages);
+    const auto step = [&]<bool Whole>() {
+      loop.step(sum, [&](int chunk) {
+        if (chunk == 0) a.template fetch<Whole>(shared.ring.a[stages.spent]);
         if (chunk == (chunks - 1) / 2) {
-          b_.template fetch<Whole>(shared_.ring.b[spent_]);
+          b.template fetch<Whole>(shared.ring.b[stages.spent]);
           commit_copies();
         }
-        if (chunk + 1 == chunks) meet();
-        load_chunk((chunk + 1) % chunks);
-        Mma::multiply(sum_, a, b);
-      }
-    }
-
-    Shared& shared_;
-    Role mine_;
-    ASource a_;
-    Source<B, Config.form.b_order, Config.b_alignment, Config.form.d_cols(), Config.form.parts()> b_;
-    int stage_ = Config.stages - 1;
-    int spent_ = 0;
-    decltype(fragment<A, rows, chunk_k>(Mma::a)) next_a_;
-    decltype(fragment<B, cols, chunk_k>(Mma::b)) next_b_;
-    Sum sum_ = {};
-  };
+      });
+    };
+    // Tests for edges would take a third of the instructions, so the steps that need none have a loop of their own.
+    const int whole = Config.a_alignment < 16 || Config.b_alignment < 16 ? 0 : min(a.whole_steps(), b.whole_steps());
+    int done = 0;
+#pragma unroll 1
+    for (; done < whole; ++done) step.template operator()<true>();
+#pragma unroll 1
+    for (; done < work.steps; ++done) step.template operator()<false>();
+    wait_copies();
+    __syncthreads();
+    return sum[0];
+  }
 
   /// A few rows at a time, so that the epilogue needs few registers.
   template <class Total, class Epilogue>
@@ -245,11 +227,10 @@ class AmpereGemmKernel {
     const Role mine{warp % Config.warps_m, warp / Config.warps_m % Config.warps_n,
                     Config.slices == 1 ? 0 : warp / (Config.warps_m * Config.warps_n)};
     Agenda<Config.form.sharing> agenda(arguments.output.schedule, blockIdx.x, gridDim.x);
-    using Loop = Mainloop<decltype(a_source(arguments, {}, {}))>;
     wait_for_earlier_kernels();
     for (Work work; agenda.next(work);) {
       const Place corner = Outputs::corner_of(arguments.output, work.tile);
-      const auto sum = cast<typename Outputs::Term>(Loop(arguments, shared, work, corner, mine).run(work.steps));
+      const auto sum = cast<typename Outputs::Term>(multiply(arguments, shared, work, corner, mine));
       let_later_kernels_start();
       if constexpr (Config.gathers()) {
         auto& tiles = dynamic_shared<typename Outputs::SumTile[Config.slices]>();

@@ -7,10 +7,10 @@
 #pragma once
 
 #include "heddle/kernel/chain_intermediate.cuh"
+#include "heddle/kernel/hopper_mainloop.cuh"
 #include "heddle/kernel/strip_sender.cuh"
 #include "heddle/tile/convert.cuh"
 #include "heddle/tile/pipeline.cuh"
-#include "heddle/tile/tiled_mma.cuh"
 
 namespace heddle::detail {
 
@@ -207,10 +207,7 @@ class HopperChainKernel {
         for (int piece = begun; piece < Config.form.pieces; ++piece) {
           if constexpr (reads_rows) ask_for_inputs<Config.form.second>(f_, piece);
           sum = {};
-#pragma unroll
-          for (int step = 0; step < held_steps; ++step) start_second(sum, held, piece, step);
-          sender_.send_rest();
-          finish_second(sum);
+          multiply_second(sum, held, piece, [](int /*step*/) {}, [&] { sender_.send_rest(); });
           send(sum, piece);
         }
       }
@@ -237,16 +234,7 @@ class HopperChainKernel {
         if (last_use_of_x) x.release_after_wgmma();
         w0_.release();
       };
-      start(0);
-#pragma unroll(steps <= 4 ? 4 : 1)
-      for (int step = 1; step < steps; ++step) {
-        start(step);
-        First::template wait<1>();
-        release();
-      }
-      sender_.send_rest();
-      First::wait(hidden);
-      release();
+      multiply_steps<First, 1, steps <= 4 ? steps : 1>(hidden, steps, start, release, [&] { sender_.send_rest(); });
       if (last_use_of_x) x_.skip(steps);
       return hidden;
     }
@@ -255,35 +243,36 @@ class HopperChainKernel {
       if constexpr (reads_rows) ask_for_inputs<Config.form.first>(g_, chunk);
       const Hidden hidden = multiply_first(chunk);
       if (folds || chunk == 0) held.open();
-#pragma unroll
-      for (int step = 0; step < Config.form.chunk_steps(); ++step) {
+      const auto make = [&](int step) {
         decltype(hidden.template tile<64, inner_step>(0, 0)) sums[parts];
 #pragma unroll
         for (int part = 0; part < parts; ++part)
           sums[part] = hidden.template tile<64, inner_step>(0, part * Config.form.chunk_steps() + step);
         held.put(chunk, step, intermediate<Config.form>(g_, sums, {row_, chunk * chunk_cols + step * inner_step}));
-        if constexpr (Config.interleaves) start_second(sum, held, chunk, step);
-      }
-      if (folds || chunk + 1 == chunks) held.publish();
+      };
+      if constexpr (Config.interleaves) {
+        multiply_second(sum, held, chunk, make, [] {});
+      } else {
 #pragma unroll
-      for (int step = 0; step < (folds && !Config.interleaves ? held_steps : 0); ++step)
-        start_second(sum, held, chunk, step);
-      if constexpr (folds || Config.interleaves) finish_second(sum);
+        for (int step = 0; step < Config.form.chunk_steps(); ++step) make(step);
+        if (folds || chunk + 1 == chunks) held.publish();
+        if constexpr (folds) multiply_second(sum, held, chunk, [](int /*step*/) {}, [] {});
+      }
     }
 
     /// A round is one pass over what is held: for a chunk if they are folded, and otherwise for a piece.
-    HEDDLE_DEVICE void start_second(Sum& sum, const Held& held, int round, int step) {
-      const W1Tile& w1 = w1_.wait(round * held_steps + step, in_first_tile_);
-      Second::start(sum, held.operands[step], w1, step > 0 || (folds && chunks > 1));
-      if (step > 0 && !Config.form.keeps_w1) {
-        Second::template wait<1>();
-        w1_.release();
+    template <class Before, class AtLast>
+    HEDDLE_DEVICE void multiply_second(Sum& sum, const Held& held, int round, Before before, AtLast at_last) {
+      const auto start = [&](int step) {
+        before(step);
+        const W1Tile& w1 = w1_.wait(round * held_steps + step, in_first_tile_);
+        Second::start(sum, held.operands[step], w1, step > 0 || (folds && chunks > 1));
+      };
+      if constexpr (Config.form.keeps_w1) {
+        multiply_steps<Second, 1, held_steps>(sum, held_steps, start, NothingToRelease{}, at_last);
+      } else {
+        multiply_steps<Second, 1, held_steps>(sum, held_steps, start, [&] { w1_.release(); }, at_last);
       }
-    }
-
-    HEDDLE_DEVICE void finish_second(Sum& sum) {
-      Second::wait(sum);
-      w1_.release();
     }
 
     const G& g_;
@@ -316,12 +305,11 @@ class HopperChainKernel {
     let_later_kernels_start();
 
     constexpr int few = 24;
-    constexpr int many = (65536 / Config.threads() / 8 * 8 * (consumers + 1) - few) / consumers / 8 * 8;
     if (role == consumers) {
       if constexpr (consumers > 1) lower_registers_to<few>();
       if (is_producer) produce(arguments, shared, operand);
     } else {
-      if constexpr (consumers > 1) raise_registers_to<many>();
+      if constexpr (consumers > 1) raise_registers_to<registers_left(consumers, few)>();
       Consumer<G, F> consumer(arguments, g, f, shared, role);
       wait_for_earlier_kernels();
       consumer.run(arguments.tiles);

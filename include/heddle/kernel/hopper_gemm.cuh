@@ -9,9 +9,9 @@
 // if warpgroups or the blocks of the cluster have each summed a part of K.
 #pragma once
 
+#include "heddle/kernel/hopper_mainloop.cuh"
 #include "heddle/kernel/strip_sender.cuh"
 #include "heddle/tile/pipeline.cuh"
-#include "heddle/tile/tiled_mma.cuh"
 #include "heddle/tile/turns.cuh"
 
 namespace heddle::detail {
@@ -28,7 +28,6 @@ class HopperGemmKernel {
   static constexpr int cols = Config.form.tile_n;
   static constexpr int depth = tile_k / Config.slices();
   static constexpr bool ping_pong = Config.teamwork == Teamwork::tiles;
-  static constexpr int lag = Config.lag;
 
   /// A tile wider than the widest wgmma takes two. A thread that loads A takes neighbouring rows: pairs of bytes for
   /// ldmatrix.trans, or of words in distinct banks.
@@ -72,8 +71,8 @@ class HopperGemmKernel {
   /// same, since the rest of the cluster counts on this block's share of the loads.
   class Jobs {
    public:
-    HEDDLE_DEVICE explicit Jobs(const Schedule& schedule)
-        : schedule_(schedule), agenda_(schedule, blockIdx.x / blocks, gridDim.x / blocks) {}
+    HEDDLE_DEVICE explicit Jobs(const Arguments& arguments)
+        : arguments_(arguments), agenda_(arguments.output.schedule, blockIdx.x / blocks, gridDim.x / blocks) {}
 
     HEDDLE_DEVICE static Coordinate place_in_cluster() {
       const int rank = blockIdx.x % (Config.cluster_m * Config.cluster_n);
@@ -87,15 +86,20 @@ class HopperGemmKernel {
     }
 
     HEDDLE_DEVICE Place corner(const Work& work) const {
-      const Place tile = schedule_.order.at(work.tile);
+      Place tile = arguments_.output.schedule.order.at(work.tile);
+      int lead = 0;
+      if constexpr (Config.combs > 1) {
+        tile = {tile.row / Config.combs, tile.col, tile.row % Config.combs};
+        lead = tile.batch * static_cast<int>(arguments_.output.d.batch_stride) & (arguments_.comb_alignment - 1);
+      }
       return {(tile.row * Config.cluster_m + place_in_cluster().row) * Config.form.d_rows(),
-              (tile.col * Config.cluster_n + place_in_cluster().col) * Config.form.d_cols(), tile.batch};
+              (tile.col * Config.cluster_n + place_in_cluster().col) * Config.form.d_cols() - lead, tile.batch};
     }
 
    private:
     static constexpr int blocks = Config.cluster_blocks();
 
-    const Schedule& schedule_;
+    const Arguments& arguments_;
     Agenda<Config.form.sharing> agenda_;
   };
 
@@ -129,7 +133,7 @@ class HopperGemmKernel {
     const auto across = multicast_among<Config.cluster_n>(mine.col, mine.row, Config.cluster_m);
     const auto down = multicast_among<Config.cluster_m>(mine.row, mine.col * Config.cluster_m, 1);
     auto ring = shared.ring.producer();
-    Jobs jobs(arguments.output.schedule);
+    Jobs jobs(arguments);
     Work work;
     for (bool first = true; jobs.next(work); first = false) {
       const Place at = jobs.corner(work);
@@ -191,48 +195,17 @@ class HopperGemmKernel {
                                      Meanwhile meanwhile) {
     const auto release = [&] { Config.loads_a() ? ring.release() : ring.release_after_wgmma(); };
     if constexpr (Config.promotes) {
-      sum = {};
-      auto product = Mma::template accumulator<64, cols>();
-      int step = 0;
-      if constexpr (lag > 0) {
-        // One product runs while the other is added. ptxas allows that only if none is left running as a loop turns.
-        Sum other = {};
-        for (; step + 4 <= steps; step += 4) {
-          start<64>(product, ring.wait(), mine.row, mine.col, false);
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            Sum& oldest = i % 2 == 0 ? product : other;
-            if (i < 3) start<64>(i % 2 == 0 ? other : product, ring.wait(), mine.row, mine.col, false);
-            if (i == 2) meanwhile(step + 3);
-            i < 3 ? Mma::template wait<1>(oldest) : Mma::wait(oldest);
-            release();
-            sum += oldest;
-          }
-        }
-      }
-      for (; step < steps; ++step) {
-        const Stage& stage = ring.wait();
-#pragma unroll
-        for (int part = 0; part < rows / 64; ++part) {
-          start<64>(product, stage, mine.row * (rows / 64) + part, mine.col, false);
-          if (part + 1 == rows / 64) meanwhile(step);
-          Mma::wait(product);
-          if (part + 1 == rows / 64) release();
-          sum.set_tile(part, 0, sum.template tile<64, cols>(part, 0) + product);
-        }
-      }
+      const auto start_part = [&](auto& product, const Stage& stage, int part) {
+        start<64>(product, stage, mine.row * (rows / 64) + part, mine.col, false);
+      };
+      multiply_and_promote<Mma, Config.lag>(
+          sum, steps, [&]() -> const Stage& { return ring.wait(); }, start_part, release, meanwhile);
     } else if (steps > 0) {
-      int step = 0;
-      do {
+      const auto start_step = [&](int step) {
         start<rows>(sum, ring.wait(), mine.row, mine.col, step > 0);
         meanwhile(step);
-        Mma::template wait<lag>(sum);
-        if (step >= lag) release();
-      } while (++step < steps);
-      if constexpr (lag > 0) {
-        Mma::wait(sum);
-        release();
-      }
+      };
+      multiply_steps<Mma, Config.lag>(sum, steps, start_step, release, [] {});
     }
   }
 
@@ -259,7 +232,7 @@ class HopperGemmKernel {
     // Threads take long over a strip that TMA cannot store, so the consumers do that at different steps.
     const int delay = Config.plain_stores ? consumer * arguments.strip_spacing / Config.consumers : 0;
     Sum sum = {};
-    Jobs jobs(arguments.output.schedule);
+    Jobs jobs(arguments);
     Work work;
     wait_for_earlier_kernels();
     for (int index = 0; jobs.next(work); ++index) {

@@ -13,6 +13,12 @@ enum class Teamwork {
   slices,  ///< Each takes a slice of every step along K.
 };
 
+/// The registers for each thread of so many consumer warpgroups, if the producer's keeps so many.
+HEDDLE_HOST_DEVICE constexpr int registers_left(int consumers, int kept) {
+  const int at_launch = 512 / (consumers + 1) / 8 * 8;
+  return (at_launch * (consumers + 1) - kept) / consumers / 8 * 8;
+}
+
 /// Fixed when the kernel is compiled.
 struct HopperGemm {
   GemmForm form;
@@ -20,6 +26,9 @@ struct HopperGemm {
   bool promotes = false;
   /// TMA needs D aligned, and writes whole 16-byte pieces. With this, threads store the strips that it cannot.
   bool plain_stores = false;
+  /// D's rows may be aligned only in every so many. Those make a comb, and the combs of A and D are taken as a batch.
+  /// The tiles of each start a few columns early, where its rows are aligned, so that TMA stores all but the two edges.
+  int combs = 1;
   bool im2col = false;  ///< Whether TMA gathers a mapped A. Otherwise the producer's threads do.
 
   int consumers = 2;  ///< Warpgroups that multiply.
@@ -68,7 +77,7 @@ struct HopperGemm {
     return im2col || (consumers == 2 && sum_registers() + epilogue_registers <= 192 && !promotes) ? 40 : 24;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {
-    return (65536 / threads() / 8 * 8 * (consumers + 1) - producer_registers()) / consumers / 8 * 8;
+    return registers_left(consumers, producer_registers());
   }
 
   /// A slot of the workspace holds the tiles of a whole cluster.
@@ -132,6 +141,7 @@ struct HopperGemmArguments {
   bool a_is_batched;
   bool b_is_batched;
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
+  int comb_alignment;  ///< Of a comb's pitch, in elements. With combs, a line of `d` holds a row of each.
   int strip_spacing;   ///< Steps from one deferred strip to the next.
   int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.
   /// Above 0, the next kernel may start only when so many steps of a tile are left to fetch.

@@ -17,6 +17,12 @@ HEDDLE_HOST_DEVICE constexpr Ownership side_by_side(const Ownership& one, int co
   return {one.rows, one.cols * count, make_layout(mode(one.tv, 0), coalesce(values))};
 }
 
+struct FromColumnZero {
+  i64 pitch;
+
+  HEDDLE_DEVICE Location operator()(int row, int col) const { return {row * pitch + col, col >= 0}; }
+};
+
 template <HopperGemm Config, class Sum>
 class StripSender {
   using Outputs = GemmOutputs<Config.form>;
@@ -114,17 +120,34 @@ class StripSender {
     return Outputs::finish(epilogue, parts, place_of(row, col)).template relabelled<Output>(parts[0].owners);
   }
 
+  /// A strip that may start before its rows do.
+  template <int Cols>
+  HEDDLE_DEVICE auto edge_of_comb(Place at) const {
+    const auto d = matrix_of<Output, Order::row>(arguments_.output.d, at.batch);
+    return GatheredTile<Output, 64, Cols, FromColumnZero, Promise{sizeof(Output)}>{
+        d.data, {d.strides[0]}, at.row, at.col, d.rows() - at.row, d.cols() - at.col};
+  }
+
   template <class Result>
   HEDDLE_DEVICE void send(const Result& result, const TensorMap& d, int row, int col) {
     using Staged = Tile<Result::cols>;
     const Place at = place_of(row, col);
-    if constexpr (Config.plain_stores) {
+    const auto& tensor = TmaFor<Staged, 1, 3>::from(d);
+    if constexpr (Config.combs > 1) {
+      if (at.col >= 0 && at.col + Result::cols <= arguments_.output.d.cols) {
+        const int comb = at.batch * static_cast<int>(arguments_.output.d.batch_stride);
+        writer_.template push<Staged>(result, tensor.tile_at(at.row, comb + at.col, 0));
+      } else {
+        writer_.template push<Staged>(result, edge_of_comb<Result::cols>(at));
+      }
+      return;
+    } else if constexpr (Config.plain_stores) {
       if ((Config.form.d_order == Order::col ? at.row + 64 : at.col + Result::cols) > arguments_.tma_reach) {
         writer_.template push<Staged>(result, Outputs::template d_tile<64, Result::cols>(arguments_.output, at));
         return;
       }
     }
-    writer_.template push<Staged>(result, TmaFor<Staged, 1, 3>::from(d).tile_at(at.row, at.col, at.batch));
+    writer_.template push<Staged>(result, tensor.tile_at(at.row, at.col, at.batch));
   }
   HEDDLE_DEVICE void send(const Strip& result, int strip) {
     send(result, arguments_.d, strip / across * 64, strip % across * cols);

@@ -162,6 +162,8 @@ HEDDLE_HOST_DEVICE constexpr CopyPlan plan_copy(const Ownership& owners, const L
   if (!owners.ok()) return {owners.tv.refusal};
   if (!memory.ok()) return {memory.refusal};
   if (const Refusal why = detail::check_width(request.element_bits)) return {why};
+  if (size(memory) < i64{owners.rows} * owners.cols)
+    return {{"the layout has {} elements, too few for a tile of {}x{}", {size(memory), owners.rows, owners.cols}}};
   const detail::Placement placed = detail::place(owners.tv, memory);
   const CopyDemand demand = request.demand;
   const int bits = request.element_bits;

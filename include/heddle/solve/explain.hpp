@@ -1,8 +1,8 @@
-// The sentences with which the compiler and the command line explain a refusal: what the instruction needs, what it
-// got, and what would work.
+// The sentences with which the compiler and the command line explain why a copy is refused: what the instruction needs,
+// what it got, and what would work.
 #pragma once
 
-#include "heddle/solve/convert_plan.hpp"
+#include "heddle/atom/hardware_layout.hpp"
 #include "heddle/solve/remedy.hpp"
 
 namespace heddle {
@@ -226,92 +226,23 @@ HEDDLE_HOST_DEVICE constexpr Text explain_copy(const Ownership& owners, const La
 
 namespace detail {
 
-/// The first index at which two layouts of one size differ, or 0 if they never do. It starts a leaf of one of them.
-HEDDLE_HOST_DEVICE constexpr i64 first_difference(const Layout& a, const Layout& b) {
-  const Layout both[] = {coalesce(a), coalesce(b)};
-  i64 first = 0;
-  for (const Layout& flat : both) {
-    i64 index = 1;
-    for (const Leaf& leaf : flat) {
-      if (leaf.extent > 1 && both[0](index) != both[1](index) && (first == 0 || index < first)) first = index;
-      index *= leaf.extent;
-    }
-  }
-  return first;
-}
-
-/// Whether each bit of the layout's index sets a bit of its own in the offset, or none.
-HEDDLE_HOST_DEVICE constexpr bool moves_only_bits(const Layout& layout) {
-  i64 taken = 0;
-  for (const Leaf& leaf : layout) {
-    const i64 mask = (leaf.extent - 1) * leaf.stride;
-    if (!is_power_of_two(leaf.extent) || (mask != 0 && !is_power_of_two(leaf.stride)) || (taken & mask) != 0) {
-      return false;
-    }
-    taken |= mask;
-  }
-  return true;
-}
-
-/// At how many indices two layouts of one size differ, or -1 if counting would take too long. For layouts that only
-/// move bits, those where they agree are the kernel of the difference.
-HEDDLE_HOST_DEVICE constexpr i64 count_differences(const Layout& a, const Layout& b) {
-  const i64 count = size(a);
-  if (moves_only_bits(a) && moves_only_bits(b)) {
-    i64 basis[64] = {};
-    int rank = 0;
-    for (i64 index = 1; index < count; index *= 2) {
-      i64 difference = a(index) ^ b(index);
-      for (int i = 0; i < rank; ++i) difference = lesser(difference, difference ^ basis[i]);
-      if (difference != 0) basis[rank++] = difference;
-    }
-    return count - (count >> rank);
-  }
-  if (count > search_limit()) return -1;
-  const Layout flat_a = coalesce(a);
-  const Layout flat_b = coalesce(b);
-  i64 differences = 0;
-  for (i64 index = 0; index < count; ++index) differences += flat_a(index) != flat_b(index) ? 1 : 0;
-  return differences;
+HEDDLE_HOST_DEVICE constexpr Text explain_async(const Ownership& owners, Order order, const Layout& shared,
+                                                int element_bits, int bytes) {
+  const Layout global = pitched_layout(owners.rows, owners.cols, order);
+  const int held = plan_copy(owners, global, {.element_bits = element_bits, .shared = false}).atom.bytes;
+  Text out = text("cp.async of ", bytes, " bytes needs them adjacent and aligned in both memories; ");
+  if (bytes < 4) return text("cp.async moves 4, 8 or 16 bytes, not ", bytes);
+  if (held < bytes)
+    return out << "each thread of " << owners << " takes runs of only " << held << "; try by_threads<"
+               << owners.threads() << '>';
+  Layout plain = shared;
+  plain.origin = 0;
+  const int common = common_vector_bytes(owners, global, shared, element_bits, 1);
+  out << "the " << (order == Order::col ? "column" : "row") << "-order source and " << plain << " share runs of only "
+      << common << (common == 1 ? " byte" : " bytes");
+  const Layout better = hardware_layout(owners.rows, owners.cols, element_bits, order);
+  return better.ok() ? out << "; try the layout " << better : out;
 }
 
 }  // namespace detail
-
-/// How a fragment's ownership differs from the one that is wanted, and how `convert` joins them. It is empty if they
-/// are the same.
-HEDDLE_HOST_DEVICE constexpr Text explain_mismatch(const Ownership& have, const Ownership& want,
-                                                   int element_bits = 32) {
-  if (!have.ok() || !want.ok()) return text(have.ok() ? want.tv : have.tv);
-  if (have.rows != want.rows || have.cols != want.cols) {
-    return text("The fragment is ", have.rows, 'x', have.cols, ", but ", want.rows, 'x', want.cols, " is wanted.");
-  }
-  if (have.threads() != want.threads()) {
-    return text("The fragment is held by ", have.threads(), " threads, but ", want.threads(),
-                " are wanted; go through a shared tile.");
-  }
-  if (same_ownership(have, want)) return {};
-  Text out;
-  if (have.values() != want.values()) {
-    out << "A thread holds " << have.values() << " values, but " << want.values() << " are wanted.";
-  } else {
-    const int slot = static_cast<int>(detail::first_difference(mode(have.tv, 1), mode(want.tv, 1)));
-    const int thread = slot != 0 ? 0 : static_cast<int>(detail::first_difference(mode(have.tv, 0), mode(want.tv, 0)));
-    if (slot == 0 && thread == 0) {
-      return text(have.partial() ? "The fragment holds partial sums, which must be reduced first."
-                                 : "The fragment holds whole values, but partial sums are wanted.");
-    }
-    out << "Slot " << slot << " of thread " << thread << " holds " << have.at(thread, slot) << ", but "
-        << want.at(thread, slot) << " is wanted";
-    if (const i64 wrong = detail::count_differences(have.tv, want.tv); wrong >= 0) {
-      out << "; a slot-for-slot copy would misplace " << wrong << " of " << size(have.tv) << " values";
-    }
-    out << '.';
-  }
-  if (const detail::ConvertPlan plan = detail::plan_convert(have, want, element_bits); !plan.refusal) {
-    out << " convert joins them " << (plan.route == ConvertRoute::shared_memory ? "through " : "by ") << plan.route
-        << '.';
-  }
-  return out;
-}
-
 }  // namespace heddle

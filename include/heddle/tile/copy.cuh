@@ -285,23 +285,6 @@ HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To& /*to*/, const M
   return {};
 }
 
-/// Asks L2 for a tile in row or column order, so that a later load waits less.
-template <detail::GlobalOperand From, int Threads>
-  requires(From::order != Order::any)
-HEDDLE_DEVICE void prefetch(const From& from, ByThreads<Threads> /*group*/) {
-  constexpr bool down = From::order == Order::col;
-  constexpr int step = 512 / bits_of<typename From::Element>;
-  constexpr int each = ceil_div(down ? From::rows : From::cols, step);
-  constexpr int count = each * (down ? From::cols : From::rows);
-#pragma unroll
-  for (int first = 0; first < count; first += Threads) {
-    const u32 index = first + thread_in_group<Threads>();
-    const int along = index % each * step, line = index / each;
-    const Coordinate at = down ? Coordinate{along, line} : Coordinate{line, along};
-    if (index < count && from.contains(at.row, at.col)) ptx::prefetch_global<false>(from.pointer(at.row, at.col));
-  }
-}
-
 /// Closes this thread's current group of asynchronous copies.
 HEDDLE_DEVICE void commit_copies() { ptx::commit_async_copies(); }
 

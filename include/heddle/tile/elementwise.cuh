@@ -4,7 +4,7 @@
 // one row that is repeated across the tile, as long as every thread already has the elements that it needs.
 #pragma once
 
-#include "heddle/solve/sentences.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 #include "heddle/tile/fragment.cuh"
 #include "heddle/tile/global.cuh"
 #include "heddle/tile/pairs.cuh"

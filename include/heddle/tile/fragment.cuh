@@ -1,7 +1,7 @@
 // A tile in registers. Its type says which thread holds which element.
 #pragma once
 
-#include "heddle/solve/sentences.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 #include "heddle/tile/owners.cuh"
 #include "heddle/tile/registers.cuh"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "heddle/solve/explain.hpp"
-#include "heddle/solve/sentences.hpp"
+#include "heddle/solve/explain_fragments.hpp"
 #include "heddle/tile/fragment.cuh"
 #include "heddle/tile/global.cuh"
 #include "heddle/tile/shared.cuh"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <unordered_map>
 
 #include "emulator/check/findings.hpp"
@@ -15,7 +16,8 @@ struct Device {
   Options options;
   Limits limits;
   Memory memory;
-  std::map<U64, U64> heap;  // the sizes of what kernels have allocated
+  std::set<void*> allocations;  // the host's, unlike a module's variables
+  std::map<U64, U64> heap;      // the sizes of what kernels have allocated
   U64 heap_bytes = 0;
   Ledger ledger;
   U64 time = 0;  // in made-up nanoseconds, at the start of a launch

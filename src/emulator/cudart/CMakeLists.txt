@@ -3,8 +3,9 @@ if(NOT HEDDLE_CUDA_INCLUDE_DIR)
   return()
 endif()
 
-add_library(heddle_cudart SHARED device.cpp driver.cpp errors.cpp findings.cpp launch.cpp memory.cpp modules.cpp
-                                 session.cpp streams.cpp)
+set(sources device.cpp driver.cpp errors.cpp findings.cpp launch.cpp memory.cpp modules.cpp session.cpp streams.cpp)
+add_library(heddle_cudart SHARED ${sources})
+heddle_compile_together(heddle_cudart all ${sources})
 target_include_directories(heddle_cudart SYSTEM PRIVATE ${HEDDLE_CUDA_INCLUDE_DIR})
 target_link_libraries(heddle_cudart PRIVATE heddle_emulator nlohmann_json::nlohmann_json fmt::fmt-header-only
                                             ${CMAKE_DL_LIBS})

@@ -93,10 +93,7 @@ cudaError_t on_device(int device, const std::function<void(Session&)>& body) {
 
 template <class T>
 cudaError_t give(T* result, T value) {
-  return call([&](Session&) {
-    require(result != nullptr);
-    *result = value;
-  });
+  return call([&](Session&) { pointee(result) = value; });
 }
 
 // These are only remembered: the emulator's heap and stacks have fixed sizes.
@@ -130,13 +127,13 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return on_device(device, [&](Session& state) { *properties = properties_of(state.machine.limits()); });
+  return on_device(device, [&](Session& state) { pointee(properties) = properties_of(state.machine.limits()); });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return on_device(device, [&](Session& state) {
     require(attribute > 0 && attribute < cudaDevAttrMax);
-    *value = static_cast<int>(attribute_of(properties_of(state.machine.limits()), attribute));
+    pointee(value) = static_cast<int>(attribute_of(properties_of(state.machine.limits()), attribute));
   });
 }
 
@@ -158,7 +155,7 @@ cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
 }
 
 cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
-  return call([&](Session&) { *value = device_limits()[limit]; });
+  return call([&](Session&) { pointee(value) = device_limits()[limit]; });
 }
 
 cudaError_t cudaDeviceSynchronize() {

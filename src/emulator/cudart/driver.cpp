@@ -77,6 +77,7 @@ void* as_pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address);
 
 // There is one context, and it is always current.
 CUresult give_context(CUcontext* context) {
+  if (context == nullptr) return CUDA_ERROR_INVALID_VALUE;
   *context = reinterpret_cast<CUcontext>(&session());
   return CUDA_SUCCESS;
 }
@@ -132,6 +133,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  if (name == nullptr) return CUDA_ERROR_INVALID_VALUE;
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, device);
   if (length > 0) std::snprintf(name, length, "%s", properties.name);
@@ -150,6 +152,7 @@ CUresult cuCtxGetDevice(CUdevice* device) { return as_driver(cudaGetDevice(devic
 CUresult cuStreamSynchronize(CUstream stream) { return as_driver(cudaStreamSynchronize(stream)); }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (address == nullptr) return CUDA_ERROR_INVALID_VALUE;
   void* pointer = nullptr;
   const cudaError_t status = cudaMalloc(&pointer, bytes);
   *address = reinterpret_cast<CUdeviceptr>(pointer);
@@ -171,11 +174,13 @@ CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t bytes) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
+  if (text == nullptr) return CUDA_ERROR_INVALID_VALUE;
   *text = cudaGetErrorString(static_cast<cudaError_t>(error));
   return CUDA_SUCCESS;
 }
 
 CUresult cuGetErrorName(CUresult error, const char** name) {
+  if (name == nullptr) return CUDA_ERROR_INVALID_VALUE;
   switch (error) {
     case CUDA_SUCCESS: *name = "CUDA_SUCCESS"; break;
     case CUDA_ERROR_INVALID_VALUE: *name = "CUDA_ERROR_INVALID_VALUE"; break;
@@ -186,6 +191,7 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 
 CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cuuint64_t /*flags*/,
                           CUdriverProcAddressQueryResult* result) {
+  if (function == nullptr) return CUDA_ERROR_INVALID_VALUE;
   *function = driver_function(name);
   if (result != nullptr)
     *result = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
@@ -201,6 +207,7 @@ CUresult cuGetProcAddress(const char* name, void** function, int /*version*/, cu
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
                                              unsigned long long flags, cudaDriverEntryPointQueryResult* result) {
+  if (function == nullptr) return refuse_null();
   cuGetProcAddress(name, function, static_cast<int>(version), flags, nullptr);
   if (result != nullptr)
     *result = *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;

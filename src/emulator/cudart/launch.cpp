@@ -162,14 +162,14 @@ cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache /*prefere
 }
 
 cudaError_t cudaFuncGetName(const char** name, const void* function) {
-  return call([&](Session&) { *name = kernel_of(function).info.name.c_str(); });
+  return call([&](Session&) { pointee(name) = kernel_of(function).info.name.c_str(); });
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   return call([&](Session& state) {
     const auto& kernel = kernel_of(function);
     const Dim3 cluster = kernel.info.required_cluster.value_or(Dim3{0, 0, 0});
-    *attributes = {};
+    pointee(attributes) = {};
     attributes->sharedSizeBytes = kernel.info.static_shared_bytes;
     attributes->localSizeBytes = kernel.info.local_bytes;
     attributes->maxThreadsPerBlock = static_cast<int>(kernel.info.max_threads);
@@ -205,13 +205,14 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* function, 
     const Dim3 cluster = config.cluster.value_or(kernel.info.required_cluster.value_or(Dim3{}));
     require(cluster.count() != 0 && config.block.count() != 0);
     const std::uint64_t each = state.machine.blocks_per_sm(kernel, config.block.count(), config.shared_bytes);
-    *clusters = static_cast<int>(each * state.machine.limits().sm_count / cluster.count());
+    pointee(clusters) = static_cast<int>(each * state.machine.limits().sm_count / cluster.count());
   });
 }
 
 cudaError_t cudaOccupancyMaxPotentialClusterSize(int* size, const void* function,
                                                  const cudaLaunchConfig_t* /*launch*/) {
   return call([&](Session& state) {
-    *size = static_cast<int>(state.machine.limits().cluster_size) * (kernel_of(function).non_portable_cluster ? 2 : 1);
+    pointee(size) =
+        static_cast<int>(state.machine.limits().cluster_size) * (kernel_of(function).non_portable_cluster ? 2 : 1);
   });
 }

@@ -10,8 +10,7 @@ namespace {
 
 cudaError_t allocate(void** address, size_t bytes, cudaMemoryType type) {
   return call([&](Session& state) {
-    require(address != nullptr);
-    *address = nullptr;
+    pointee(address) = nullptr;
     if (bytes == 0) return;
     try {
       *address = state.machine.allocate(bytes);
@@ -108,12 +107,14 @@ cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned /*flags*/) 
 }
 
 cudaError_t cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t height) {
+  if (pitch == nullptr) return refuse_null();
   *pitch = (width + 511) / 512 * 512;
   size_t bytes = 0;
   return cudaMalloc(address, __builtin_mul_overflow(*pitch, height, &bytes) ? SIZE_MAX : bytes);
 }
 
 cudaError_t cudaMalloc3D(cudaPitchedPtr* block, cudaExtent extent) {
+  if (block == nullptr) return refuse_null();
   *block = {nullptr, 0, extent.width, extent.height};
   size_t rows = 0;
   if (__builtin_mul_overflow(extent.height, extent.depth, &rows)) rows = SIZE_MAX;
@@ -158,13 +159,13 @@ cudaError_t cudaHostUnregister(void* address) {
 cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned /*flags*/) {
   return call([&](Session& state) {
     require(state.machine.find(host).has_value());
-    *device = host;
+    pointee(device) = host;
   });
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   return call([&](Session& state) {
-    *attributes = {};
+    pointee(attributes) = {};
     if (const auto allocation = state.machine.find(address)) {
       const auto found = state.memory.find(allocation->address);
       attributes->type = found == state.memory.end() ? cudaMemoryTypeDevice : found->second.type;
@@ -214,11 +215,11 @@ cudaError_t cudaMemcpyFromSymbol(void* to, const void* variable, size_t bytes, s
 }
 
 cudaError_t cudaGetSymbolAddress(void** address, const void* variable) {
-  return call([&](Session&) { *address = symbol_of(variable).address; });
+  return call([&](Session&) { pointee(address) = symbol_of(variable).address; });
 }
 
 cudaError_t cudaGetSymbolSize(size_t* bytes, const void* variable) {
-  return call([&](Session&) { *bytes = symbol_of(variable).size; });
+  return call([&](Session&) { pointee(bytes) = symbol_of(variable).size; });
 }
 
 cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
@@ -250,6 +251,7 @@ cudaError_t cudaMemset3D(cudaPitchedPtr block, int value, cudaExtent extent) {
 }
 
 cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) {
+  if (copy == nullptr) return refuse_null();
   cudaError_t status = cudaSuccess;
   for (size_t z = 0; z < copy->extent.depth && status == cudaSuccess; ++z) {
     status = cudaMemcpy2D(inside_block(copy->dstPtr, copy->dstPos, z), copy->dstPtr.pitch,

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <list>
+#include <set>
 
 #include "emulator/cudart/session.hpp"
 
@@ -81,6 +82,7 @@ struct Registry {
   std::map<const void*, Entry> functions;
   std::map<const void*, Entry> variables;
   std::map<const void*, emulator::Kernel*> handles;  // by host function, and by the kernel's own address
+  std::set<cudaLibrary_t> libraries;
 };
 
 Registry& registry() {
@@ -91,7 +93,7 @@ Registry& registry() {
 Unit* unit_of(void** handle) { return reinterpret_cast<Unit*>(handle); }
 
 emulator::Module& module_of(cudaLibrary_t library) {
-  require(library != nullptr);
+  require(registry().libraries.contains(library), cudaErrorInvalidResourceHandle);
   return *reinterpret_cast<emulator::Module*>(library);
 }
 
@@ -170,7 +172,7 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) { return
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
-  return call([&](Session&) { *kernel = handle_of(kernel_of(function)); });
+  return call([&](Session&) { pointee(kernel) = handle_of(kernel_of(function)); });
 }
 
 cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption* /*options*/, void** /*values*/,
@@ -179,6 +181,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
   return call([&](Session&) {
     require(library != nullptr && code != nullptr);
     *library = reinterpret_cast<cudaLibrary_t>(&load(code));
+    registry().libraries.insert(*library);
   });
 }
 
@@ -186,19 +189,22 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
   return call([&](Session& state) {
     for (const auto& kernel : module_of(library).kernels()) registry().handles.erase(&kernel);
     state.machine.unload(module_of(library));
+    registry().libraries.erase(library);
   });
 }
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
   return call([&](Session&) {
+    require(name != nullptr);
     auto* found = module_of(library).find_kernel(name);
     require(found != nullptr, cudaErrorSymbolNotFound);
-    *kernel = handle_of(*found);
+    pointee(kernel) = handle_of(*found);
   });
 }
 
 cudaError_t cudaLibraryGetGlobal(void** address, size_t* bytes, cudaLibrary_t library, const char* name) {
   return call([&](Session&) {
+    require(name != nullptr);
     const auto symbol = module_of(library).find_symbol(name);
     if (!symbol) throw Refusal{cudaErrorSymbolNotFound};
     if (address != nullptr) *address = symbol->address;

@@ -30,6 +30,13 @@ inline void require(bool condition, cudaError_t code = cudaErrorInvalidValue) {
   if (!condition) throw Refusal{code};
 }
 
+// What a program's pointer leads to. A null one is an error, and no crash.
+template <class T>
+T& pointee(T* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
+
 using Work = std::function<void()>;
 
 struct Session {
@@ -52,6 +59,10 @@ Session& session();
 
 // Runs an entry point's body, one thread at a time, and turns what it throws into an error code.
 cudaError_t call(const std::function<void(Session&)>& body);
+
+inline cudaError_t refuse_null() {
+  return call([](Session&) { require(false); });
+}
 
 // Refuses with the pending error, if there is one.
 void synchronize();

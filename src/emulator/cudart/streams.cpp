@@ -72,6 +72,7 @@ CUstream_st& stream_at(cudaStream_t stream) {
 // A node can depend only on nodes that exist already, so the order of adding is an order for running.
 cudaError_t add_node(cudaGraphNode_t* node, cudaGraph_t graph, const std::function<Work()>& make) {
   return call([&](Session&) {
+    require(node != nullptr);
     Graphs::at(graph).nodes.push_back(make());
     *node = reinterpret_cast<cudaGraphNode_t>(graph->nodes.size());  // NOLINT(performance-no-int-to-ptr): never read
   });
@@ -92,7 +93,7 @@ void submit(cudaStream_t stream, Work work) {
 using namespace heddle::cudart;
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
-  return call([&](Session&) { *stream = Streams::add({flags, priority}); });
+  return call([&](Session&) { pointee(stream) = Streams::add({flags, priority}); });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
@@ -104,17 +105,17 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) { return Streams::destroy(str
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 
 cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
-  return call([&](Session&) { *flags = stream_at(stream).flags; });
+  return call([&](Session&) { pointee(flags) = stream_at(stream).flags; });
 }
 
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
-  return call([&](Session&) { *priority = stream_at(stream).priority; });
+  return call([&](Session&) { pointee(priority) = stream_at(stream).priority; });
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t /*stream*/, int* device) { return cudaGetDevice(device); }
 
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
-  return call([&](Session&) { *id = reinterpret_cast<std::uintptr_t>(&stream_at(stream)); });
+  return call([&](Session&) { pointee(id) = reinterpret_cast<std::uintptr_t>(&stream_at(stream)); });
 }
 
 // Stream attributes are cache and scheduling hints.
@@ -136,15 +137,21 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  return call([&](Session&) { submit(stream, [=] { function(data); }); });
+  return call([&](Session&) {
+    require(function != nullptr);
+    submit(stream, [=] { function(data); });
+  });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned /*flags*/) {
-  return call([&](Session&) { submit(stream, [=] { callback(stream, session().pending, data); }); });
+  return call([&](Session&) {
+    require(callback != nullptr);
+    submit(stream, [=] { callback(stream, session().pending, data); });
+  });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return call([&](Session&) { *event = Events::add({flags}); });
+  return call([&](Session&) { pointee(event) = Events::add({flags}); });
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
@@ -176,7 +183,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
     if (!from || !to || ((start->flags | end->flags) & cudaEventDisableTiming) != 0) {
       throw Refusal{cudaErrorInvalidResourceHandle};
     }
-    *milliseconds = std::chrono::duration<float, std::milli>(*to - *from).count();
+    pointee(milliseconds) = std::chrono::duration<float, std::milli>(*to - *from).count();
     static bool said = false;
     if (!std::exchange(said, true))
       fmt::print(stderr, "heddle: this program's timings are the emulator's, not a GPU's\n");
@@ -196,30 +203,29 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return call([&](Session&) {
     const auto captured = std::exchange(stream_at(stream).capture, nullptr);
     require(captured != nullptr, cudaErrorIllegalState);
-    *graph = Graphs::add(std::move(*captured));
+    pointee(graph) = Graphs::add(std::move(*captured));
   });
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return call([&](Session&) {
-    *status = stream_at(stream).joined.expired() ? cudaStreamCaptureStatusNone : cudaStreamCaptureStatusActive;
+    pointee(status) = stream_at(stream).joined.expired() ? cudaStreamCaptureStatusNone : cudaStreamCaptureStatusActive;
   });
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
-  std::swap(current, *mode);
-  return cudaSuccess;
+  return call([&](Session&) { std::swap(current, pointee(mode)); });
 }
 
 cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned /*flags*/) {
-  return call([&](Session&) { *graph = Graphs::add({}); });
+  return call([&](Session&) { pointee(graph) = Graphs::add({}); });
 }
 
 cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* /*dependencies*/,
                                    size_t /*count*/, const cudaKernelNodeParams* launch) {
   return add_node(node, graph, [&] {
-    const dim3 grid = launch->gridDim;
+    const dim3 grid = pointee(launch).gridDim;
     const dim3 block = launch->blockDim;
     return launch_work(launch->func,
                        {.grid = {grid.x, grid.y, grid.z},
@@ -231,11 +237,11 @@ cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, con
 
 cudaError_t cudaGraphAddHostNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* /*dependencies*/,
                                  size_t /*count*/, const cudaHostNodeParams* host) {
-  return add_node(node, graph, [&] { return [copy = *host] { copy.fn(copy.userData); }; });
+  return add_node(node, graph, [&] { return [copy = pointee(host)] { copy.fn(copy.userData); }; });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
-  return call([&](Session&) { *executable = Executables::add({Graphs::at(graph)}); });
+  return call([&](Session&) { pointee(executable) = Executables::add({Graphs::at(graph)}); });
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
@@ -245,7 +251,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph, cudaGraphExecUpdateResultInfo* result) {
   return call([&](Session&) {
     const bool alike = Executables::at(executable).nodes.size() == Graphs::at(graph).nodes.size();
-    *result = {alike ? cudaGraphExecUpdateSuccess : cudaGraphExecUpdateErrorTopologyChanged, nullptr, nullptr};
+    pointee(result) = {alike ? cudaGraphExecUpdateSuccess : cudaGraphExecUpdateErrorTopologyChanged, nullptr, nullptr};
     require(alike, cudaErrorGraphExecUpdateFailure);
     executable->nodes = graph->nodes;
   });

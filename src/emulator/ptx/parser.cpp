@@ -253,7 +253,9 @@ class Parser {
         info.max_registers = parse_extent();
       } else if (word == ".minnctapersm") {
         info.min_blocks_per_sm = parse_extent();
-      } else if (word == ".maxclusterrank" || word == ".maxnctapersm") {
+      } else if (word == ".maxclusterrank") {
+        info.max_cluster_blocks = parse_extent();
+      } else if (word == ".maxnctapersm") {
         parse_extent();
       } else if (word == ".explicitcluster") {
         routine.explicit_cluster = true;
