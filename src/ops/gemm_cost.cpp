@@ -245,7 +245,7 @@ double store_time(const HopperGemm& kernel) {
 double unhidden_store_time(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
   const bool is_short = form.tile_order() == Order::row && form.d_cols() % kernel.widest_strip() != 0;
-  const double each = kernel.plain_stores    ? (is_short ? short_plain_byte_time : plain_byte_time)
+  const double each = realigns(kernel) ? (is_short ? short_plain_byte_time : plain_byte_time)
                       : splits_sectors(form) ? split_sector_byte_time
                                              : 0;
   return each * output_bytes(form);
@@ -272,7 +272,7 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
     const double exposed = std::max(busy - (kernel.teamwork == Teamwork::tiles ? tile : deferred), 0.0);
     computing +=
         unhidden_store_time(kernel) * load.whole_tiles + exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
-    if (load.runs == 0) last = busy + (kernel.plain_stores ? last_plain_byte_time * output_bytes(form) : 0);
+    if (load.runs == 0) last = busy + (realigns(kernel) ? last_plain_byte_time * output_bytes(form) : 0);
   }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
   if (kernel.cluster_n > 1) computing *= multicast_across_factor;

@@ -14,7 +14,7 @@ constexpr int open = GemmChoice::open;
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const bool needs_more = kernel.loads_a() || (problem.linear.reads_memory() && problem.linear.in_double);
-  const int for_memory = problem.linear.reads_memory() || kernel.plain_stores ? (needs_more ? 40 : 32) : 0;
+  const int for_memory = problem.linear.reads_memory() || realigns(kernel) ? (needs_more ? 40 : 32) : kernel.combs > 1 ? 8 : 0;
   const int for_product = kernel.promotes ? (1 + kernel.lag) * kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none                        ? 0
@@ -276,7 +276,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   // their own stores hold them up.
   const bool has_gaps = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ||
                         choice.tile_m * choice.tile_n <= 128 * 96 ||
-                        (kernel.plain_stores && kernel.combs == 1 && kernel.stages >= 4);
+                        (realigns(kernel) && kernel.stages >= 4);
   const bool has_second_product =
       kernel.consumer_rows() == 64 && 2 * kernel.sum_registers() <= data_registers(kernel, problem);
   const int most_lag = (kernel.promotes && !has_second_product) || kernel.loads_a() ? 0 : 1;

@@ -14,6 +14,9 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
 Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& problem,
                   const runtime::DeviceInfo& device);
 
+/// Whether threads may have to store whole tiles, and not just the edges of combs.
+inline bool realigns(const HopperGemm& kernel) { return kernel.plain_stores && kernel.combs == 1; }
+
 /// The elements on a multiple of which the tiles of a comb start in memory. Without combs it is 1.
 int comb_alignment(const HopperGemm& kernel, const GemmProblem& problem);
 

@@ -10,7 +10,7 @@
 namespace heddle::detail {
 
 /// `stages.meet()` moves on to the next step, once the block has filled it. Of that step, `stages.a(chunk)` and
-/// `stages.b(chunk, part)` are the warp's operands, in shared memory or in registers. Each part has a sum of its own.
+/// `stages.b(chunk, part)` are the warp's operands, in shared memory or in registers. A gated B has two parts, and two sums.
 template <class Mma, int Chunks, int Parts, class Stages>
 class AmpereMainloop {
  public:
@@ -26,22 +26,21 @@ class AmpereMainloop {
 #pragma unroll
     for (int chunk = 0; chunk < Chunks; ++chunk) {
       const auto a = cast<ElementOf<Mma::atom.a>>(next_a_);
-      decltype(cast<ElementOf<Mma::atom.b>>(next_b_[0])) b[Parts];
-#pragma unroll
-      for (int part = 0; part < Parts; ++part) b[part] = cast<ElementOf<Mma::atom.b>>(next_b_[part]);
+      const auto b = cast<ElementOf<Mma::atom.b>>(next_b_[0]);
+      const auto up = cast<ElementOf<Mma::atom.b>>(next_b_[Parts - 1]);
       meanwhile(chunk);
       if (chunk + 1 == Chunks && !Last) stages_.meet();
       if (chunk + 1 < Chunks || !Last) load_chunk((chunk + 1) % Chunks);
-#pragma unroll
-      for (int part = 0; part < Parts; ++part) Mma::multiply(sums[part], a, b[part]);
+      Mma::multiply(sums[0], a, b);
+      if constexpr (Parts == 2) Mma::multiply(sums[1], a, up);
     }
   }
 
  private:
   HEDDLE_DEVICE void load_chunk(int chunk) {
     copy(stages_.a(chunk), next_a_);
-#pragma unroll
-    for (int part = 0; part < Parts; ++part) copy(stages_.b(chunk, part), next_b_[part]);
+    copy(stages_.b(chunk, 0), next_b_[0]);
+    if constexpr (Parts == 2) copy(stages_.b(chunk, 1), next_b_[1]);
   }
 
   template <class Tile, class Operand>
