@@ -75,6 +75,7 @@ HopperGemmArguments hopper_arguments(runtime::Device& device, const Prepared& pr
       .margin = reach > 0 && kernel.margin_cols() > 0 ? encode(device, prepared.margin_box, d) : TensorMap{},
       .a_is_batched = argument(a).batch_stride != 0,
       .b_is_batched = argument(b).batch_stride != 0,
+      .alternates = plan.problem.reduce == ShareK::automatic && plan.problem.sum_order != SumOrder::batch_invariant,
       .tma_reach = reach,
       .comb_alignment = comb_alignment(kernel, plan.problem),
       .strip_spacing = plan.choice.strip_spacing,

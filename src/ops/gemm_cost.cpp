@@ -12,68 +12,74 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1320;
-constexpr double cluster_launch_time = 46.6;
-constexpr double teamwork_time = 97;      ///< A block that takes all of an SM's registers starts later.
-constexpr double early_start_time = 866;  ///< Saved by a block that starts beside the sum of runs before it.
-constexpr double handover_time = 1260;    ///< The same, beside a product.
-constexpr double second_kernel_time = 1640;
-constexpr double sum_bytes_per_ns = 2310;  ///< Of partial sums, written and read again.
+constexpr double launch_time = 1330;
+constexpr double cluster_launch_time = 89;
+constexpr double teamwork_time = 102;      ///< A block that takes all of an SM's registers starts later.
+constexpr double early_start_time = 596;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 995;    ///< The same, beside a product.
+constexpr double second_kernel_time = 1460;
+constexpr double sum_bytes_per_ns = 2530;  ///< Of partial sums, written and read again.
 constexpr double repack_time = 2000;
 constexpr double repack_efficiency = 0.92;
-constexpr double scattered_blocks_factor = 1.121;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double scattered_blocks_factor = 1.104;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.9122;
+constexpr double memory_efficiency = 0.9013;
 constexpr double memory_latency = 1500;
-constexpr double refetch_cost = 0.153;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.684;
-constexpr double reread_cost = 0.000743;  ///< Of each read from L2, beside one from memory.
-constexpr double idle_sm_cost = 0.258;    ///< Memory reaches its peak only with every SM asking.
-constexpr double uneven_cost = 0.129;
-constexpr double short_read_cost = 0.269;
-constexpr double split_sector_factor = 2.32;   ///< A sector that two tiles write must be read too.
-constexpr double partial_write_share = 0.468;  ///< Of partial sums, what L2 writes back to memory.
-constexpr double l2_bytes_per_cycle = 7620;
+constexpr double refetch_cost = 0.149;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.407;
+constexpr double reread_cost = 0.00071;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.25;    ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.133;
+constexpr double short_read_cost = 0.274;
+constexpr double split_sector_factor = 1.38;   ///< A sector that two tiles write must be read too.
+constexpr double partial_write_share = 0.479;  ///< Of partial sums, what L2 writes back to memory.
+constexpr double l2_line_time = 0.013;        ///< Of a line that L2 sends to any SM.
+constexpr double merged_share =
+    0.8;  ///< Of the requests that neighbouring SMs have in common, those that L2 is spared.
+constexpr double scattered_merged_share = 0.437;  ///< After a repacking, blocks start wherever an SM comes free.
+constexpr double multicast_line_factor = 1.36;
+constexpr double paired_streaming_factor = 0.9716;
 
-constexpr double cycle_time = 0.389;
-constexpr double line_energy = 0.324;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 306;
-constexpr double least_promoting_cycles = 473;
-constexpr double lone_wait_cycles = 403;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 1.81;
-constexpr double short_line_cycles = 1.91;
+constexpr double cycle_time = 0.4269;
+constexpr double line_energy = 0.247;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 283;
+constexpr double least_promoting_cycles = 481;
+constexpr double lone_wait_cycles = 377;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 1.76;
+constexpr double short_line_cycles = 1.77;
 constexpr double gathered_vector_cycles = 0.201;
-constexpr double shared_read_share = 0.435;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.197;
-constexpr double promotion_by_three_factor = 1.08;
-constexpr double overlapped_promotion_factor = 1.21;
-constexpr double loaded_a_factor = 1.057;
-constexpr double multicast_across_factor = 0.9796;
-constexpr double stream_factor = 1.63;  ///< Runs that start at different steps share less in L2.
+constexpr double shared_read_share = 0.345;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.174;
+constexpr double promotion_by_three_factor = 1.011;
+constexpr double overlapped_promotion_factor = 1.165;
+constexpr double loaded_a_factor = 1.048;
+constexpr double stream_factor = 1.94;  ///< Runs that start at different steps share less in L2.
 
 // What TMA takes over each line that a block asks for.
-constexpr double aligned_line_time = 1.136;
-constexpr double straddling_line_time = 2.16;    ///< It lies across two lines of the cache.
-constexpr double split_sector_line_time = 2.93;  ///< It starts within a sector too.
-constexpr double empty_line_time = 3.55;         ///< More for one outside the matrix, which it fills with zeros.
-constexpr double empty_multicast_factor = 1.162;
-constexpr double edge_of_wave = 0.094;  ///< How much a tile at the edge holds up its whole wave.
+constexpr double aligned_line_time = 1.014;
+constexpr double straddling_line_time = 1.6;    ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 2.95;  ///< It starts within a sector too.
+constexpr double empty_line_time = 4.42;         ///< More for one outside the matrix, which it fills with zeros.
+constexpr double empty_multicast_factor = 0.746;
+constexpr double edge_of_wave = 0.0848;  ///< How much a tile at the edge holds up its whole wave.
 
-constexpr double strip_time = 151;
-constexpr double margin_line_time = 0.128;
-constexpr double output_byte_time = 0.000771;
-constexpr double rounding_time = 0.0396;      ///< Of one element, which no deferring hides.
+constexpr double strip_time = 129;
+constexpr double margin_line_time = 0.0904;
+constexpr double output_byte_time = 0.000784;
+constexpr double rounding_time = 0.0349;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
 constexpr double epilogue_bit_time = 0.00123;
-constexpr double short_store_factor = 8.69;
+constexpr double short_store_factor = 7.44;
 // What nothing hides of each byte's store: by threads, in short lines by threads, and to sectors that two tiles share.
 constexpr double plain_byte_time = 0.02;
-constexpr double short_plain_byte_time = 0.0454;
-constexpr double split_sector_byte_time = 0.0327;
-constexpr double last_plain_byte_time = 0.00616;  ///< More, for the last tile.
-constexpr double gather_time = 900;
-constexpr double gather_block_time = 41.6;
-constexpr double gather_byte_time = 0.0703;
+constexpr double short_plain_byte_time = 0.0505;
+constexpr double split_sector_byte_time = 0.0418;
+constexpr double last_plain_byte_time = 0.0262;  ///< More, for the last tile.
+constexpr double comb_edge_time = 1260;            ///< Of a strip that threads store element by element.
+constexpr double comb_split_sector_byte_time = 0.00234;
+constexpr double gather_time = 899;
+constexpr double gather_block_time = 31.2;
+constexpr double gather_byte_time = 0.0844;
 constexpr double partial_byte_time = 0.022;
 
 constexpr double ampere_cycle_time = 0.473;
@@ -175,8 +181,8 @@ double asking_time(const GemmPlan& plan, Edge edge) {
 /// TMA works line by line, and an N-contiguous B whose width is no multiple of 64 has this many short ones for each.
 double parts_of_line(const GemmForm& form) { return form.b_order == Order::col ? 64.0 / std::gcd(form.tile_n, 64) : 1; }
 
-/// The cycles of one step: the longest of the tensor cores', shared memory's, TMA's and L2's.
-double step_cycles(const HopperGemm& kernel, double running_blocks) {
+/// The cycles of one step: the longest of the tensor cores', shared memory's and TMA's.
+double step_cycles(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
   const double rows = form.tile_m, cols = form.tile_n;
   const double reading = rows / 64 * (64 * ceil_div(form.tile_n, 256) + cols);
@@ -192,10 +198,20 @@ double step_cycles(const HopperGemm& kernel, double running_blocks) {
   if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
   const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * (rows + cols * parts_of_line(form)));
   const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
-  const double fetching =
-      128 * (rows / kernel.cluster_n + cols / kernel.cluster_m) * running_blocks / l2_bytes_per_cycle;
   const double least = waits_to_promote ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
-  return std::max({multiplying, loading, gathering, fetching, least}) + shared_read_share * reading;
+  return std::max({multiplying, loading, gathering, least}) + shared_read_share * reading;
+}
+
+/// The lines that L2 sends for one step of a block. Eight SMs in a row ask only once for much of what they share.
+double lines_from_l2(const GemmPlan& plan, const HopperGemm& kernel) {
+  const double neighbours = kernel.cluster_k > 1 ? 1 : 8 / kernel.cluster_blocks();
+  const double down = std::min<double>({neighbours, 1.0 * plan.choice.band, 1.0 * plan.schedule.order.rows()});
+  const double across = std::min<double>(neighbours / down, plan.schedule.order.cols());
+  const double merged = plan.repacks() ? scattered_merged_share : merged_share;
+  const auto lines = [&](int all, int multicast, double sharers) {
+    return multicast > 1 ? multicast_line_factor * all / multicast : all * (1 - merged + merged / sharers);
+  };
+  return lines(kernel.form.tile_m, kernel.cluster_n, across) + lines(kernel.form.tile_n, kernel.cluster_m, down);
 }
 
 /// All the steps of the busiest block.
@@ -206,7 +222,10 @@ double mainloop_time(const GemmPlan& plan, const HopperGemm& kernel, const Load&
       load.whole_tiles * ceil_div(schedule.steps, kernel.cluster_k) +
       load.runs * ceil_div(schedule.run.value, kernel.cluster_k) * (form.sharing == Sharing::some ? stream_factor : 1);
   const double lines = load.all_steps * kernel.cluster_m * kernel.cluster_n * (form.tile_m + form.tile_n);
-  const double inner = std::max(steps * step + line_energy * lines / sm_count, steps * asking_time(plan, Edge::none));
+  const double sending = l2_line_time * lines_from_l2(plan, kernel) * load.running * kernel.cluster_blocks();
+  const double inner =
+      longest({std::max(steps * step + line_energy * lines / sm_count, steps * asking_time(plan, Edge::none)),
+               steps * sending});
   const auto delay = [&](Edge edge, double tiles) {
     const double share = std::min(1 / tiles + edge_of_wave / std::max(load.whole_tiles + load.runs, 1.0), 1.0);
     return share * std::max(steps * asking_time(plan, edge) - inner, 0.0);
@@ -228,7 +247,8 @@ double memory_time(const GemmPlan& plan, const HopperGemm& kernel, const Load& l
   const double uneven = std::max(load.longest_steps * load.running / std::max(load.all_steps, 1.0) - 1, 0.0);
   return streaming_time(plan, device, blocks * kernel.stages * stage) *
          (1 + idle_sm_cost * (1 - blocks / device.sm_count)) * (1 + uneven_cost * uneven) *
-         (1 + short_read_cost * (parts_of_line(form) - 1));
+         (1 + short_read_cost * (parts_of_line(form) - 1)) *
+         (kernel.cluster_n > 1 && form.tile_n <= 32 ? paired_streaming_factor : 1);
 }
 
 /// Sending all of a tile's strips.
@@ -245,7 +265,7 @@ double store_time(const HopperGemm& kernel) {
 double unhidden_store_time(const HopperGemm& kernel) {
   const GemmForm& form = kernel.form;
   const bool is_short = form.tile_order() == Order::row && form.d_cols() % kernel.widest_strip() != 0;
-  const double each = realigns(kernel) ? (is_short ? short_plain_byte_time : plain_byte_time)
+  const double each = realigns(kernel)       ? (is_short ? short_plain_byte_time : plain_byte_time)
                       : splits_sectors(form) ? split_sector_byte_time
                                              : 0;
   return each * output_bytes(form);
@@ -254,7 +274,7 @@ double unhidden_store_time(const HopperGemm& kernel) {
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
   const GemmForm& form = kernel.form;
   const Load load = load_of(plan, plan.at_once);
-  const double step = cycle_time * step_cycles(kernel, load.running * kernel.cluster_blocks());
+  const double step = cycle_time * step_cycles(kernel);
   double computing = mainloop_time(plan, kernel, load, step, device.sm_count);
 
   // The last tile's way out is never hidden. That of the others is, behind deferred strips or the other consumer.
@@ -274,8 +294,13 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
         unhidden_store_time(kernel) * load.whole_tiles + exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy + (realigns(kernel) ? last_plain_byte_time * output_bytes(form) : 0);
   }
+  if (kernel.combs > 1) {
+    const double edges = 1 + 2 * (load.whole_tiles - 1) / plan.schedule.order.cols();
+    last += comb_edge_time * kernel.strips_down() * edges;
+    if (kernel.combs * plan.problem.d_pitch_alignment < 32)
+      computing += comb_split_sector_byte_time * output_bytes(form) * load.whole_tiles;
+  }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
-  if (kernel.cluster_n > 1) computing *= multicast_across_factor;
   if (plan.repacks() && kernel.cluster_blocks() == 1) computing *= scattered_blocks_factor;
   last -= plan.choice.handover > 0 ? handover_time : kernel.shares_sm() ? early_start_time : 0;
   last += kernel.consumers > 1 ? teamwork_time : 0;

@@ -71,8 +71,10 @@ Refusal plan_kernel(GemmPlan& plan, const runtime::DeviceInfo& device) {
   return fit(AmpereGemm{.form = form, .atom = {}, .a_alignment = a.alignment, .b_alignment = b.alignment});
 }
 
-/// The tiles of one wave should cover about as many rows as columns.
-int choose_band(const GemmChoice& choice, std::int64_t rows, int running) {
+/// The tiles of one wave should cover about as many rows as columns. If there is only one wave, neighbouring clusters
+/// should share the operand that they do not multicast.
+int choose_band(const GemmChoice& choice, std::int64_t rows, std::int64_t tiles, int running) {
+  if (tiles <= running && choice.cluster_m > choice.cluster_n) return 1;
   const double square =
       std::sqrt(static_cast<double>(running) * choice.tile_n * choice.cluster_n / (choice.tile_m * choice.cluster_m));
   const std::int64_t bands = std::max<std::int64_t>(std::llround(static_cast<double>(rows) / square), 1);
@@ -125,7 +127,7 @@ Refusal plan_schedule(GemmPlan& plan) {
   const std::int64_t whole = tiles - shared;
   plan.workers = static_cast<int>(std::max(persists ? std::min<std::int64_t>(choice.blocks, whole) : whole, runs));
 
-  if (choice.band == open) choice.band = choose_band(choice, rows, std::min(plan.workers, plan.at_once));
+  if (choice.band == open) choice.band = choose_band(choice, rows, tiles, std::min(plan.workers, plan.at_once));
   if (hopper != nullptr && choice.prefetch == open) choice.prefetch = choose_prefetch(*hopper, choice);
   plan.schedule = {.order = {static_cast<u32>(rows), static_cast<u32>(cols),
                              static_cast<u32>(std::clamp<std::int64_t>(choice.band, 1, rows))},
@@ -134,6 +136,7 @@ Refusal plan_schedule(GemmPlan& plan) {
                    .shared_tiles = static_cast<u32>(shared),
                    .span = Divisor(static_cast<u32>(span)),
                    .run = Divisor(static_cast<u32>(run)),
+                   .split_tiles = Divisor(static_cast<u32>(std::max<std::int64_t>(shared, 1))),
                    .atomic = form.atomic};
   if (shared > most_blocks / plan.sum_of_runs().blocks_per_tile()) return {"there would be too many shared tiles"};
   return {};

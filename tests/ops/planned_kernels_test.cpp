@@ -29,6 +29,7 @@ GemmProblem random_problem(std::mt19937& random) {
           .output = output,
           .d_order = any_of({Order::row, Order::col}),
           .plain_stores = random() % 4 == 0,
+          .d_pitch_alignment = bits(output) / 8,
           .linear = {.output = output,
                      .in_double = output == Type::f64 || output == Type::s32,
                      .reads_c = random() % 4 == 0,
@@ -55,6 +56,7 @@ std::string kind_of(const GemmPlan& plan) {
   if (const auto* const kernel = std::get_if<HopperGemm>(&plan.kernel)) {
     const int held = kernel->sum_registers() + kernel->deferred_strips * kernel->strip_bytes() / 512;
     if (gathered) return text("gathering hopper ", kernel->consumers, int{held >= 96}, int{kernel->im2col}).c_str();
+    if (kernel->combs > 1) return text("combs ", kernel->consumers, int{held >= 96}).c_str();
     if (kernel->cluster_m * kernel->cluster_n > 1 && plan.form().sharing != Sharing::none) {
       return text("splitting multicast hopper ", int{held >= 96}).c_str();
     }

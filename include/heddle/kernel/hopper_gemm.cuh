@@ -135,7 +135,7 @@ class HopperGemmKernel {
     auto ring = shared.ring.producer();
     Jobs jobs(arguments);
     Work work;
-    for (bool first = true; jobs.next(work); first = false) {
+    for (bool first = true, backwards = false; jobs.next(work); first = false, backwards ^= arguments.alternates) {
       const Place at = jobs.corner(work);
       const auto plain_operands = [&](int k, const Stage& stage, auto visit) {
         if constexpr (Config.form.a_map.plain()) {
@@ -157,7 +157,7 @@ class HopperGemmKernel {
       for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
         Stage& stage = ring.acquire();
         if (step + arguments.handover == work.first_step + work.steps) let_later_kernels_start();
-        int k = step * tile_k;
+        int k = (backwards && a_map.plain() ? 2 * work.first_step + work.steps - 1 - step : step) * tile_k;
         if constexpr (Config.im2col) {
           const auto tap =
               window_tap<a_map.axes>(arguments.a, arguments.a_map, at.row, step, arguments.steps_of_tap, tile_k);

@@ -140,6 +140,7 @@ struct HopperGemmArguments {
   TensorMap margin;  ///< D again, in the boxes of the narrower strips.
   bool a_is_batched;
   bool b_is_batched;
+  bool alternates;     ///< Whether every other tile goes backwards along K, and so starts with what is still in L2.
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
   int comb_alignment;  ///< Of a comb's pitch, in elements. With combs, a line of `d` holds a row of each.
   int strip_spacing;   ///< Steps from one deferred strip to the next.

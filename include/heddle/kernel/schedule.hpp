@@ -85,13 +85,20 @@ struct Schedule {
   u32 shared_tiles = 0;
   Divisor span = {};  ///< What a shared tile counts for: its steps, rounded up to whole runs for split-K.
   Divisor run = {};
-  bool atomic = false;  ///< Whether all runs of a tile add to one slot.
+  Divisor split_tiles = {};  ///< For split-K, the shared tiles again.
+  bool atomic = false;       ///< Whether all runs of a tile add to one slot.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 runs() const {
     return (shared_tiles * span.value + run.value - 1) / run;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 slot(u32 run_index, u32 shared_tile) const {
     return atomic ? shared_tile : span.value % run == 0 ? run_index : run_index + shared_tile;
+  }
+
+  /// For split-K. Neighbouring workers take the same steps of different tiles: requests for one line from SMs that lie
+  /// close together are merged on their way to L2.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr u32 run_of(u32 worker) const {
+    return worker % split_tiles * (span.value / run) + worker / split_tiles;
   }
 
   /// The slots of a shared tile are adjacent.
@@ -106,12 +113,16 @@ struct Schedule {
   }
 };
 
-/// One worker's way through a schedule. If any tile is shared, there must be a worker for every run.
+/// One worker's way through a schedule. If any tile is shared, there must be a worker for every run, and for split-K no
+/// more.
 template <Sharing Shared>
 class Agenda {
  public:
   HEDDLE_HOST_DEVICE constexpr Agenda(const Schedule& schedule, u32 worker, u32 workers)
-      : schedule_(schedule), worker_(worker), workers_(workers), tile_(worker) {}
+      : schedule_(schedule),
+        run_(Shared == Sharing::all ? schedule.run_of(worker) : worker),
+        workers_(workers),
+        tile_(worker) {}
 
   /// False when there is no more.
   HEDDLE_HOST_DEVICE constexpr bool next(Work& work) {
@@ -120,21 +131,21 @@ class Agenda {
       tile_ += workers_;
       return true;
     }
-    if (Shared == Sharing::none || worker_ >= schedule_.runs() || done_ == schedule_.run.value) return false;
-    const u32 position = worker_ * schedule_.run.value + done_;
+    if (Shared == Sharing::none || run_ >= schedule_.runs() || done_ == schedule_.run.value) return false;
+    const u32 position = run_ * schedule_.run.value + done_;
     const u32 tile = position / schedule_.span;
     if (tile >= schedule_.shared_tiles) return false;
     const u32 first = position % schedule_.span;
     const u32 length = lesser(schedule_.run.value - done_, schedule_.span.value - first);
     work = {schedule_.whole_tiles + tile, static_cast<int>(first),
-            static_cast<int>(lesser(length, schedule_.steps - first)), schedule_.slot(worker_, tile)};
+            static_cast<int>(lesser(length, schedule_.steps - first)), schedule_.slot(run_, tile)};
     done_ += length;
     return true;
   }
 
  private:
   const Schedule& schedule_;
-  u32 worker_;
+  u32 run_;
   u32 workers_;
   u32 tile_;
   u32 done_ = 0;  ///< Steps of this worker's run.

@@ -137,7 +137,7 @@ class StripSender {
       if (at.col >= 0 && at.col + Result::cols <= arguments_.output.d.cols) {
         const int comb = at.batch * static_cast<int>(arguments_.output.d.batch_stride);
         writer_.template push<Staged>(result, tensor.tile_at(at.row, comb + at.col, 0));
-      } else {
+      } else if (at.col < arguments_.output.d.cols) {
         writer_.template push<Staged>(result, edge_of_comb<Result::cols>(at));
       }
       return;
