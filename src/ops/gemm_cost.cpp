@@ -12,74 +12,72 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1330;
-constexpr double cluster_launch_time = 89;
-constexpr double teamwork_time = 102;      ///< A block that takes all of an SM's registers starts later.
-constexpr double early_start_time = 596;  ///< Saved by a block that starts beside the sum of runs before it.
-constexpr double handover_time = 995;    ///< The same, beside a product.
-constexpr double second_kernel_time = 1460;
-constexpr double sum_bytes_per_ns = 2530;  ///< Of partial sums, written and read again.
+constexpr double launch_time = 1260;
+constexpr double cluster_launch_time = 160;
+constexpr double teamwork_time = 124;     ///< A block that takes all of an SM's registers starts later.
+constexpr double early_start_time = 333;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 897;     ///< The same, beside a product.
+constexpr double second_kernel_time = 1250;
+constexpr double sum_bytes_per_ns = 3370;  ///< Of partial sums, written and read again.
 constexpr double repack_time = 2000;
 constexpr double repack_efficiency = 0.92;
-constexpr double scattered_blocks_factor = 1.104;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double scattered_blocks_factor = 1.095;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.9013;
+constexpr double memory_efficiency = 0.9069;
 constexpr double memory_latency = 1500;
-constexpr double refetch_cost = 0.149;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.407;
-constexpr double reread_cost = 0.00071;  ///< Of each read from L2, beside one from memory.
-constexpr double idle_sm_cost = 0.25;    ///< Memory reaches its peak only with every SM asking.
-constexpr double uneven_cost = 0.133;
-constexpr double short_read_cost = 0.274;
-constexpr double split_sector_factor = 1.38;   ///< A sector that two tiles write must be read too.
-constexpr double partial_write_share = 0.479;  ///< Of partial sums, what L2 writes back to memory.
-constexpr double l2_line_time = 0.013;        ///< Of a line that L2 sends to any SM.
-constexpr double merged_share =
-    0.8;  ///< Of the requests that neighbouring SMs have in common, those that L2 is spared.
-constexpr double scattered_merged_share = 0.437;  ///< After a repacking, blocks start wherever an SM comes free.
-constexpr double multicast_line_factor = 1.36;
-constexpr double paired_streaming_factor = 0.9716;
+constexpr double refetch_cost = 0.109;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.294;
+constexpr double reread_cost = 0.000553;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.258;    ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.229;
+constexpr double short_read_cost = 0.276;
+constexpr double partial_write_share = 0.639;       ///< Of partial sums, what L2 writes back to memory.
+constexpr double crowding_cost = 0.0285;            ///< Of the time that L2 takes to send, what holds memory up.
+constexpr double paired_streaming_factor = 0.9704;  ///< A thin product streams better through pairs of SMs.
 
-constexpr double cycle_time = 0.4269;
-constexpr double line_energy = 0.247;  ///< Power limits the clock, so every line that any SM loads costs time.
-constexpr double least_step_cycles = 283;
-constexpr double least_promoting_cycles = 481;
-constexpr double lone_wait_cycles = 377;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 1.76;
-constexpr double short_line_cycles = 1.77;
+constexpr double l2_line_time = 0.0126;           ///< Of a line that L2 sends to any SM.
+constexpr double merged_share = 0.497;            ///< Of the requests that neighbouring SMs have in common.
+constexpr double scattered_merged_share = 0.263;  ///< After a repacking, blocks start wherever an SM comes free.
+constexpr double paired_line_factor = 1.48;       ///< Multicast between two blocks saves less than half.
+constexpr double square_cluster_factor = 0.9344;
+
+constexpr double cycle_time = 0.4624;
+constexpr double line_energy = 0.192;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double least_step_cycles = 260;
+constexpr double least_promoting_cycles = 451;
+constexpr double lone_wait_cycles = 351;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 1.74;
 constexpr double gathered_vector_cycles = 0.201;
-constexpr double shared_read_share = 0.345;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.174;
-constexpr double promotion_by_three_factor = 1.011;
-constexpr double overlapped_promotion_factor = 1.165;
-constexpr double loaded_a_factor = 1.048;
-constexpr double stream_factor = 1.94;  ///< Runs that start at different steps share less in L2.
+constexpr double shared_read_share = 0.268;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.147;
+constexpr double overlapped_promotion_factor = 1.145;
+constexpr double loaded_a_factor = 1.055;
+constexpr double stream_factor = 2.13;  ///< Runs that start at different steps share less in L2.
 
 // What TMA takes over each line that a block asks for.
-constexpr double aligned_line_time = 1.014;
-constexpr double straddling_line_time = 1.6;    ///< It lies across two lines of the cache.
-constexpr double split_sector_line_time = 2.95;  ///< It starts within a sector too.
-constexpr double empty_line_time = 4.42;         ///< More for one outside the matrix, which it fills with zeros.
-constexpr double empty_multicast_factor = 0.746;
-constexpr double edge_of_wave = 0.0848;  ///< How much a tile at the edge holds up its whole wave.
+constexpr double aligned_line_time = 1.115;
+constexpr double straddling_line_time = 1.55;   ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 2.8;  ///< It starts within a sector too.
+constexpr double empty_line_time = 4.6;         ///< More for one outside the matrix, which it fills with zeros.
+constexpr double edge_of_wave = 0.0907;         ///< How much a tile at the edge holds up its whole wave.
 
-constexpr double strip_time = 129;
-constexpr double margin_line_time = 0.0904;
-constexpr double output_byte_time = 0.000784;
-constexpr double rounding_time = 0.0349;      ///< Of one element, which no deferring hides.
+constexpr double strip_time = 155;
+constexpr double margin_line_time = 0.0316;
+constexpr double output_byte_time = 0.000351;
+constexpr double rounding_time = 0.036;       ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
 constexpr double epilogue_bit_time = 0.00123;
-constexpr double short_store_factor = 7.44;
+constexpr double short_store_factor = 4.08;
 // What nothing hides of each byte's store: by threads, in short lines by threads, and to sectors that two tiles share.
 constexpr double plain_byte_time = 0.02;
-constexpr double short_plain_byte_time = 0.0505;
-constexpr double split_sector_byte_time = 0.0418;
-constexpr double last_plain_byte_time = 0.0262;  ///< More, for the last tile.
-constexpr double comb_edge_time = 1260;            ///< Of a strip that threads store element by element.
-constexpr double comb_split_sector_byte_time = 0.00234;
-constexpr double gather_time = 899;
-constexpr double gather_block_time = 31.2;
-constexpr double gather_byte_time = 0.0844;
+constexpr double short_plain_byte_time = 0.0631;
+constexpr double split_sector_byte_time = 0.0431;
+constexpr double last_plain_byte_time = 0.0351;  ///< More, for the last tile.
+constexpr double comb_edge_time = 1340;          ///< Of a strip that threads store element by element.
+constexpr double comb_split_sector_byte_time = 0.00531;
+constexpr double gather_time = 998;
+constexpr double gather_block_time = 10.5;
+constexpr double gather_byte_time = 0.067;
 constexpr double partial_byte_time = 0.022;
 
 constexpr double ampere_cycle_time = 0.473;
@@ -136,8 +134,7 @@ double streaming_time(const GemmPlan& plan, const runtime::DeviceInfo& device, d
   };
   const double written = m * n * batch * (bits(problem.output) + epilogue_bits(problem)) / (problem.gated() ? 16 : 8);
   const double moved = a * (refetched(across) + reread_cost * across) + b * (refetched(down) + reread_cost * down) +
-                       written * (splits_sectors(plan.form()) ? split_sector_factor : 1) +
-                       partial_write_share * static_cast<double>(plan.partial_sum_bytes);
+                       written + partial_write_share * static_cast<double>(plan.partial_sum_bytes);
   return longest({moved / (memory_efficiency * device.memory_bytes_per_ns), (a + b) / in_flight * memory_latency});
 }
 
@@ -159,7 +156,7 @@ double asking_time(const OperandForm& operand, const Repacking& copy, int lines,
   const double share = 1.0 * lines / sharers;
   const double empty =
       (copied ? copy.config.to : operand.order) == Order::row ? std::min(outside, share) : outside / sharers;
-  return each * share + empty_line_time * empty * (sharers > 1 ? empty_multicast_factor : 1);
+  return each * share + empty_line_time * empty;
 }
 
 enum class Edge : std::uint8_t { none, bottom, side };
@@ -189,14 +186,12 @@ double step_cycles(const HopperGemm& kernel) {
   double multiplying = std::max(rows * cols / 32, reading);
   const bool waits_to_promote = kernel.promotes && kernel.lag == 0;
   if (kernel.promotes)
-    multiplying *= kernel.lag > 0          ? overlapped_promotion_factor
-                   : kernel.consumers == 3 ? promotion_by_three_factor
-                                           : promotion_factor;
+    multiplying *= kernel.lag > 0 ? overlapped_promotion_factor : kernel.consumers == 3 ? 1 : promotion_factor;
   if (kernel.loads_a()) multiplying *= loaded_a_factor;
   const bool alone = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles;
   if (alone && waits_to_promote) multiplying += kernel.sum_registers() + lone_wait_cycles * rows / 64;
   if (alone && kernel.loads_a()) multiplying += lone_wait_cycles;
-  const double loading = std::max(line_cycles * (rows + cols), short_line_cycles * (rows + cols * parts_of_line(form)));
+  const double loading = line_cycles * (rows + cols * parts_of_line(form));
   const double gathering = kernel.copies_a() ? gathered_vector_cycles * rows * 128 / form.a_map.alignment : 0;
   const double least = waits_to_promote ? least_promoting_cycles * kernel.consumer_rows() / 64 : least_step_cycles;
   return std::max({multiplying, loading, gathering, least}) + shared_read_share * reading;
@@ -209,7 +204,8 @@ double lines_from_l2(const GemmPlan& plan, const HopperGemm& kernel) {
   const double across = std::min<double>(neighbours / down, plan.schedule.order.cols());
   const double merged = plan.repacks() ? scattered_merged_share : merged_share;
   const auto lines = [&](int all, int multicast, double sharers) {
-    return multicast > 1 ? multicast_line_factor * all / multicast : all * (1 - merged + merged / sharers);
+    return multicast > 1 ? (kernel.cluster_blocks() == 2 ? paired_line_factor : 1) * all / multicast
+                         : all * (1 - merged + merged / sharers);
   };
   return lines(kernel.form.tile_m, kernel.cluster_n, across) + lines(kernel.form.tile_n, kernel.cluster_m, down);
 }
@@ -262,13 +258,14 @@ double store_time(const HopperGemm& kernel) {
          output_byte_time * factor * output_bytes(form);
 }
 
-double unhidden_store_time(const HopperGemm& kernel) {
+double unhidden_store_time(const HopperGemm& kernel, const GemmProblem& problem) {
   const GemmForm& form = kernel.form;
   const bool is_short = form.tile_order() == Order::row && form.d_cols() % kernel.widest_strip() != 0;
   const double each = realigns(kernel)       ? (is_short ? short_plain_byte_time : plain_byte_time)
                       : splits_sectors(form) ? split_sector_byte_time
                                              : 0;
-  return each * output_bytes(form);
+  const bool combs_split_sectors = kernel.combs > 1 && kernel.combs * problem.d_pitch_alignment < 32;
+  return (each + (combs_split_sectors ? comb_split_sector_byte_time : 0)) * output_bytes(form);
 }
 
 double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtime::DeviceInfo& device) {
@@ -290,22 +287,21 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
         store * kernel.deferred_strips * kernel.strip_cols() / (kernel.strips_down() * form.d_cols()), tile / 2);
     const double busy = store + formula_time(plan) + rounding_time * form.tile_m * form.tile_n;
     const double exposed = std::max(busy - (kernel.teamwork == Teamwork::tiles ? tile : deferred), 0.0);
-    computing +=
-        unhidden_store_time(kernel) * load.whole_tiles + exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
+    computing += unhidden_store_time(kernel, plan.problem) * load.whole_tiles +
+                 exposed * (load.whole_tiles - (load.runs > 0 ? 0 : 1));
     if (load.runs == 0) last = busy + (realigns(kernel) ? last_plain_byte_time * output_bytes(form) : 0);
   }
   if (kernel.combs > 1) {
-    const double edges = 1 + 2 * (load.whole_tiles - 1) / plan.schedule.order.cols();
-    last += comb_edge_time * kernel.strips_down() * edges;
-    if (kernel.combs * plan.problem.d_pitch_alignment < 32)
-      computing += comb_split_sector_byte_time * output_bytes(form) * load.whole_tiles;
+    last += comb_edge_time * kernel.strips_down() * (1 + 2 * (load.whole_tiles - 1) / plan.schedule.order.cols());
   }
   if (load.runs > 0 && plan.schedule.span.value % plan.schedule.run.value != 0) computing += last;
+  if (kernel.cluster_m * kernel.cluster_n == 4) computing *= square_cluster_factor;
   if (plan.repacks() && kernel.cluster_blocks() == 1) computing *= scattered_blocks_factor;
   last -= plan.choice.handover > 0 ? handover_time : kernel.shares_sm() ? early_start_time : 0;
   last += kernel.consumers > 1 ? teamwork_time : 0;
   last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
-  return longest({computing, memory_time(plan, kernel, load, device)}) + last;
+  const double sent = l2_line_time * lines_from_l2(plan, kernel) * load.all_steps * kernel.cluster_m * kernel.cluster_n;
+  return longest({computing, memory_time(plan, kernel, load, device) + crowding_cost * sent}) + last;
 }
 
 /// Multiply-adds in one cycle of one SM.

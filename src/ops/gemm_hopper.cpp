@@ -33,7 +33,7 @@ Refusal check_producer(const HopperGemm& kernel) {
     return order == Order::col ? lines / std::gcd(lines, kernel.tile_k()) : 1;
   };
   const int all = boxes(form.a_order, form.tile_m) + boxes(form.b_order, form.tile_n);
-  const int most = kernel.producer_registers() < 32 ? 4 : 7;
+  constexpr int most = 4;
   if (all > most) return {"a step would take {} boxes, and the producer has registers for {}", {all, most}};
   return {};
 }

@@ -222,6 +222,14 @@ TEST(Epilogue, FastGeluKeepsItsBoundInTheTail) {
                                                0x1p-12});
 }
 
+TEST(Epilogue, FastGeluTakesHugeAndInfiniteArguments) {
+  check("16x16x8 plan=16x16,ampere", {"gelu(acc * 0 + (x < 0 ? -s : s) * (abs(x) < 2 ? 1 : s))",
+                                      [](const Element& e) {
+                                        return e[1] < 0 ? 0 : std::abs(e[1]) < 2 ? 0x1p100 : HUGE_VAL;
+                                      },
+                                      {{"s", "1267650600228229401496703205376"}, {"x", "16x16"}}});
+}
+
 /// Column i goes through function i. The command line's checker is the reference, and must also catch a wrong result.
 TEST(Epilogue, EveryFunctionInBothPrecisions) {
   std::string all;

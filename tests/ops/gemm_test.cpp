@@ -284,6 +284,7 @@ TEST(Gemm, OneOfEachKernel) {
   const Lines hopper = {"200x300x133 beta=1 C= plan=128x256,cluster=2x1,blocks=1",
                         "300x300x200 A=col B=row plan=64x128,pingpong=1,blocks=2",
                         "13x150x70 D=offset:1 plan=64x16,swap",
+                        "136x201x70 D=pad:0 plan=64x64,combs=8",
                         "257x40x300 e4m3 a_scale= b_scale= plan=128x48",
                         "70x90x150 s8 A=col B=row plan=64x64",
                         "70x72x100 A=pitch:101 B=offset:1 plan=64x64"};

@@ -10,7 +10,8 @@
 namespace heddle::detail {
 
 /// `stages.meet()` moves on to the next step, once the block has filled it. Of that step, `stages.a(chunk)` and
-/// `stages.b(chunk, part)` are the warp's operands, in shared memory or in registers. A gated B has two parts, and two sums.
+/// `stages.b(chunk, part)` are the warp's operands, in shared memory or in registers. A gated B has two parts, and two
+/// sums.
 template <class Mma, int Chunks, int Parts, class Stages>
 class AmpereMainloop {
  public:

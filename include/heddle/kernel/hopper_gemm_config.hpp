@@ -74,7 +74,9 @@ struct HopperGemm {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int producer_registers() const {
     if (copies_a())
       return lesser(round_up(56 + form.tile_m / form.a_map.alignment * (3 + form.a_map.axes), 16) + 8, 168);
-    return im2col || (consumers == 2 && sum_registers() + epilogue_registers <= 192 && !promotes) ? 40 : 24;
+    return im2col || (consumers == 2 && sum_registers() + epilogue_registers <= 192 && !promotes) ? 40
+           : consumers == 3                                                                       ? 32
+                                                                                                  : 24;
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int consumer_registers() const {
     return registers_left(consumers, producer_registers());

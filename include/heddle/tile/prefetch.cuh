@@ -13,8 +13,7 @@ template <Cache Into = Cache::l2, class T, int Rows, int Cols, Order Along, Prom
 HEDDLE_DEVICE void prefetch(const GlobalTile<T, Rows, Cols, Along, Known>& tile, ByThreads<Threads> /*group*/) {
   if constexpr (Along != Order::any) {
     constexpr bool down = Along == Order::col;
-    // L1 is filled a sector at a time.
-    constexpr int step = (Into == Cache::l1 ? 256 : 1024) / bits_of<T>;
+    constexpr int step = 1024 / bits_of<T>;
     // A line of the tile may start anywhere in a line of the cache.
     constexpr int each = ceil_div((down ? Rows : Cols) - 1, step) + 1;
     constexpr int count = each * (down ? Cols : Rows);
