@@ -6,24 +6,14 @@ All three are verified against float32, and then timed by the protocol in torch_
 
 import argparse
 import ctypes
-import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from include_cost import CHECKOUT, nvcc_command
-from torch_race import Rival, Tensor, input_sets, race, torch
+from torch_race import Rival, Tensor, input_sets, load_kernels, race, torch
 
 HEAD_SIZE = 128
-
-
-def build(folder: Path) -> Path:
-    library = folder / "attention.so"
-    source = CHECKOUT / "bench/attention.cu"
-    subprocess.run([*nvcc_command(), "-shared", "-Xcompiler=-fPIC", source, "-o", library], check=True)
-    return library
 
 
 def example(function: Any) -> Rival:
@@ -77,8 +67,7 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=4096)
     parser.add_argument("--library", type=Path, help="attention.cu, already built as a shared library")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        library = ctypes.CDLL(str((options.library or build(Path(folder))).resolve()))
+    library = load_kernels("attention.cu", options.library)
     rivals = {"heddle": example(library.attend_128), "Flash": peer("FLASH_ATTENTION"), "cuDNN": peer("CUDNN_ATTENTION")}
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     sets = input_sets(*[(options.batch, options.heads, options.length, HEAD_SIZE)] * 3)

@@ -4,18 +4,34 @@ They run in one process, in turns, on the same normal random inputs, which rotat
 time is the median of 7: rest 15 ms, replay a CUDA graph of about 1 ms untimed, and time a second replay.
 """
 
+import ctypes
 import importlib
 import math
 import statistics
+import subprocess
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+from include_cost import CHECKOUT, nvcc_command
 
 torch = importlib.import_module("torch")  # By name, as the linters run without it.
 
 Tensor = Any
 Rival = Callable[..., Tensor]
+
+
+def load_kernels(source: str, built: Path | None) -> ctypes.CDLL:
+    """A file of this folder as a shared library, which is compiled unless it is given."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = built or Path(folder) / "kernels.so"
+        if not built:
+            command = [*nvcc_command(), "-shared", "-Xcompiler=-fPIC", CHECKOUT / "bench" / source, "-o", library]
+            subprocess.run(command, check=True)
+        return ctypes.CDLL(str(library.resolve()))
 
 
 def input_sets(*shapes: tuple[int, ...]) -> list[list[Tensor]]:

@@ -86,11 +86,12 @@ __global__ void __cluster_dims__(2) __launch_bounds__(384, 1) multiply(const __g
 }
 
 /// D = A * B^T, for K of at least 1 and N a multiple of 8.
-void gemm(AlignedTensor<const bf16> a, AlignedTensor<const bf16> b, AlignedTensor<bf16> d, int multiprocessors) {
+void gemm(AlignedTensor<const bf16> a, AlignedTensor<const bf16> b, AlignedTensor<bf16> d, int multiprocessors,
+          cudaStream_t stream = nullptr) {
   const int down = ceil_div(d.rows(), 256), across = ceil_div(d.cols(), 256), steps = ceil_div(a.cols(), 64);
   const Problem problem{make_tma<ATile>(a), make_tma<BTile, 2>(b), make_tma<DTile>(d), down, across, steps};
   example::check(cudaFuncSetAttribute(multiply, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
-  multiply<<<2 * min(down * across, multiprocessors / 2), 384, sizeof(Shared)>>>(problem);
+  multiply<<<2 * min(down * across, multiprocessors / 2), 384, sizeof(Shared), stream>>>(problem);
 }
 
 int main() {
