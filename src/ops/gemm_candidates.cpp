@@ -32,6 +32,7 @@ class Candidates {
     return problem_.reduce == way || (problem_.reduce == ShareK::automatic && (way == ShareK::none || !invariant()));
   }
 
+  static bool shares_k(const GemmChoice& choice) { return choice.splits > 1 || choice.stream > 0; }
   static bool needs_transposing(const OperandForm& operand) {
     return operand.order == Order::col && bits(operand.type) != 16;
   }
@@ -46,7 +47,9 @@ class Candidates {
     plan.choice = choice;
     const Refusal why = complete(plan, device_);
     if (!why) return plan;
-    last_refusal_ = why;
+    // Why a good tile cannot share K says more than why some other tile is bad.
+    if (shares_k(choice) || !refused_sharing_) last_refusal_ = why;
+    refused_sharing_ |= shares_k(choice);
     return std::nullopt;
   }
 
@@ -100,6 +103,9 @@ class Candidates {
     const TileOrder& tiles = whole.schedule.order;
     for (const auto& [down, across] : {std::pair{2, 1}, {1, 2}, {2, 2}}) {
       if (tiles.rows() % down != 0 || tiles.cols() % across != 0) continue;
+      // A pair does better to multicast an operand that has far more lines than the other.
+      if (down < across && 2 * tile.tile_n >= 3 * tile.tile_m && tiles.rows() % 2 == 0) continue;
+      if (down > across && 2 * tile.tile_m >= 3 * tile.tile_n && tiles.cols() % 2 == 0) continue;
       const int at_once = running_at_once(HopperGemm{.form = {}, .cluster_m = down, .cluster_n = across}, device_);
       const int clusters = std::max(static_cast<int>(whole.schedule.whole_tiles) / (down * across), 1);
       const int splits = std::min(at_once / clusters, static_cast<int>(whole.schedule.steps) / 2);
@@ -204,6 +210,7 @@ class Candidates {
   const runtime::DeviceInfo& device_;
   std::function<void(const GemmPlan&)> take_;
   bool found_ = false;
+  bool refused_sharing_ = false;
   Refusal last_refusal_;
 };
 

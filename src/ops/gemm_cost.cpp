@@ -12,72 +12,73 @@ namespace heddle::ops {
 namespace {
 
 // Times are in nanoseconds.
-constexpr double launch_time = 1260;
+constexpr double launch_time = 1310;
 constexpr double cluster_launch_time = 160;
-constexpr double teamwork_time = 124;     ///< A block that takes all of an SM's registers starts later.
-constexpr double early_start_time = 333;  ///< Saved by a block that starts beside the sum of runs before it.
-constexpr double handover_time = 897;     ///< The same, beside a product.
-constexpr double second_kernel_time = 1250;
-constexpr double sum_bytes_per_ns = 3370;  ///< Of partial sums, written and read again.
+constexpr double full_device_time = 368;  ///< The next kernel then finds no idle SM to start on.
+constexpr double teamwork_time = 85;      ///< A block that takes all of an SM's registers starts later.
+constexpr double early_start_time = 252;  ///< Saved by a block that starts beside the sum of runs before it.
+constexpr double handover_time = 948;     ///< The same, beside a product.
+constexpr double second_kernel_time = 1080;
+constexpr double sum_bytes_per_ns = 2650;  ///< Of partial sums, written and read again.
 constexpr double repack_time = 2000;
 constexpr double repack_efficiency = 0.92;
-constexpr double scattered_blocks_factor = 1.095;  ///< After a repacking, only clusters keep neighbours together.
+constexpr double scattered_blocks_factor = 1.117;  ///< After a repacking, only clusters keep neighbours together.
 
-constexpr double memory_efficiency = 0.9069;
+constexpr double memory_efficiency = 0.9107;
 constexpr double memory_latency = 1500;
-constexpr double refetch_cost = 0.109;  ///< Of a line that several SMs ask for while it is still on its way.
-constexpr double refetch_cost_of_many = 0.294;
-constexpr double reread_cost = 0.000553;  ///< Of each read from L2, beside one from memory.
-constexpr double idle_sm_cost = 0.258;    ///< Memory reaches its peak only with every SM asking.
-constexpr double uneven_cost = 0.229;
-constexpr double short_read_cost = 0.276;
-constexpr double partial_write_share = 0.639;       ///< Of partial sums, what L2 writes back to memory.
-constexpr double crowding_cost = 0.0285;            ///< Of the time that L2 takes to send, what holds memory up.
-constexpr double paired_streaming_factor = 0.9704;  ///< A thin product streams better through pairs of SMs.
+constexpr double refetch_cost = 0.136;  ///< Of a line that several SMs ask for while it is still on its way.
+constexpr double refetch_cost_of_many = 0.283;
+constexpr double reread_cost = 0.000572;  ///< Of each read from L2, beside one from memory.
+constexpr double idle_sm_cost = 0.292;    ///< Memory reaches its peak only with every SM asking.
+constexpr double uneven_cost = 0.252;
+constexpr double short_read_cost = 0.302;
+constexpr double partial_write_share = 0.54;        ///< Of partial sums, what L2 writes back to memory.
+constexpr double crowding_cost = 0.0299;            ///< Of the time that L2 takes to send, what holds memory up.
+constexpr double paired_streaming_factor = 0.9851;  ///< A thin product streams better through pairs of SMs.
 
 constexpr double l2_line_time = 0.0126;           ///< Of a line that L2 sends to any SM.
-constexpr double merged_share = 0.497;            ///< Of the requests that neighbouring SMs have in common.
-constexpr double scattered_merged_share = 0.263;  ///< After a repacking, blocks start wherever an SM comes free.
-constexpr double paired_line_factor = 1.48;       ///< Multicast between two blocks saves less than half.
-constexpr double square_cluster_factor = 0.9344;
+constexpr double merged_share = 0.502;            ///< Of the requests that neighbouring SMs have in common.
+constexpr double scattered_merged_share = 0.408;  ///< After a repacking, blocks start wherever an SM comes free.
+constexpr double paired_line_factor = 1.43;       ///< Multicast between two blocks saves less than half.
+constexpr double square_cluster_factor = 0.9397;
 
-constexpr double cycle_time = 0.4624;
-constexpr double line_energy = 0.192;  ///< Power limits the clock, so every line that any SM loads costs time.
+constexpr double cycle_time = 0.4631;
+constexpr double line_energy = 0.172;  ///< Power limits the clock, so every line that any SM loads costs time.
 constexpr double least_step_cycles = 260;
-constexpr double least_promoting_cycles = 451;
-constexpr double lone_wait_cycles = 351;  ///< When a warpgroup waits for each step and no other fills the gap.
-constexpr double line_cycles = 1.74;
+constexpr double least_promoting_cycles = 455;
+constexpr double lone_wait_cycles = 355;  ///< When a warpgroup waits for each step and no other fills the gap.
+constexpr double line_cycles = 1.72;
 constexpr double gathered_vector_cycles = 0.201;
-constexpr double shared_read_share = 0.268;  ///< How much of wgmma's reading of shared memory is not hidden.
-constexpr double promotion_factor = 1.147;
-constexpr double overlapped_promotion_factor = 1.145;
-constexpr double loaded_a_factor = 1.055;
-constexpr double stream_factor = 2.13;  ///< Runs that start at different steps share less in L2.
+constexpr double shared_read_share = 0.302;  ///< How much of wgmma's reading of shared memory is not hidden.
+constexpr double promotion_factor = 1.145;
+constexpr double overlapped_promotion_factor = 1.144;
+constexpr double loaded_a_factor = 1.048;
+constexpr double stream_factor = 2.24;  ///< Runs that start at different steps share less in L2.
 
 // What TMA takes over each line that a block asks for.
-constexpr double aligned_line_time = 1.115;
-constexpr double straddling_line_time = 1.55;   ///< It lies across two lines of the cache.
-constexpr double split_sector_line_time = 2.8;  ///< It starts within a sector too.
-constexpr double empty_line_time = 4.6;         ///< More for one outside the matrix, which it fills with zeros.
-constexpr double edge_of_wave = 0.0907;         ///< How much a tile at the edge holds up its whole wave.
+constexpr double aligned_line_time = 0.9816;
+constexpr double straddling_line_time = 1.56;    ///< It lies across two lines of the cache.
+constexpr double split_sector_line_time = 2.82;  ///< It starts within a sector too.
+constexpr double empty_line_time = 4.7;          ///< More for one outside the matrix, which it fills with zeros.
+constexpr double edge_of_wave = 0.0944;          ///< How much a tile at the edge holds up its whole wave.
 
-constexpr double strip_time = 155;
-constexpr double margin_line_time = 0.0316;
-constexpr double output_byte_time = 0.000351;
-constexpr double rounding_time = 0.036;       ///< Of one element, which no deferring hides.
+constexpr double strip_time = 109;
+constexpr double margin_line_time = 0.0289;
+constexpr double output_byte_time = 0.000414;
+constexpr double rounding_time = 0.0343;      ///< Of one element, which no deferring hides.
 constexpr double instruction_time = 0.00568;  ///< Of an epilogue, for one element.
 constexpr double epilogue_bit_time = 0.00123;
-constexpr double short_store_factor = 4.08;
+constexpr double short_store_factor = 5.21;
 // What nothing hides of each byte's store: by threads, in short lines by threads, and to sectors that two tiles share.
 constexpr double plain_byte_time = 0.02;
-constexpr double short_plain_byte_time = 0.0631;
-constexpr double split_sector_byte_time = 0.0431;
-constexpr double last_plain_byte_time = 0.0351;  ///< More, for the last tile.
+constexpr double short_plain_byte_time = 0.062;
+constexpr double split_sector_byte_time = 0.0415;
+constexpr double last_plain_byte_time = 0.0335;  ///< More, for the last tile.
 constexpr double comb_edge_time = 1340;          ///< Of a strip that threads store element by element.
-constexpr double comb_split_sector_byte_time = 0.00531;
-constexpr double gather_time = 998;
-constexpr double gather_block_time = 10.5;
-constexpr double gather_byte_time = 0.067;
+constexpr double comb_split_sector_byte_time = 0.00547;
+constexpr double gather_time = 987;
+constexpr double gather_block_time = 9.42;
+constexpr double gather_byte_time = 0.0676;
 constexpr double partial_byte_time = 0.022;
 
 constexpr double ampere_cycle_time = 0.473;
@@ -298,6 +299,7 @@ double product_time(const GemmPlan& plan, const HopperGemm& kernel, const runtim
   if (kernel.cluster_m * kernel.cluster_n == 4) computing *= square_cluster_factor;
   if (plan.repacks() && kernel.cluster_blocks() == 1) computing *= scattered_blocks_factor;
   last -= plan.choice.handover > 0 ? handover_time : kernel.shares_sm() ? early_start_time : 0;
+  last += load.runs == 0 && load.running * kernel.cluster_blocks() > device.sm_count - 4 ? full_device_time : 0;
   last += kernel.consumers > 1 ? teamwork_time : 0;
   last += kernel.cluster_blocks() > 1 ? cluster_launch_time : 0;
   const double sent = l2_line_time * lines_from_l2(plan, kernel) * load.all_steps * kernel.cluster_m * kernel.cluster_n;

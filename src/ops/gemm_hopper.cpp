@@ -14,7 +14,9 @@ constexpr int open = GemmChoice::open;
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
   const bool needs_more = kernel.loads_a() || (problem.linear.reads_memory() && problem.linear.in_double);
-  const int for_memory = problem.linear.reads_memory() || realigns(kernel) ? (needs_more ? 40 : 32) : kernel.combs > 1 ? 8 : 0;
+  const int for_memory = problem.linear.reads_memory() || realigns(kernel) ? (needs_more ? 40 : 32)
+                         : kernel.combs > 1                                ? 8
+                                                                           : 0;
   const int for_product = kernel.promotes ? (1 + kernel.lag) * kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none                        ? 0
@@ -33,7 +35,7 @@ Refusal check_producer(const HopperGemm& kernel) {
     return order == Order::col ? lines / std::gcd(lines, kernel.tile_k()) : 1;
   };
   const int all = boxes(form.a_order, form.tile_m) + boxes(form.b_order, form.tile_n);
-  constexpr int most = 4;
+  const int most = kernel.producer_registers() < 32 ? 4 : 7;
   if (all > most) return {"a step would take {} boxes, and the producer has registers for {}", {all, most}};
   return {};
 }
@@ -275,8 +277,7 @@ Refusal configure(HopperGemm& kernel, GemmChoice& choice, const GemmProblem& pro
   // On a large tile, consumers fill one another's gaps, and gain more from freeing a stage at once, unless
   // their own stores hold them up.
   const bool has_gaps = kernel.consumers == 1 || kernel.teamwork == Teamwork::tiles ||
-                        choice.tile_m * choice.tile_n <= 128 * 96 ||
-                        (realigns(kernel) && kernel.stages >= 4);
+                        choice.tile_m * choice.tile_n <= 128 * 96 || (realigns(kernel) && kernel.stages >= 4);
   const bool has_second_product =
       kernel.consumer_rows() == 64 && 2 * kernel.sum_registers() <= data_registers(kernel, problem);
   const int most_lag = (kernel.promotes && !has_second_product) || kernel.loads_a() ? 0 : 1;

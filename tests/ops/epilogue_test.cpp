@@ -223,11 +223,13 @@ TEST(Epilogue, FastGeluKeepsItsBoundInTheTail) {
 }
 
 TEST(Epilogue, FastGeluTakesHugeAndInfiniteArguments) {
-  check("16x16x8 plan=16x16,ampere", {"gelu(acc * 0 + (x < 0 ? -s : s) * (abs(x) < 2 ? 1 : s))",
-                                      [](const Element& e) {
-                                        return e[1] < 0 ? 0 : std::abs(e[1]) < 2 ? 0x1p100 : HUGE_VAL;
-                                      },
-                                      {{"s", "1267650600228229401496703205376"}, {"x", "16x16"}}});
+  const auto reference = [](const Element& e) {
+    return e[0] > 0 ? static_cast<float>(e[0] * 0x1p64) * static_cast<float>(e[1]) : 0;
+  };
+  for (const char* scale : {"1", "1e30"}) {
+    check("16x16x8 plan=16x16,ampere",
+          {"gelu(acc * 0 + x * 18446744073709551616.0 * s)", reference, {{"x", "16x16"}, {"s", scale}}});
+  }
 }
 
 /// Column i goes through function i. The command line's checker is the reference, and must also catch a wrong result.

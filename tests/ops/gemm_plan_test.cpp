@@ -82,7 +82,10 @@ TEST(Planner, ReadsTheDevice) {
 TEST(Planner, HasAPlanForWhateverIsAsked) {
   std::mt19937 random(2);
   const auto any_of = [&]<class T>(std::initializer_list<T> list) { return list.begin()[random() % list.size()]; };
-  const auto extent = [&] { return std::int64_t{1} + static_cast<std::int64_t>(random() % (2U << random() % 17)); };
+  const auto extent = [&] {
+    const unsigned range = 2U << random() % 17;
+    return std::int64_t{1} + static_cast<std::int64_t>(random() % range);
+  };
   for (int round = 0; round < 15000; ++round) {
     const Type type = any_of({Type::f16, Type::tf32, Type::f32, Type::f64, Type::e5m2, Type::u8});
     GemmProblem problem = linear_layer(extent(), extent(), extent() - 1, type);
@@ -98,12 +101,19 @@ TEST(Planner, HasAPlanForWhateverIsAsked) {
     const runtime::DeviceInfo device = runtime::nominal_device(any_of({80, 86, 90}));
     SCOPED_TRACE(testing::Message() << problem.m << "x" << problem.n << "x" << problem.k << " " << name(type) << " sm_"
                                     << device.arch << " reduce " << static_cast<int>(problem.reduce));
+    if (problem.reduce == ShareK::split && problem.m * problem.n * problem.k > std::int64_t{1} << 40) continue;
     GemmPlan plan;
     ASSERT_NO_THROW(plan = best_plan(problem, device));
     ASSERT_TRUE(problem.reduce == ShareK::automatic || plan.share_k() == problem.reduce) << to_string(plan);
     ASSERT_LE(shared_bytes(plan), device.shared_bytes_per_block);
     ASSERT_GT(plan.predicted_us, 0);
   }
+}
+
+TEST(Planner, NamesTheLimitThatAHugeSplitPasses) {
+  GemmProblem problem = linear_layer(200000, 100000, 130000, Type::f32);
+  problem.reduce = ShareK::split;
+  EXPECT_TRUE(throws([&] { best_plan(problem, runtime::nominal_device(86)); }, "more than 2^28 shared steps"));
 }
 
 TEST(Planner, APlanSurvivesItsText) {

@@ -46,13 +46,13 @@ HEDDLE_DEVICE double gelu(double x) { return 0.5 * x * ::erfc(-0.707106781186547
 /// `gelu` for results of 16 bits or fewer, in nine instructions. The error is under 2^-12 (|gelu(x)| + 1e-6).
 HEDDLE_DEVICE float fast_gelu(float x) {
   // gelu(x) = relu(x) - |x| P(Z > |x|), and the logarithm of that tail is nearly a polynomial: this is its minimax fit.
-  const float a = fabsf(x);
+  const float a = fminf(fabsf(x), 16);
   float log2_tail = fmaf(a, -2.59919556e-4F, 5.18588937e-3F);
   log2_tail = fmaf(a, log2_tail, -4.58900956e-2F);
   log2_tail = fmaf(a, log2_tail, -4.67570656e-1F);
   log2_tail = fmaf(a, log2_tail, -1.14743850F);
   log2_tail = fmaf(a, log2_tail, -1.00025695F);
-  return relu(x) - __saturatef(a * fast_exp2(log2_tail));  // Saturating makes 0 of infinity times 0.
+  return fmaf(-a, fast_exp2(log2_tail), relu(x));
 }
 
 /// x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))), computed as a sigmoid, which has no cancellation for negative x.
