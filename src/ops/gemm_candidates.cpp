@@ -143,6 +143,7 @@ class Candidates {
       // Gathered rows are nearly all of a tile's traffic, and they cannot be multicast.
       if (tile.ampere == 0 && problem_.a_map.plain()) add_multicasts(tile, several_waves);
     }
+    if (tile.combs > 1) return;
     // Slices put more warps on a small tile. One warpgroup already keeps Hopper's tensor cores busy.
     const bool small = tile.ampere != 0 && !several_waves && tile.tile_m * tile.tile_n <= 64 * 64;
     if (wanted(ShareK::sliced) && (small || problem_.reduce == ShareK::sliced)) add(tile, {{&GemmChoice::slices, 2}});

@@ -166,7 +166,8 @@ enum class Edge : std::uint8_t { none, bottom, side };
 double asking_time(const GemmPlan& plan, Edge edge) {
   const auto of = [&](bool is_a, int lines, int in_cluster, int sharers, bool is_last) {
     if (is_a && !plan.problem.a_map.plain() && plan.choice.im2col != 1) return 0.0;  // Threads gather it.
-    const std::int64_t extent = is_a ? plan.problem.m : plan.problem.n;
+    const std::int64_t extent =
+        (is_a ? plan.problem.m : plan.problem.n) / (is_a == (plan.choice.swapped == 0) ? plan.choice.combs : 1);
     const auto outside = is_last ? std::min<std::int64_t>(round_up(extent, lines * in_cluster) - extent, lines) : 0;
     return asking_time(is_a ? plan.problem.a : plan.problem.b, is_a ? plan.a : plan.b, lines, sharers,
                        static_cast<double>(outside));
@@ -227,7 +228,8 @@ double mainloop_time(const GemmPlan& plan, const HopperGemm& kernel, const Load&
     const double share = std::min(1 / tiles + edge_of_wave / std::max(load.whole_tiles + load.runs, 1.0), 1.0);
     return share * std::max(steps * asking_time(plan, edge) - inner, 0.0);
   };
-  return inner + std::max(delay(Edge::bottom, schedule.order.rows()), delay(Edge::side, schedule.order.cols()));
+  return inner + std::max(delay(Edge::bottom, 1.0 * schedule.order.rows() / kernel.combs),
+                          delay(Edge::side, schedule.order.cols()));
 }
 
 /// The least that memory takes over what this kernel moves.

@@ -127,6 +127,7 @@ Refusal check_combs(const HopperGemm& kernel, const GemmProblem& problem) {
   if (form.sharing != Sharing::none || kernel.gathers()) return {"combs do not share K"};
   if (form.a_order != Order::row || form.b_order != Order::row || form.d_order != Order::row)
     return {"combs need both operands' lines to run along K, and D's along the tile's rows"};
+  if (problem.d_pitch_alignment == 0) return {"combs take one D that starts on 16 bytes, and no batch"};
   if (kernel.combs * problem.d_pitch_alignment < 16) return {"{} combs do not align this D", {kernel.combs}};
   return {};
 }

@@ -68,7 +68,7 @@ std::string summary(const GemmPlan& plan) {
                                                 : choice.repack == 1 ? "A is"
                                                                      : "B is");
   }
-  if (choice.combs > 1) lines += fmt::format("\nD's rows are taken as {} combs, each of them aligned", choice.combs);
+  if (choice.combs > 1) lines += fmt::format("\nD's lines are taken as {} combs, each of them aligned", choice.combs);
   if (choice.slices > 1) lines += fmt::format("\nK is sliced {} ways within a block", choice.slices);
   if (choice.cluster_k > 1)
     lines += fmt::format("\nK is split {} ways through a cluster's shared memory", choice.cluster_k);

@@ -112,7 +112,8 @@ std::optional<std::string> problem_key(const GemmProblem& problem) {
   std::string key = std::to_string(problem.m) + "x" + std::to_string(problem.n) + "x" + std::to_string(problem.k);
   if (problem.batch != 1) key += " batch=" + std::to_string(problem.batch);
   key += " A=" + operand_key(problem.a, problem.a.order) + " B=" + operand_key(problem.b, opposite(problem.b.order));
-  key += " D=" + storage(problem.output, problem.d_order) + (problem.plain_stores ? ",unaligned" : "");
+  key += " D=" + storage(problem.output, problem.d_order);
+  if (problem.plain_stores) key += ",unaligned,pitch:" + std::to_string(std::min(problem.d_pitch_alignment, 32));
   if (linear.reads_c) key += " C=" + storage(linear.c, linear.c_order) + (linear.c_is_row ? ",bias" : "");
   return key + word(linear.a_scale, {"", " a_scale=one", " a_scale=rows"}) +
          word(linear.b_scale, {"", " b_scale=one", " b_scale=columns"}) + (problem.fast_fp8 ? " fast_fp8" : "") +

@@ -44,9 +44,10 @@ int alignment(const ConstMatrixView& view, Order order);
 /// How many elements of each line TMA can write: none if the matrix is misaligned, or else all the whole 16 bytes.
 std::int64_t tma_reach(const ConstMatrixView& view, Order order);
 
+inline constexpr int max_combs = 64;
+
 /// A comb is every `count`th row of a matrix. These give all its combs as a batch, and as one matrix whose lines hold a
 /// row of each.
-inline constexpr int max_combs = 64;
 ConstMatrixView as_combs(const ConstMatrixView& view, int count);
 ConstMatrixView combs_side_by_side(const ConstMatrixView& view, int count);
 /// The bytes, up to a cache line, that divide the pitch. It is 0 if TMA could not write the combs.

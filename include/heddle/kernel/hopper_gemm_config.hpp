@@ -138,13 +138,13 @@ struct HopperGemm {
 struct HopperGemmArguments {
   TensorMap a;  ///< With no steps along K, neither operand is used.
   TensorMap b;
-  TensorMap d;
+  TensorMap d;       ///< With combs, each of its lines holds a row of every one.
   TensorMap margin;  ///< D again, in the boxes of the narrower strips.
   bool a_is_batched;
   bool b_is_batched;
   bool alternates;     ///< Whether every other tile goes backwards along K, and so starts with what is still in L2.
   int tma_reach;       ///< With plain stores, how much of each of D's lines TMA can write. At 0, `d` is not used.
-  int comb_alignment;  ///< Of a comb's pitch, in elements. With combs, a line of `d` holds a row of each.
+  int comb_alignment;  ///< Of a comb's pitch, in elements.
   int strip_spacing;   ///< Steps from one deferred strip to the next.
   int prefetch_steps;  ///< Steps that L2 is asked for while the kernel before this one ends.
   /// Above 0, the next kernel may start only when so many steps of a tile are left to fetch.

@@ -17,6 +17,7 @@ HEDDLE_HOST_DEVICE constexpr Ownership side_by_side(const Ownership& one, int co
   return {one.rows, one.cols * count, make_layout(mode(one.tv, 0), coalesce(values))};
 }
 
+/// A comb's first strip starts left of column 0, in memory that belongs to another row.
 struct FromColumnZero {
   i64 pitch;
 

@@ -16,7 +16,7 @@ using emulator::Outcome;
 Dim3 to_dim3(dim3 size) { return {size.x, size.y, size.z}; }
 
 LaunchConfig config_of(const cudaLaunchConfig_t* launch) {
-  require(launch != nullptr);
+  require(launch != nullptr && (launch->attrs != nullptr || launch->numAttrs == 0));
   LaunchConfig config{
       .grid = to_dim3(launch->gridDim), .block = to_dim3(launch->blockDim), .shared_bytes = launch->dynamicSmemBytes};
   // The other attributes tune scheduling, or let launches overlap, which they never have to.
@@ -82,6 +82,7 @@ Work launch_work(const void* function, const LaunchConfig& config, void** argume
   std::vector<std::string> values;
   values.reserve(kernel.info.parameters.size());
   for (const auto& parameter : kernel.info.parameters) {
+    require(arguments[values.size()] != nullptr);
     values.emplace_back(static_cast<const char*>(arguments[values.size()]), parameter.size);
   }
   return [&kernel, config, values]() mutable {

@@ -93,7 +93,10 @@ void submit(cudaStream_t stream, Work work) {
 using namespace heddle::cudart;
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
-  return call([&](Session&) { pointee(stream) = Streams::add({flags, priority}); });
+  return call([&](Session&) {
+    require(stream != nullptr);
+    *stream = Streams::add({flags, priority});
+  });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
@@ -151,7 +154,10 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return call([&](Session&) { pointee(event) = Events::add({flags}); });
+  return call([&](Session&) {
+    require(event != nullptr);
+    *event = Events::add({flags});
+  });
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
@@ -201,9 +207,10 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return call([&](Session&) {
+    require(graph != nullptr);
     const auto captured = std::exchange(stream_at(stream).capture, nullptr);
     require(captured != nullptr, cudaErrorIllegalState);
-    pointee(graph) = Graphs::add(std::move(*captured));
+    *graph = Graphs::add(std::move(*captured));
   });
 }
 
@@ -219,7 +226,10 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned /*flags*/) {
-  return call([&](Session&) { pointee(graph) = Graphs::add({}); });
+  return call([&](Session&) {
+    require(graph != nullptr);
+    *graph = Graphs::add({});
+  });
 }
 
 cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* /*dependencies*/,
@@ -237,11 +247,17 @@ cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, con
 
 cudaError_t cudaGraphAddHostNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* /*dependencies*/,
                                  size_t /*count*/, const cudaHostNodeParams* host) {
-  return add_node(node, graph, [&] { return [copy = pointee(host)] { copy.fn(copy.userData); }; });
+  return add_node(node, graph, [&] {
+    require(pointee(host).fn != nullptr);
+    return [copy = *host] { copy.fn(copy.userData); };
+  });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
-  return call([&](Session&) { pointee(executable) = Executables::add({Graphs::at(graph)}); });
+  return call([&](Session&) {
+    require(executable != nullptr);
+    *executable = Executables::add({Graphs::at(graph)});
+  });
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
