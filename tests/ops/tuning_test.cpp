@@ -48,6 +48,7 @@ TEST_F(TuningFile, ServesOnlyTheSameCallOnTheSameGpu) {
                                          "A=offset:1",
                                          "B=offset:2",
                                          "D=offset:1",
+                                         "D=pad:1",
                                          "batch=2",
                                          "batch=2 B=one",
                                          "beta=1",
