@@ -120,7 +120,9 @@ Refusal configure(AmpereGemm& kernel, GemmChoice& choice, const GemmProblem& pro
     return {"it needs {} bytes of shared memory, and there are {}", {kernel.shared_bytes(), available}};
   }
 
-  const int registers = std::min(round_up(data_registers(kernel) + 88, 8), 256);
+  // Bytes that ldmatrix transposes go through permutes, which take registers of their own.
+  const bool permutes = bits(form.a) == 8 && (form.a_order == Order::col || form.b_order == Order::col);
+  const int registers = std::min(round_up(data_registers(kernel) + (permutes ? 104 : 88), 8), 256);
   const int by_memory = (available + 1024) / (kernel.shared_bytes() + 1024);
   kernel.blocks_per_sm = std::clamp(std::min(by_memory, 65536 / (registers * kernel.threads())), 1, 8);
 

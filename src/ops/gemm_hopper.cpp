@@ -13,10 +13,11 @@ constexpr int open = GemmChoice::open;
 /// The registers that a consumer has for sums and finished strips, after addresses, counters and whatever else it
 /// holds.
 int data_registers(const HopperGemm& kernel, const GemmProblem& problem) {
-  const bool needs_more = kernel.loads_a() || (problem.linear.reads_memory() && problem.linear.in_double);
-  const int for_memory = problem.linear.reads_memory() || realigns(kernel) ? (needs_more ? 40 : 32)
-                         : kernel.combs > 1                                ? 8
-                                                                           : 0;
+  const LinearForm& linear = problem.linear;
+  const bool scales_both_ways = linear.a_scale == Scaling::each && linear.b_scale == Scaling::each;
+  const int for_doubles = !linear.reads_memory() || !linear.in_double ? 0 : scales_both_ways ? 56 : 40;
+  const int for_floats = linear.reads_memory() || realigns(kernel) ? (kernel.loads_a() ? 40 : 32) : 0;
+  const int for_memory = std::max({for_doubles, for_floats, kernel.combs > 1 ? 8 : 0});
   const int for_product = kernel.promotes ? (1 + kernel.lag) * kernel.form.tile_n / 2 : 0;
   const int for_a = !kernel.loads_a() ? 0 : 8 + (kernel.promotes ? 64 : kernel.consumer_rows()) / 4;
   const int for_runs = kernel.form.sharing == Sharing::none                        ? 0
