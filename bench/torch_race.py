@@ -29,8 +29,8 @@ def load_kernels(source: str, built: Path | None) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         library = built or Path(folder) / "kernels.so"
         if not built:
-            command = [*nvcc_command(), "-shared", "-Xcompiler=-fPIC", CHECKOUT / "bench" / source, "-o", library]
-            subprocess.run(command, check=True)
+            flags = ["-shared", "-Xcompiler=-fPIC"]
+            subprocess.run([*nvcc_command(), *flags, CHECKOUT / "bench" / source, "-o", library], check=True)
         return ctypes.CDLL(str(library.resolve()))
 
 

@@ -1,4 +1,4 @@
-"""Prints a compile_commands.json as clang-tidy needs it: a command for each file, and none of GCC's precompiled headers."""
+"""Prints a compile_commands.json for clang-tidy: a command for each file, and none of GCC's precompiled headers."""
 
 import json
 import re
