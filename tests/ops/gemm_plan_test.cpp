@@ -101,7 +101,9 @@ TEST(Planner, HasAPlanForWhateverIsAsked) {
     const runtime::DeviceInfo device = runtime::nominal_device(any_of({80, 86, 90}));
     SCOPED_TRACE(testing::Message() << problem.m << "x" << problem.n << "x" << problem.k << " " << name(type) << " sm_"
                                     << device.arch << " reduce " << static_cast<int>(problem.reduce));
-    if (problem.reduce == ShareK::split && problem.m * problem.n * problem.k > std::int64_t{1} << 40) continue;
+    const bool huge_split = problem.reduce == ShareK::split && problem.m * problem.n * problem.k > std::int64_t{1}
+                                                                                                       << 46;
+    if (huge_split && throws([&] { best_plan(problem, device); }, "more than 2^28 shared steps")) continue;
     GemmPlan plan;
     ASSERT_NO_THROW(plan = best_plan(problem, device));
     ASSERT_TRUE(problem.reduce == ShareK::automatic || plan.share_k() == problem.reduce) << to_string(plan);
