@@ -205,6 +205,14 @@ Cases atomic_cases() {
       {"red.shared.<add.u32|max.s32|add.f32>", "TT=TT", on("shared", "cell", "32", "$ [cell], b; mov.b32 d, 0;")},
       {"red.global.<add.v2.f32|add.noftz.v2.f16x2|min.noftz.v2.bf16x2|max.noftz.v2.f16x2>", "TT=TTTT",
        "st.global.v2.b32 [slot], {a, c}; $ [slot], {b, x}; ld.global.v2.b32 {d, e}, [slot];"},
+      {"red.global.add.noftz.<f16|bf16>", "TT=TT", on("global", "slot", "16", "$ [slot], b; mov.b16 d, 0;")},
+      {"red.global.add.noftz.bf16x2", "TT=TT", on("global", "slot", "32", "$ [slot], b; mov.b32 d, 0;")},
+      {"red.global.add.f64", "TT=TT", on("global", "slot", "64", "$ [slot], b; mov.b64 d, 0;")},
+      {"red.global.add.noftz.v2.bf16x2", "TT=TTTT",
+       "st.global.v2.b32 [slot], {a, c}; $ [slot], {b, x}; ld.global.v2.b32 {d, e}, [slot];"},
+      {"red.global.add.<v4.f32|noftz.v4.f16x2|noftz.v4.bf16x2>", "TT=TTTT",
+       "st.global.v4.b32 [slot], {a, b, c, x}; $ [slot], {x, c, a, b}; ld.global.b32 d, [slot+4];"
+       "ld.global.b32 e, [slot+12];"},
       {"atom.global.add.v4.f32", "TT=TTTT",
        ".reg .b32 r<4>; st.global.v4.b32 [slot], {a, b, c, x}; $ {r0, r1, d, r3}, [slot], {x, c, b, a};"
        "ld.global.b32 e, [slot+12];"},

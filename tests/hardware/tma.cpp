@@ -36,6 +36,8 @@ struct Copy {
   std::string operation = "load";  // or "store", or a reduction
   unsigned shared_offset = 0;
   unsigned multicast = 0;  // a mask over a cluster of four
+  std::size_t bytes = 0;   // the tensor's size, where the map gives its own strides
+  std::string edits{};     // statements that change the map at [copy], given the tensor's address as `data`
 };
 
 CUtensorMapSwizzle swizzle_of(unsigned bytes) { return static_cast<CUtensorMapSwizzle>(std::min(bytes / 32, 3U)); }
@@ -55,11 +57,35 @@ unsigned box_bytes(const TensorMap& map, unsigned width) {
   return bytes;
 }
 
+// Makes `map` name an edited copy, which lies in the input buffer at `offset`.
+std::string edit_map(const Copy& copy, std::size_t offset) {
+  return fmt::format(R"(.reg .b64 word, edited, data;
+.reg .b32 copy;
+mov.u64 data, {};
+cvta.global.u64 data, data;
+add.u32 copy, base, {};
+add.u64 edited, in, {};
+setp.ge.u32 q, thread, 32; @q bra acquire;
+setp.lt.u32 q, thread, 16; mad.wide.u32 at, thread, 8, map; mad.lo.u32 j, thread, 8, copy;
+@q ld.u64 word, [at];
+@q st.shared.u64 [j], word;
+bar.warp.sync -1;
+setp.ne.u32 q, thread, 0; @q bra publish;
+{}
+publish: bar.warp.sync -1;
+tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [edited], [copy], 128;
+acquire: bar.sync 0;
+cvta.global.u64 map, edited;
+fence.proxy.tensormap::generic.acquire.gpu [map], 128;
+)",
+                     copy.operation == "load" ? "in" : "out", buffer_bytes + 128, offset, copy.edits);
+}
+
 // Every block poisons its buffer and expects the bytes, block 0 asks for them, and each block that is to get them
 // waits a bounded time. The last word of a block's answer says whether they came.
-std::string load_kernel(const Copy& copy, unsigned bytes) {
+std::string load_statements(const Copy& copy, unsigned bytes) {
   const bool im2col = !copy.offsets.empty();
-  return kernel_around(fmt::format(
+  return fmt::format(
       R"(.reg .b32 w, bar, rank, done;
 add.u32 bar, base, {0};
 mov.u32 rank, %cluster_ctarank;
@@ -86,12 +112,12 @@ add.u32 i, i, 512; setp.lt.u32 p, i, {0}; @p bra drain;
 )",
       buffer_bytes, bytes, copy.shared_offset, copy.coordinates.size(), im2col ? ".im2col" : "",
       copy.multicast != 0 ? ".multicast::cluster" : "", list(copy.coordinates), im2col ? ", " + list(copy.offsets) : "",
-      copy.multicast != 0 ? fmt::format(", {}", copy.multicast) : "", std::max(copy.multicast, 1U)));
+      copy.multicast != 0 ? fmt::format(", {}", copy.multicast) : "", std::max(copy.multicast, 1U));
 }
 
-std::string store_kernel(const Copy& copy) {
+std::string store_statements(const Copy& copy) {
   const bool plain = copy.operation == "store";
-  return kernel_around(fmt::format(R"(.reg .b32 w;
+  return fmt::format(R"(.reg .b32 w;
 mul.lo.u32 i, thread, 4;
 fill: mad.wide.u32 at, i, 1, in; ld.global.u32 w, [at]; add.u32 j, base, i; st.shared.u32 [j], w;
 add.u32 i, i, 512; setp.lt.u32 p, i, {}; @p bra fill;
@@ -105,7 +131,7 @@ cp.async.bulk.wait_group 0;
 )",
                                    buffer_bytes, copy.shared_offset, plain ? "" : ".reduce", copy.coordinates.size(),
                                    plain ? "" : "." + copy.operation,
-                                   copy.map.lower.empty() ? ".tile" : ".im2col_no_offs", list(copy.coordinates)));
+                                   copy.map.lower.empty() ? ".tile" : ".im2col_no_offs", list(copy.coordinates));
 }
 
 Bytes random_elements(std::size_t bytes, const Format& format, Random& random) {
@@ -120,28 +146,34 @@ Question copy_question(const std::string& name, Copy copy) {
   const unsigned width = format.bits / 8;
   TensorMap& map = copy.map;
   map.type = type_named(copy.type).type;
-  std::size_t bytes = (map.extents[0] * width + 31) / 16 * 16;  // rows are padded
-  for (std::size_t i = 1; i < map.extents.size(); ++i) {
+  std::size_t bytes = copy.bytes != 0 ? copy.bytes : (map.extents[0] * width + 31) / 16 * 16;  // rows are padded
+  for (std::size_t i = 1; copy.bytes == 0 && i < map.extents.size(); ++i) {
     map.strides.push_back(bytes);
     bytes *= map.extents[i];
   }
   Random random(name);
   Question question{
-      .threads = 128, .shared_bytes = buffer_bytes + 8, .map = map, .value_bytes = width, .kept = 1024 / width};
+      .threads = 128, .shared_bytes = buffer_bytes + 256, .map = map, .value_bytes = width, .kept = 1024 / width};
   if (copy.operation == "load") {
     question.blocks = question.cluster = copy.multicast != 0 ? 4 : 1;
     question.input = random_elements(bytes, format, random);
     question.output.resize(std::size_t{buffer_bytes} * question.blocks);
-    question.ptx = load_kernel(copy, box_bytes(map, width));
+    question.ptx = load_statements(copy, box_bytes(map, width));
   } else {
     question.map_covers_output = true;
     question.input = random_elements(buffer_bytes, format, random);
     question.output = random_elements(bytes, format, random);
-    question.ptx = store_kernel(copy);
+    question.ptx = store_statements(copy);
     if (copy.operation != "store") {
       question.normalise = [format](std::size_t, std::uint64_t value) { return format.without_payloads(value); };
     }
   }
+  if (!copy.edits.empty()) {
+    const std::size_t offset = (question.input.size() + 127) / 128 * 128;
+    question.input.resize(offset + 128);
+    question.ptx = edit_map(copy, offset) + question.ptx;
+  }
+  question.ptx = kernel_around(question.ptx);
   question.describe = [width](std::size_t i) { return fmt::format("byte {}", i * width); };
   return question;
 }
@@ -173,6 +205,41 @@ void add_tiled(Cases& cases, const std::string& operation) {
   tiled("rank 4", {.extents = {40, 3, 4, 5}, .box = {32, 2, 3, 2}, .swizzle = swizzle_of(64)}, {16, 0, 2, 4});
   tiled("rank 5", {.extents = {8, 3, 2, 4, 3}, .box = {8, 2, 2, 3, 2}}, {0, 2, 0, 1, 1});
   tiled("steps", {.extents = {24, 11, 7}, .box = {16, 8, 5}, .steps = {1, 3, 2}}, {8, 5, 1});
+}
+
+// A run of `count` rows that ends before row `end`. Its addresses are right only if they wrap round at 2^64.
+void add_ragged(Cases& cases, const std::string& operation) {
+  constexpr int lines = 1 << 30;
+  constexpr cuuint64_t row_bytes = 176;
+  const TensorMap map{.extents = {80, lines, lines + 1, lines + 1},
+                      .strides = {row_bytes, row_bytes, (cuuint64_t{1} << 34) - row_bytes},
+                      .box = {64, 16, 1, 1},
+                      .swizzle = swizzle_of(128)};
+  for (const auto& [count, end] : {std::pair{5, 5}, {11, 37}, {16, 40}, {30, 33}, {0, 7}}) {
+    add(cases, "a run of rows",
+        {.map = map, .coordinates = {32, lines - count, end, lines}, .operation = operation, .bytes = 40 * row_bytes});
+  }
+}
+
+void add_edited(Cases& cases, const std::string& operation) {
+  const auto edited = [&](const std::string& what, const std::string& edits) {
+    add(cases, "edited " + what,
+        {.map = {.extents = {72, 19, 3}, .box = {32, 12, 2}, .swizzle = swizzle_of(64)},
+         .coordinates = {16, 3, 0},
+         .operation = operation,
+         .edits = edits});
+  };
+  const auto replace = [](const std::string& field, int bits, const std::string& operands) {
+    return fmt::format("tensormap.replace.tile.{}.shared::cta.b1024.b{} [copy], {};", field, bits, operands);
+  };
+  const std::string address = "add.u64 data, data, 336;" + replace("global_address", 64, "data");
+  const std::string extents = replace("global_dim", 32, "0, 40") + replace("global_dim", 32, "1, 9");
+  const std::string strides = replace("global_stride", 64, "0, 96") + replace("global_stride", 64, "1, 2048");
+  edited("address", address);
+  edited("extents", extents);
+  edited("strides", strides);
+  edited("batch of one", replace("global_dim", 32, "2, 1") + replace("global_stride", 64, "1, 0"));
+  edited("everything", address + extents + strides);
 }
 
 void add_im2col(Cases& cases) {
@@ -251,6 +318,10 @@ Cases tma_cases() {
   Cases cases;
   add_tiled(cases, "load");
   add_tiled(cases, "store");
+  for (const char* operation : {"load", "store", "add"}) {
+    add_ragged(cases, operation);
+    add_edited(cases, operation);
+  }
   const TensorMap small{.extents = {21, 7}, .box = {16, 6}};
   for (const std::string& type : expand("<u8|u16|u32|s64|f32|f32_ftz|tf32|f64|bf16>")) {
     for (const char* operation : {"load", "store"}) add(cases, "ragged", {type, small, {16, 2}, {}, operation});
