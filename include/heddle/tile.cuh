@@ -24,3 +24,4 @@
 #include "heddle/tile/store_queue.cuh"
 #include "heddle/tile/tiled_mma.cuh"
 #include "heddle/tile/turns.cuh"
+#include "heddle/tile/unpack.cuh"

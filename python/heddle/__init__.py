@@ -1,7 +1,7 @@
 """Tensor-core kernels that derive their own data movement.
 
 `matmul`, `linear`, `chain`, `conv`, `grouped_matmul` and `moe` take PyTorch, CuPy, JAX and NumPy arrays, and
-`heddle.torch` has a drop-in layer.
+`heddle.torch` has a drop-in layer. `PackedWeight` and `quantize` are for narrow numbers.
 `check` runs a PTX, CUDA or Triton kernel on the CPU and finds its races.
 The rest is the layout algebra with its atoms, solver and pictures. Importing heddle imports no array library.
 """
@@ -53,6 +53,7 @@ from heddle._check.checker import Checker, check
 from heddle._check.report import CheckReport, Finding, LineCost
 from heddle._grouped import grouped_matmul, moe
 from heddle._operations import chain, configure_emulator, conv, linear, matmul
+from heddle._packed import PackedWeight, quantize
 from heddle._pictures import Picture, draw
 from heddle._solver import Access, BankCount, Explanation, Phase, Solution, WayOut, banks, explain, solve
 from heddle._warm_up import warm_up
@@ -70,6 +71,7 @@ __all__ = [
     "Layout",
     "LineCost",
     "MmaAtom",
+    "PackedWeight",
     "Partition",
     "Phase",
     "Picture",
@@ -115,6 +117,7 @@ __all__ = [
     "moe",
     "partition",
     "prepend",
+    "quantize",
     "raked_product",
     "right_inverse",
     "row_major",

@@ -9,7 +9,7 @@ from typing import Any
 from heddle import _core
 
 # NumPy gets these from the ml_dtypes package, and cannot export them.
-_DISGUISES = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_DISGUISES = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -127,4 +127,25 @@ def run_grouped_matmul(a: Any, b: Any, offsets: Any, out: Any, options: dict[str
 
 
 def run_moe(arrays: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
-    return _core.moe(_library_for(arrays, out, options), arrays, out, options)
+    return _core.moe(_library_for(arrays, out, options), arrays, out, with_dtype_names(options))
+
+
+run_packed_moe = run_moe
+
+
+def run_packed_product(x: Any, data: Any, out: Any, options: dict[str, Any]) -> Any:
+    if "offsets" in options:
+        return run_grouped_matmul(x, data, options["offsets"], out, options)
+    return run_matmul(x, data, True, out, options)
+
+
+def run_pack(source: dict[str, Any]) -> tuple[Any, tuple[int, ...]]:
+    return _core.pack(_library_for(source["values"][1:], None, {}), source)
+
+
+def run_dequantize(data: Any, form: tuple[int, ...], dtype: Any) -> Any:
+    return _core.unpack(_library_for((data,), None, {}), data, form, dtype_name(dtype), False)
+
+
+def run_quantize(x: Any, dtype: Any, scale_dtype: Any, rows: int, cols: int) -> tuple[Any, Any]:
+    return _core.quantize(_library_for((x,), None, {}), x, dtype_name(dtype), dtype_name(scale_dtype), rows, cols)

@@ -24,6 +24,8 @@ class MmaAtom:
     c: Layout
     spelling: str
     """The name that was asked for, which may say more: CuTe's _SS puts a wgmma's A in shared memory."""
+    e: Layout | None = None
+    """The M x K/4 metadata of a sparse atom, whose `a` has only the M x K/2 that are kept."""
 
     def __str__(self) -> str:
         return self.spelling

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from heddle._operations import Array, Options, backend_for, given_options, is_number, matmul, settled_options
+from heddle._backends import backend_for
+from heddle._operations import Array, Options, given_options, is_number, matmul, settled_options
+from heddle._packed import PackedWeight
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 def grouped_matmul(
     a: Array,
-    b: Array,
+    b: Array | PackedWeight,
     offsets: Array | None = None,
     *,
     counts: Array | None = None,
@@ -33,6 +35,8 @@ def grouped_matmul(
     M x K by K x N           gives G x M x N, and the groups divide K.
     G x M x K by G x K x N   gives G x M x N. With `counts`, only so many rows of each matrix are used.
 
+    b may also be a stack of packed weights, each of which is N x K and stands for its transpose.
+
     What belongs to no group is zeros. `matmul` describes the other keywords, and c, a scale or an input of the epilogue
     with three dimensions has a matrix for each group.
 
@@ -43,7 +47,7 @@ def grouped_matmul(
     expected_size  About how large a group is, if the groups leave much unused. It only guides the choice of a kernel.
     """
     first: Any = a
-    both_batches = getattr(first, "ndim", None) == 3 == getattr(b, "ndim", None)
+    both_batches = getattr(first, "ndim", None) == 3 and (isinstance(b, PackedWeight) or getattr(b, "ndim", None) == 3)
     if both_batches and offsets is not None:
         raise ValueError("a and b both have a matrix for each group, so they take counts and not offsets")
     if not both_batches and (offsets is None or counts is not None):
@@ -56,6 +60,8 @@ def grouped_matmul(
         rows: Any = bias
         options["c"] = rows.reshape(rows.shape[0], 1, rows.shape[1]) if rows.ndim == 2 else rows
     if offsets is None and counts is None and a_rows is None and d_rows is None:
+        if isinstance(b, PackedWeight):
+            raise ValueError("with a stack of packed weights, grouped_matmul() needs offsets or counts")
         return matmul(a, b, out=out, **options)
     settled = settled_options("grouped_matmul", options, out)
     for keyword in "alpha", "beta":
@@ -64,14 +70,19 @@ def grouped_matmul(
     settled.update(given_options({"a_rows": a_rows, "d_rows": d_rows, "expected_size": expected_size}))
     if keep_rest:
         settled["keep_rest"] = True
-    result: Array = backend_for(a).run_grouped_matmul(a, b, counts if both_batches else offsets, out, settled)
+    ends = counts if both_batches else offsets
+    result: Array
+    if isinstance(b, PackedWeight):
+        result = backend_for(a).run_packed_product(a, b.data, out, {**settled, "form": b.form, "offsets": ends})
+    else:
+        result = backend_for(a).run_grouped_matmul(a, b, ends, out, settled)
     return result
 
 
 def moe(
     x: Array,
-    gate_up: Array,
-    down: Array,
+    gate_up: Array | PackedWeight,
+    down: Array | PackedWeight,
     experts: Array,
     weights: Array,
     *,
@@ -89,7 +100,7 @@ def moe(
 
     Row t is the sum over j of weights[t, j] * activation(x[t] @ gate_up[e].T) @ down[e].T, where e is experts[t, j].
     An e that is not from 0 to E - 1 adds nothing. x is T x H, gate_up is E x 2I x H with the gate half first, down is
-    E x H x I, and the last two are T x top. `experts` is int32 or int64.
+    E x H x I, and the last two are T x top. `experts` is int32 or int64. The two weights may be stacks of packed ones.
 
     activation     A function of the epilogues, such as "geglu" or "relu", or an expression of `acc`. Unless it is
                    gated, gate_up is E x I x H.
@@ -111,5 +122,12 @@ def moe(
         "sum_order": sum_order,
         "kernel": kernel,
     }
-    result: Array = backend_for(x).run_moe((x, gate_up, down, experts, weights), out, given_options(options))
+    result: Array
+    if isinstance(gate_up, PackedWeight) and isinstance(down, PackedWeight) and not transposed:
+        forms = {**given_options(options), "gate_up_form": gate_up.form, "down_form": down.form}
+        result = backend_for(x).run_packed_moe((x, gate_up.data, down.data, experts, weights), out, forms)
+    elif isinstance(gate_up, PackedWeight) or isinstance(down, PackedWeight):
+        raise TypeError("gate_up and down are both packed or neither is, and packed weights are never transposed")
+    else:
+        result = backend_for(x).run_moe((x, gate_up, down, experts, weights), out, given_options(options))
     return result

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
-from heddle import _arrays, _core
+from heddle import _core
+from heddle._backends import backend_for
+from heddle._packed import PackedWeight
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -25,6 +26,7 @@ class Options(TypedDict, total=False):
     c: Any
     a_scale: Any
     b_scale: Any
+    out_scale: Any
     epilogue: str | None
     inputs: Mapping[str, Any] | None
     outputs: Mapping[str, Any] | None
@@ -69,20 +71,12 @@ def settled_options(function: str, options: Mapping[str, Any], out: object) -> d
             settled.update(c=out, beta=beta)
         elif beta != 0:
             raise ValueError("beta needs c, or out with its old values")
+    if "out_scale" in settled:  # Every route knows how to write outputs, and no expression can spell this name.
+        settled["outputs"] = {**settled.get("outputs", {}), ".scale": settled.pop("out_scale")}
     for scale in ("a_scale", "b_scale"):
         if scale in settled and is_number(settled[scale]):
             settled["alpha"] = settled.get("alpha", 1.0) * float(settled.pop(scale))
     return settled
-
-
-def backend_for(array: object) -> Any:
-    """A module with `run_matmul`, and such a function for each other operation."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(array, (torch.Tensor, torch.fx.Proxy)):
-        import heddle._torch
-
-        return heddle._torch
-    return _arrays
 
 
 def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Options]) -> Array:
@@ -95,8 +89,9 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     out_dtype  By default that of `out`, or of a. 8-bit integers give int32, or float32 when an array scales them.
     alpha      A number, 1 by default. It and beta may be tensors of one element, which get gradients.
     c, beta    An array that broadcasts to the result, and its factor: 1 by default. With beta alone, c is `out`.
-    a_scale    A number, or float32 with one value or one for each row of a.
-    b_scale    The same for the columns of b.
+    a_scale    A number, or an array with one value or one for each row of a. With fp8 it may be M x ceil(K / 128).
+    b_scale    The same for the columns of b. With fp8 it may be ceil(K / 128) by N, or by ceil(N / 128).
+    out_scale  An array of M x ceil(N / 128). The result is then quantised as by `quantize`, and this gets its scales.
     epilogue   An expression of `acc`, which is the sum above, such as "gelu(acc + bias)" or "swiglu(acc)".
     inputs     Its other names: numbers, and arrays that broadcast to the result.
     outputs    Arrays that receive the values which it names, as in "pre = acc + bias; gelu(pre)".
@@ -106,23 +101,43 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     reduce     Who shares K: "auto", "none", "sliced", "split" or "stream".
     kernel     "auto", "ampere" or "hopper".
     """
+    if isinstance(b, PackedWeight):
+        raise TypeError("a PackedWeight is N x K, so it goes to linear(), grouped_matmul() or moe()")
     result: Array = backend_for(a).run_matmul(
         a, b, False, out, settled_options("matmul", options, out) if options else {}
     )
     return result
 
 
+def _as_for_matmul(b_scale: Any, weight: Any) -> Any:
+    """A linear layer's scales are laid out as its weight is. A single row has always meant one for each output."""
+    if getattr(b_scale, "ndim", 0) < 2 or getattr(weight, "shape", ())[-2:-1] == ():
+        return b_scale
+    is_row = b_scale.shape[-2] == 1 and b_scale.shape[-1] in (1, weight.shape[-2])
+    return b_scale if is_row else b_scale.swapaxes(-1, -2)
+
+
 def linear(
-    x: Array, weight: Array, bias: Array | None = None, *, out: Array | None = None, **options: Unpack[Options]
+    x: Array, weight: Array | PackedWeight, bias: Array | None = None, *, out: Array | None = None, **options: Unpack[Options]
 ) -> Array:
-    """x @ weight.T + bias, as torch.nn.functional.linear has it. The bias is `matmul`'s c; the rest is as there."""
+    """x @ weight.T + bias, as torch.nn.functional.linear has it. The weight may be a PackedWeight.
+
+    The bias is `matmul`'s c. `b_scale` is laid out as the weight is: N x 1, or with fp8 blocks ceil(N / 128) or N by
+    ceil(K / 128). The rest is as for `matmul`.
+    """
     if not options:
         settled = {} if bias is None else {"c": bias, "beta": 1.0}
     elif "c" in options or "beta" in options:
         raise TypeError("linear() takes bias in the place of c and beta; an epilogue can add a residual")
     else:
         settled = settled_options("linear", {**options, "c": bias}, out)
-    result: Array = backend_for(x).run_matmul(x, weight, True, out, settled)
+        if "b_scale" in settled:
+            settled["b_scale"] = _as_for_matmul(settled["b_scale"], weight)
+    result: Array
+    if isinstance(weight, PackedWeight):
+        result = backend_for(x).run_packed_product(x, weight.data, out, {**settled, "form": weight.form})
+    else:
+        result = backend_for(x).run_matmul(x, weight, True, out, settled)
     return result
 
 

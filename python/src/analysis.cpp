@@ -143,6 +143,7 @@ nb::dict atom(const std::string& name) {
   fields["a"] = layouts.a.tv;
   fields["b"] = layouts.b_in_registers ? nb::cast(layouts.b.tv) : nb::none();
   fields["c"] = layouts.c.tv;
+  fields["e"] = layouts.e ? nb::cast(layouts.e->tv) : nb::none();
   return fields;
 }
 

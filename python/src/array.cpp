@@ -38,6 +38,7 @@ constexpr NamedType named_types[] = {
     {"float64", Type::f64, Code::Float},
     {"float8_e4m3fn", Type::e4m3, Code::Float8_E4M3FN},
     {"float8_e5m2", Type::e5m2, Code::Float8_E5M2},
+    {"float8_e8m0fnu", Type::e8m0, Code::Float8_E8M0FNU},
     {"int8", Type::s8, Code::Int},
     {"uint8", Type::u8, Code::UInt},
     {"int32", Type::s32, Code::Int},

@@ -18,6 +18,7 @@ void bind_emulator(nb::module_& module);
 void bind_grouped(nb::module_& module);
 void bind_layouts(nb::module_& module);
 void bind_matmul(nb::module_& module);
+void bind_packed(nb::module_& module);
 void bind_warm_up(nb::module_& module);
 
 /// What Python calls the things that the messages of analysis/ mention, such as `tile=`.

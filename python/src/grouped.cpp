@@ -2,24 +2,10 @@
 #include "operands.hpp"
 #include "ops/expression/derivative.hpp"
 #include "ops/grouped/moe.hpp"
+#include "packed.hpp"
 
 namespace heddle::python {
 namespace {
-
-/// A matrix, or with three dimensions a batch of them. `rank` is the number that it must have, or 0 for either.
-MatrixView matrices_of(const char* name, const Array& array, int rank = 0) {
-  if (rank == 0 ? array.rank != 2 && array.rank != 3 : array.rank != rank) {
-    raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), ", but must have ",
-                      rank == 0   ? "2 or 3"
-                      : rank == 2 ? "2"
-                                  : "3",
-                      " dimensions");
-  }
-  const int row = array.rank - 2;
-  const MatrixView matrix{
-      array.data, array.type, array.extents[row], array.extents[row + 1], array.strides[row], array.strides[row + 1]};
-  return row == 0 ? matrix : matrix.batched(array.extents[0], array.strides[0]);
-}
 
 std::optional<Indices> row_indices(Call& call, const Keywords& keywords, const char* name) {
   if (!keywords[name].is_valid()) return std::nullopt;
@@ -29,10 +15,30 @@ std::optional<Indices> row_indices(Call& call, const Keywords& keywords, const c
   return Indices{static_cast<const std::int32_t*>(view.data), view.rows};
 }
 
-GroupsOf axis_of(const Array& a, const Array& b) {
-  if (a.rank == 3) return b.rank == 3 ? GroupsOf::masked_m : GroupsOf::n;
-  return b.rank == 3 ? GroupsOf::m : GroupsOf::k;
+GroupsOf axis_of(bool a_is_batch, bool b_is_batch) {
+  if (a_is_batch) return b_is_batch ? GroupsOf::masked_m : GroupsOf::n;
+  return b_is_batch ? GroupsOf::m : GroupsOf::k;
 }
+
+/// A plain weight, or if the keyword has its form, a stack of packed ones.
+struct Weights {
+  Weights(const char* name, const Array& array, nb::handle form, Type inputs, int rank) {
+    if (!form.is_valid()) {
+      require_multipliable(inputs, array.type);
+      view = matrices_of(name, array, rank);
+    } else if (array.rank != 2) {
+      raise_value_error(name, " is one packed weight, but must be a stack of them");
+    } else {
+      packed = packed_weight(name, array, form);
+      view = {nullptr, inputs, packed->k, packed->n, 0, 0, packed->batch};
+    }
+  }
+
+  [[nodiscard]] ops::RightFactor factor() const { return packed ? ops::RightFactor(*packed) : view; }
+
+  ConstMatrixView view;
+  std::optional<PackedWeight> packed;
+};
 
 /// The shape of the result, or with `for_each_group`, the one to which the other inputs broadcast.
 Product grouped_shape(std::int64_t m, std::int64_t n, std::int64_t groups, bool for_each_group) {
@@ -55,10 +61,11 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
 
   Call call(library, a_object);
   const Array a = call.input("a", a_object), b = call.input("b", b_object);
-  require_multipliable(a.type, b.type);
-  ConstMatrixView a_view = matrices_of("a", a), b_view = matrices_of("b", b);
+  Weights weights("b", b, keywords["form"], a.type, 0);
+  ConstMatrixView a_view = matrices_of("a", a);
+  ConstMatrixView& b_view = weights.view;
   if (a.type == Type::f32 && keywords.flag("tf32")) a_view.type = b_view.type = Type::tf32;
-  const GroupsOf axis = axis_of(a, b);
+  const GroupsOf axis = axis_of(a.rank == 3, b.rank == 3 || weights.packed);
   Groups groups{axis, call.indices(axis == GroupsOf::masked_m ? "counts" : "offsets", offsets, 1),
                 !keywords.flag("keep_rest")};
   if (keywords["expected_size"].is_valid()) groups.expected_size = std::llround(keywords.number("expected_size", 0));
@@ -69,12 +76,13 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   const Product inputs = grouped_shape(m, b_view.cols, count, true);
   const Product product = grouped_shape(m, b_view.cols, count, axis == GroupsOf::k || axis == GroupsOf::masked_m);
   Product result = product.after(options.epilogue);
-  const Array d = result_array(call, out, result, keywords, usual_product_type(a.type, is_scaled(keywords)));
+  const Array d = result_array(call, out, result, keywords, usual_product_type(a.type, is_scaled(keywords) || (weights.packed && weights.packed->format.factors)));
   if (options.d_rows && d.rank == 2) result.extents[0] = result.m = d.extents[0];
   written("out", d, result);
 
-  for_each_scale_and_addend(call, keywords, "c", out, inputs, options,
+  for_each_scale_and_addend(call, keywords, "c", out, inputs, a.type, options,
                             [&](const Operand& operand, ConstMatrixView& view) { view = view_of(operand, inputs); });
+  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result)) options.d_scale = view_of(*scales, result);
   if (options.c) options.c->rows = m;  // gemm repeats no row of C, but takes a stride of 0.
   read_epilogue(keywords, options.epilogue, all_wanted,
                 [&]<class View>(const char* name, nb::handle object, View& view) {
@@ -91,7 +99,7 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   call.run(flops, [&](runtime::Device& device, Stream stream) {
     options.stream = stream;
     const ops::GemmCall product_call =
-        ops::grouped_call(a_view, b_view, matrices_of("out", d), groups, options, {"grouped_matmul", "a", "b", "out"});
+        ops::grouped_call(a_view, weights.factor(), matrices_of("out", d), groups, options, {"grouped_matmul", "a", "b", "out"});
     call.lend(options.workspace, [&] { return ops::workspace_bytes(device, product_call); });
     ops::run(device, product_call);
   });
@@ -112,13 +120,12 @@ nb::object moe(const Library& library, const nb::tuple& arrays, nb::object out, 
     return matrices_of(name, call.input(name, arrays[index]), rank);
   };
   const ConstMatrixView x = matrices("x", 0, 2);
-  ConstMatrixView gate_up = matrices("gate_up", 1, 3), down = matrices("down", 2, 3);
-  require_multipliable(x.type, gate_up.type);
-  require_multipliable(x.type, down.type);
-  if (!keywords.flag("transposed")) {
-    gate_up = gate_up.transposed();
-    down = down.transposed();
+  Weights first("gate_up", call.input("gate_up", arrays[1]), keywords["gate_up_form"], x.type, 3);
+  Weights second("down", call.input("down", arrays[2]), keywords["down_form"], x.type, 3);
+  for (Weights* const each : {&first, &second}) {
+    if (!keywords.flag("transposed") && !each->packed) each->view = each->view.transposed();
   }
+  const ConstMatrixView &gate_up = first.view, &down = second.view;
   const IndexView experts = call.indices("experts", arrays[3], 2);
   const ConstMatrixView weights = matrices("weights", 4, 2);
   MoeOptions options{.activation = {keywords.words("activation")},
@@ -134,7 +141,7 @@ nb::object moe(const Library& library, const nb::tuple& arrays, nb::object out, 
   }
   const Product result = grouped_shape(x.rows, down.cols, 0, false);
   const Array y = result_array(call, out, result, keywords, x.type);
-  const ops::MoeCall layer{x, gate_up, down, experts, weights, written("out", y, result).matrix, options};
+  const ops::MoeCall layer = ops::moe_call(x, first.factor(), second.factor(), experts, weights, written("out", y, result).matrix, options);
 
   const auto for_each_choice = static_cast<double>(gate_up.rows * gate_up.cols + down.rows * down.cols);
   call.run(2 * for_each_choice * static_cast<double>(experts.rows * experts.cols),

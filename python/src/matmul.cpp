@@ -1,11 +1,12 @@
 // matmul and linear.
 #include "operands.hpp"
 #include "ops/gemm/gemm.hpp"
+#include "packed.hpp"
 
 namespace heddle::python {
 namespace {
 
-/// `transposed` takes b as a linear layer stores its weight.
+/// `transposed` takes b as a linear layer stores its weight. With the keyword `form`, b is the bytes of a packed one.
 nb::object matmul(const Library& library, nb::handle a_object, nb::handle b_object, bool transposed, nb::object out,
                   const nb::dict& given) {
   const Keywords keywords(given);
@@ -17,31 +18,37 @@ nb::object matmul(const Library& library, nb::handle a_object, nb::handle b_obje
   const char* const b_name = transposed ? "weight" : "b";
   const Array a = call.input(transposed ? "x" : "a", a_object);
   const Array b = call.input(b_name, b_object);
-  require_multipliable(a.type, b.type);
-  const Product product = product_of(a.shape(), b.shape(), transposed);
+  std::optional<PackedWeight> packed;
+  if (keywords["form"].is_valid()) packed = packed_weight(b_name, b, keywords["form"]);
+  if (packed && b.rank != 1) raise_value_error("weight is a stack, which grouped_matmul and moe take");
+  if (!packed) require_multipliable(a.type, b.type);
+  const Product product = packed ? product_of(a.shape(), std::array{packed->n, packed->k}, true) : product_of(a.shape(), b.shape(), transposed);
   const Product result = product.after(options.epilogue);
-  const Type usual = usual_product_type(a.type, is_scaled(keywords));
+  const Type usual = usual_product_type(a.type, is_scaled(keywords) || (packed && packed->format.factors));
   const Array d = result_array(call, out, result, keywords, usual);
 
   ConstMatrixView a_view, b_view;
   MatrixView d_view;
   Operands operands(call);
   operands.add(operand_of("a", a, product.has_m, true, product), a_view);
-  operands.add_weight(b_name, b, product, transposed, b_view);
+  if (!packed) operands.add_weight(b_name, b, product, transposed, b_view);
   operands.add(written("out", d, result), d_view);
-  for_each_scale_and_addend(call, keywords, transposed ? "bias" : "c", out, product, options,
+  for_each_scale_and_addend(call, keywords, transposed ? "bias" : "c", out, product, a.type, options,
                             [&](const Operand& operand, ConstMatrixView& view) { operands.add(operand, view); });
+  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result)) operands.add(*scales, options.d_scale.emplace());
   operands.add_epilogue(keywords, options.epilogue, product);
 
-  const bool as_tf32 = a.type == Type::f32 && keywords.flag("tf32");
+  const bool as_tf32 = a.type == Type::f32 && !packed && keywords.flag("tf32");
   const auto launch = [&](runtime::Device& device, Stream stream) {
     // gemm repeats no row of A or C, but takes a stride of 0.
     a_view.rows = d_view.rows;
     if (options.c) options.c->rows = d_view.rows;
     if (as_tf32) a_view.type = b_view.type = Type::tf32;
     options.stream = stream;
-    call.lend(options.workspace, [&] { return ops::gemm_workspace_bytes(device, a_view, b_view, d_view, options); });
-    ops::gemm(device, a_view, b_view, d_view, options);
+    const ops::GemmCall product_call = packed ? ops::gemm_call(a_view, *packed, d_view, options, {"linear", "x", "weight", "out"})
+                                              : ops::gemm_call(a_view, b_view, d_view, options);
+    call.lend(options.workspace, [&] { return ops::workspace_bytes(device, product_call); });
+    ops::run(device, product_call);
   };
   operands.run(result, product.flops(a.shape().back()), std::ref(launch));
   return out;

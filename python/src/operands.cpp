@@ -22,10 +22,13 @@ Operand addend(const char* name, const Array& array, const Product& product) {
   return operand;
 }
 
-/// A vector can only mean one number for each row.
-Operand row_scales(const Array& array, const Product& product) {
-  const Operand operand = operand_of("a_scale", array, true, array.rank > 1, product);
-  if (operand.matrix.cols != 1 || (operand.matrix.rows != 1 && operand.matrix.rows != product.m)) {
+/// A vector can only mean one number for each row. The operation tells block scales by their shape.
+Operand row_scales(const Array& array, const Product& product, bool may_be_blocks) {
+  Operand operand = operand_of("a_scale", array, true, array.rank > 1, product);
+  const bool for_each_row = operand.matrix.rows == 1 || operand.matrix.rows == product.m;
+  if (may_be_blocks && array.rank > 1 && (for_each_row || product.batch_rank == 0)) {
+    operand.has_m = for_each_row;
+  } else if (operand.matrix.cols != 1 || !for_each_row) {
     raise_value_error("a_scale has the shape ", shape_text(array.shape()).c_str(),
                       ", but must have one number, or one for each of the ", i64{product.m}, " rows");
   }
@@ -118,6 +121,20 @@ Operand operand_of(const char* name, const Array& array, bool has_rows, bool has
   return operand;
 }
 
+MatrixView matrices_of(const char* name, const Array& array, int rank) {
+  if (rank == 0 ? array.rank != 2 && array.rank != 3 : array.rank != rank) {
+    raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), ", but must have ",
+                      rank == 0   ? "2 or 3"
+                      : rank == 2 ? "2"
+                                  : "3",
+                      " dimensions");
+  }
+  const int row = array.rank - 2;
+  const MatrixView matrix{
+      array.data, array.type, array.extents[row], array.extents[row + 1], array.strides[row], array.strides[row + 1]};
+  return row == 0 ? matrix : matrix.batched(array.extents[0], array.strides[0]);
+}
+
 Operand broadcast(const char* name, const Array& array, const Product& product) {
   const Operand operand = operand_of(name, array, product.has_m, product.has_n, product);
   if (operand.matrix.rows != 1 && operand.matrix.rows != product.m) refuse_broadcast(name, array, product);
@@ -143,16 +160,23 @@ Operand written(const char* name, const Array& array, const Product& result) {
 }
 
 void for_each_scale_and_addend(Call& call, const Keywords& keywords, const char* c_name, nb::handle out,
-                               const Product& product, GemmOptions& options,
+                               const Product& product, Type inputs, GemmOptions& options,
                                const std::function<void(const Operand&, ConstMatrixView&)>& place) {
   const nb::handle c = keywords["c"], a_scale = keywords["a_scale"], b_scale = keywords["b_scale"];
   if (c.is_valid() && !c.is(out)) place(addend(c_name, call.input(c_name, c), product), options.c.emplace());
-  if (a_scale.is_valid()) place(row_scales(call.input("a_scale", a_scale), product), options.a_scale.emplace());
+  if (a_scale.is_valid()) place(row_scales(call.input("a_scale", a_scale), product, detail::is_fp8(inputs)), options.a_scale.emplace());
   if (b_scale.is_valid()) {
     Operand scales = operand_of("b_scale", call.input("b_scale", b_scale), true, true, product);
     scales.has_m = false;
     place(scales, options.b_scale.emplace());
   }
+}
+
+std::optional<Operand> out_scale_of(Call& call, const Keywords& keywords, const Product& result) {
+  if (!keywords["outputs"].is_valid()) return std::nullopt;
+  const auto outputs = nb::borrow<nb::dict>(keywords["outputs"]);
+  if (!outputs.contains(out_scale_name)) return std::nullopt;
+  return written("out_scale", call.output("out_scale", outputs[out_scale_name]), result.with_cols(ceil_div(result.n, 128)));
 }
 
 Array result_array(Call& call, nb::object& out, const Product& result, const Keywords& keywords, Type usual) {

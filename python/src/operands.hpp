@@ -37,6 +37,8 @@ Product product_of(std::span<const std::int64_t> left, std::span<const std::int6
 
 /// Takes the array's last axes as columns and rows, where it is said to have them, and those before as the batch's.
 Operand operand_of(const char* name, const Array& array, bool has_rows, bool has_cols, const Product& product);
+/// A matrix, or with three dimensions a batch of them. `rank` is the number that it must have, or 0 for either.
+MatrixView matrices_of(const char* name, const Array& array, int rank = 0);
 /// An input that is laid over the result. Its columns are left for the operation to check.
 Operand broadcast(const char* name, const Array& array, const Product& product);
 /// An output of exactly this shape.
@@ -48,15 +50,21 @@ inline bool is_scaled(const Keywords& keywords) {
 /// Calls `place(operand, view)` to fill in the options' view of C and of each scale that the keywords have. A C that is
 /// `out` needs none.
 void for_each_scale_and_addend(Call& call, const Keywords& keywords, const char* c_name, nb::handle out,
-                               const Product& product, GemmOptions& options,
+                               const Product& product, Type inputs, GemmOptions& options,
                                const std::function<void(const Operand&, ConstMatrixView&)>& place);
 
 /// Makes `out` if it is None, in the dtype asked for or else the usual one.
 Array result_array(Call& call, nb::object& out, const Product& result, const Keywords& keywords, Type usual);
 
+/// `out_scale` travels among an epilogue's outputs, under a name that no expression can spell.
+inline constexpr const char* out_scale_name = ".scale";
+
 /// Whether an epilogue takes the caller's input, or output, of this name.
 using Wanted = std::function<bool(const std::string& name, bool is_output)>;
-inline bool all_wanted(const std::string& /*name*/, bool /*is_output*/) { return true; }
+inline bool all_wanted(const std::string& name, bool /*is_output*/) { return name != out_scale_name; }
+
+/// The array that gets a quantised result's scales, if there is one, as an operand like the result.
+std::optional<Operand> out_scale_of(Call& call, const Keywords& keywords, const Product& result);
 
 /// Calls `place(name, array, view)` to fill in the view, const or not, of each array among the inputs and outputs that
 /// `wanted` takes. The views stay where they are while the epilogue lives.

@@ -27,7 +27,7 @@ std::string suggestion(const std::string& given) {
 
 /// Adds the atom in every shape in which the hardware has it.
 void add_shapes(std::vector<MmaAtom>& atoms, MmaAtom atom) {
-  const bool warpgroup = atom.kind == MmaAtom::Kind::wgmma;
+  const bool warpgroup = atom.is_wgmma();
   for (atom.m = warpgroup ? 64 : 8; atom.m <= (warpgroup ? 64 : 16); atom.m *= 2) {
     for (atom.k = 4; atom.k <= 64; atom.k *= 2) {
       for (atom.n = 8; atom.n <= 256 && (atom.n == 8 || warpgroup); atom.n += 8) {
@@ -41,7 +41,8 @@ void add_shapes(std::vector<MmaAtom>& atoms, MmaAtom atom) {
 
 std::vector<MmaAtom> all_mma_atoms() {
   std::vector<MmaAtom> atoms;
-  for (const auto kind : {MmaAtom::Kind::mma, MmaAtom::Kind::wgmma}) {
+  using Kind = MmaAtom::Kind;
+  for (const Kind kind : {Kind::mma, Kind::wgmma, Kind::sparse_mma, Kind::sparse_wgmma}) {
     for (int a = 0; a < detail::type_count; ++a) {
       for (int b = 0; b < detail::type_count; ++b) {
         for (const Type c : {Type::f32, Type::f16, Type::f64, Type::s32}) {
@@ -94,7 +95,8 @@ MmaLayouts mma_layouts(const NamedAtom& atom) {
   return {.a = a_in_shared ? detail::shared_ownership(mma, Operand::a) : ownership(mma, Operand::a),
           .b = ownership(mma, Operand::b),
           .c = ownership(mma, Operand::c),
-          .b_in_registers = mma.kind != MmaAtom::Kind::wgmma,
+          .e = mma.is_sparse() ? std::optional(ownership(mma, Operand::e)) : std::nullopt,
+          .b_in_registers = !mma.is_wgmma(),
           .thread_lanes = mma.is_volta() ? std::optional(detail::thread_ids(mma)) : std::nullopt,
           .cute_name = cute,
           .first_arch = detail::first_arch(mma)};

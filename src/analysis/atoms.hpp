@@ -20,6 +20,7 @@ NamedAtom atom_named(const std::string& name);
 struct MmaLayouts {
   /// Each maps (thread, value) to row + rows*col. Every thread has all of an operand that wgmma reads in place.
   Ownership a, b, c;
+  std::optional<Ownership> e;  ///< The metadata of a sparse atom.
   bool b_in_registers = true;
   std::optional<Layout> thread_lanes;  ///< thread -> lane, if the atom takes only some lanes of a warp.
   std::string cute_name;

@@ -255,7 +255,7 @@ std::size_t choose_word(Name name, const std::string& text, const std::vector<st
 }
 
 Choice<Operand> operand_choice() {
-  return {parameter::operand, {{"A", Operand::a}, {"B", Operand::b}, {"C", Operand::c}}};
+  return {parameter::operand, {{"A", Operand::a}, {"B", Operand::b}, {"C", Operand::c}, {"E", Operand::e}}};
 }
 
 Choice<GlobalOrder> global_order_choice() {

@@ -58,7 +58,7 @@ void add_operand(TileProblem& problem, const Partition& operand, const TileReque
       (operand.place_of_a == PlaceOfA::registers || (request.instruction && operand.place_of_a == PlaceOfA::unsaid));
   const std::string label = str("operand ", operand.operand);
   problem.operand_use = static_cast<int>(problem.uses.size());
-  if (operand.mma.atom.kind == MmaAtom::Kind::wgmma && !store && !in_registers) {
+  if (operand.mma.atom.is_wgmma() && !store && !in_registers) {
     if (request.instruction) {
       throw InputError(parameter::instruction + ": wgmma reads " + label + " in place, with no instruction");
     }

@@ -11,7 +11,8 @@ heddle_compile_together(heddle_commands tiles analysis_options.cpp atom.cpp bank
 heddle_compile_together(heddle_commands products bench_chart.cpp bench_report.cpp chart_results.cpp bench.cpp
                         bench_run.cpp chart.cpp precompile.cpp tune.cpp workload.cpp)
 heddle_compile_together(heddle_commands operations chain.cpp conv.cpp gemm.cpp gemm_inputs.cpp gemm_operation.cpp
-                        grouped.cpp grouped_sizes.cpp moe.cpp operation.cpp operation_report.cpp operation_run.cpp)
+                        grouped.cpp grouped_sizes.cpp moe.cpp operation.cpp operation_report.cpp operation_run.cpp
+                        quantized.cpp)
 heddle_compile_together(heddle_commands checks check.cpp check_build.cpp check_kernel.cpp check_libraries.cpp
                         check_report.cpp check_selection.cpp)
 set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")

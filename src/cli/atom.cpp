@@ -23,6 +23,7 @@ Json to_json(const NamedAtom& atom) {
   json["a"] = str(layouts.a.tv);
   if (layouts.b_in_registers) json["b"] = str(layouts.b.tv);
   json["c"] = str(layouts.c.tv);
+  if (layouts.e) json["e"] = str(layouts.e->tv);
   if (layouts.thread_lanes) json["thread_ids"] = str(*layouts.thread_lanes);
   return json;
 }
@@ -44,11 +45,15 @@ void print_mma(const NamedAtom& atom) {
   const analysis::MmaLayouts layouts = analysis::mma_layouts(atom);
   fmt::print("{}\nM = {}, N = {}, K = {}, by {}, on sm_{}{}. CuTe: {}\n\n", str(mma), mma.m, mma.n, mma.k,
              counted(mma.threads(), "thread"), layouts.first_arch,
-             mma.kind == MmaAtom::Kind::wgmma ? "a" : " and later", layouts.cute_name);
+             mma.is_wgmma() ? "a" : " and later", layouts.cute_name);
   fmt::print("(thread, value) -> row + rows*col, where A is MxK, B is NxK and C is MxN:\n");
   print_operand(mma, Operand::a, layouts.a);
   print_operand(mma, Operand::b, layouts.b);
   print_operand(mma, Operand::c, layouts.c);
+  if (layouts.e) {
+    print_operand(mma, Operand::e, *layouts.e);
+    fmt::print("\nA has only the two that are kept of each four along K, and an element of E has their positions.\n");
+  }
   if (layouts.thread_lanes) fmt::print("\nthread -> lane: {}\n", str(*layouts.thread_lanes));
 }
 
@@ -66,14 +71,14 @@ void print_copy(const CopyAtom& atom) {
 /// Each wgmma has one line for all its widths.
 void print_list() {
   for (const MmaAtom& atom : analysis::all_mma_atoms()) {
-    if (atom.kind != MmaAtom::Kind::wgmma) {
-      fmt::print("{:<38}{}\n", str(atom), str(cute_name(atom)));
+    if (!atom.is_wgmma()) {
+      fmt::print("{:<40}{}\n", str(atom), str(cute_name(atom)));
     } else if (atom.n == 8) {
-      fmt::print("{:<38}N = {}\n", str("wgmma.m64nNk", atom.k, '.', atom.c, '.', atom.a, '.', atom.b),
+      fmt::print("{:<40}N = {}\n", str(atom.is_sparse() ? "wgmma.sp" : "wgmma", ".m64nNk", atom.k, '.', atom.c, '.', atom.a, '.', atom.b),
                  is_integer(atom.a) ? "8, 16, 24, and 32 to 256 by 16" : "8 to 256 by 8");
     }
   }
-  for (const CopyAtom& atom : analysis::all_copy_atoms()) fmt::print("{:<38}{}\n", str(atom), str(cute_name(atom)));
+  for (const CopyAtom& atom : analysis::all_copy_atoms()) fmt::print("{:<40}{}\n", str(atom), str(cute_name(atom)));
 }
 
 struct Atom {

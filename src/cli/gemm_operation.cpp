@@ -51,7 +51,10 @@ void GemmOperation::run(Placement& placement, int set, const ops::Plan& plan, Wo
 
 Operation::Verify GemmOperation::verifier(Placement& placement) const {
   Addresses addresses(placement);
-  const Call call = call_at(addresses);
+  return verifier_of(placement, call_at(addresses));
+}
+
+Operation::Verify GemmOperation::verifier_of(Placement& placement, const Call& call) const {
   if (!call.groups && epilogue_.expression.empty() && !variant_.gather && !variant_.scatter) {
     const auto verifier = std::make_shared<const harness::Verifier>(placement.device, call.a, call.b,
                                                                     placement.outputs.front(), call.options);
@@ -68,6 +71,7 @@ void GemmOperation::save(const Placement& placement, const std::string& path) co
 }
 
 ops::GemmCall GemmOperation::Call::view() const {
+  if (packed) return ops::gemm_call(a, *packed, d, options);
   return groups ? ops::grouped_call(a, b, d, *groups, options) : ops::gemm_call(a, b, d, options);
 }
 

@@ -45,11 +45,13 @@ class GemmOperation : public Operation {
     MatrixView d;
     GemmOptions options;
     std::optional<Groups> groups = {};
+    std::optional<PackedWeight> packed = {};  ///< It takes the place of `b`.
 
     [[nodiscard]] ops::GemmCall view() const;
   };
 
   [[nodiscard]] virtual Call call_at(Addresses& addresses) const;
+  [[nodiscard]] Verify verifier_of(Placement& placement, const Call& call) const;
   [[nodiscard]] const harness::Problem& problem() const { return inputs_.problem; }
 
  private:

@@ -153,16 +153,19 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
   const auto rule = [&](int axis) { return size(mma.permutations[axis]) > 1 ? 0 : atom_extents[axis]; };
 
   std::vector<View> views;
-  for (const Operand operand : {Operand::a, Operand::b, Operand::c}) {
+  for (const Operand operand : {Operand::a, Operand::b, Operand::c, Operand::e}) {
+    if (operand == Operand::e && !atom.is_sparse()) break;
     const int number = static_cast<int>(operand);
     const int down = detail::row_axis(operand);
     const int across = detail::col_axis(operand);
-    Tile& own = picture.tiles.emplace_back(make_tile(extents[down], extents[across], bits(atom.type(operand))));
+    // A column of a sparse A stands for two of K, and one of its metadata for four.
+    const int stands_for = atom_extents[across] / atom.cols(operand);
+    Tile& own = picture.tiles.emplace_back(make_tile(extents[down], extents[across] / stands_for, bits(atom.type(operand))));
     own.name = str(operand);
     own.row_axis = axes[down];
-    own.col_axis = axes[across];
+    own.col_axis = stands_for == 1 ? axes[across] : stands_for == 2 ? "kept" : "four";
     const bool in_place =
-        atom.kind == MmaAtom::Kind::wgmma && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
+        atom.is_wgmma() && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
     const Ownership owners = in_place ? detail::shared_ownership(mma, operand, own.rows, own.cols)
                                       : ownership(mma, operand, own.rows, own.cols);
     if (!owners.ok()) throw Error(text("operand ", operand, ": ", owners.tv.refusal));
@@ -178,15 +181,17 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
     View& view = views.emplace_back(thread_view(picture, assignment, colouring, View::Space::tile, turned));
     view.title = str(operand, ": ", own.rows, 'x', own.cols, ' ', atom.type(operand));
     view.rule_rows = rule(turned ? across : down);
-    view.rule_cols = rule(turned ? down : across);
-    view.line = turned ? 0 : 1;
-    view.column = operand == Operand::a ? 0 : 1;
+    view.rule_cols = rule(turned ? down : across) / stands_for;
+    view.line = turned ? 0 : operand == Operand::e ? 2 : 1;
+    view.column = operand == Operand::a || operand == Operand::e ? 0 : 1;
   }
   std::swap(views[0], views[1]);
   picture.views = std::move(views);
   picture.sequences = {sequence};
   picture.notes = {str("Tile ", extents[0], 'x', extents[1], 'x', extents[2], ", ") + counted(mma.threads(), "thread") +
                    (size(mma.grid) > 1 ? str(", atoms ", mma.grid) : "") + permuted + "."};
+  if (atom.is_sparse())
+    picture.notes.emplace_back("A has the two that are kept of each four along K, and an element of E has their positions.");
   return picture;
 }
 

@@ -10,6 +10,6 @@ target_compile_options(hardware_objects PRIVATE -O0)
 heddle_compile_together(hardware_objects all *.cpp)
 heddle_ship(hardware_gpu hardware)
 
-foreach(family integer float half convert approximate warp atomic matrix_move mma wgmma rounding tma program)
+foreach(family integer float half convert approximate warp atomic matrix_move mma wgmma sparse rounding tma program)
   heddle_register_test(hardware_${family} hardware replay ${family} ${CMAKE_CURRENT_SOURCE_DIR}/sm_90/${family}.answers)
 endforeach()

@@ -20,7 +20,7 @@ constexpr std::string_view usage = R"(usage: COMMAND FAMILY FILE [NAME_PART]
   ptx      write each question's PTX into the folder FILE
 )";
 
-constexpr std::array<Family, 13> families{{{"integer", integer_cases},
+constexpr std::array<Family, 14> families{{{"integer", integer_cases},
                                            {"float", float_cases},
                                            {"half", half_cases},
                                            {"convert", convert_cases},
@@ -30,7 +30,8 @@ constexpr std::array<Family, 13> families{{{"integer", integer_cases},
                                            {"matrix_move", matrix_move_cases},
                                            {"mma", mma_cases},
                                            {"wgmma", wgmma_cases},
-                                           {"rounding", rounding_cases},
+                                           {"sparse", sparse_cases},
+{"rounding", rounding_cases},
                                            {"tma", tma_cases},
                                            {"program", program_cases}}};
 

@@ -63,7 +63,7 @@ add.u32 i, i, {}; setp.lt.u32 p, i, {}; @p bra drain;
 
 }  // namespace
 
-MatrixInstruction::MatrixInstruction(const std::string& name) {
+MatrixInstruction::MatrixInstruction(const std::string& name) : sparse(name.find("sp") != std::string::npos) {
   std::istringstream parts(name);
   for (std::string part; std::getline(parts, part, '.');) {
     if (part.size() < 2 || part.find_first_of("0123456789") == std::string::npos) continue;
@@ -97,6 +97,17 @@ void append_elements(Bytes& memory, std::size_t bytes, const Format& format, Inp
     }
   }
   memory.insert(memory.end(), added.begin(), added.end());
+}
+
+void append_metadata(Bytes& memory, unsigned threads, bool ordered, Random& random) {
+  const auto two_positions = [&] {
+    const unsigned one = random.below(4), other = (one + 1 + random.below(3)) % 4;
+    return ordered ? std::min(one, other) | std::max(one, other) << 2 : one | other << 2;
+  };
+  for (unsigned i = 0; i < 4 * threads; ++i) {
+    const unsigned low = two_positions();
+    memory.push_back(static_cast<std::uint8_t>(low | two_positions() << 4));
+  }
 }
 
 std::string register_list(char name, unsigned count) {

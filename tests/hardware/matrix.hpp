@@ -11,6 +11,7 @@ struct MatrixInstruction {
   explicit MatrixInstruction(const std::string& name);
   unsigned m = 0, n = 0, k = 0;
   std::vector<Format> types;
+  bool sparse = false;
 };
 
 enum class Inputs : std::uint8_t {
@@ -24,6 +25,9 @@ std::string_view name_of(Inputs inputs);
 
 // Appends `bytes` bytes of elements.
 void append_elements(Bytes& memory, std::size_t bytes, const Format& format, Inputs inputs, Random& random);
+
+// Appends a word of sparse metadata for each thread. Unless it is `ordered`, some pairs of positions descend.
+void append_metadata(Bytes& memory, unsigned threads, bool ordered, Random& random);
 
 // "{d0, d1, ...}"
 std::string register_list(char name, unsigned count);
@@ -40,6 +44,7 @@ void judge_by_rounding(Question& question, const Format& result, const DotProduc
 std::uint64_t a_element(const Bytes& input, std::size_t offset, const MatrixInstruction& instruction, std::size_t warp,
                         std::size_t row, std::size_t k);
 
+Cases sparse_mma_cases();
 Cases mma_rounding_cases();
 Cases wgmma_rounding_cases();
 

@@ -29,16 +29,22 @@ Question mma_question(const std::string& name, const std::string& case_name, Inp
     append_elements(question.input, std::size_t{threads} * count * word / 8, format, inputs, random);
     return offset;
   };
-  add_operand('a', mma.m * mma.k, mma.types[1]);
+  add_operand('a', mma.m * mma.k / (mma.sparse ? 2 : 1), mma.types[1]);
   const std::size_t b_offset = add_operand('b', mma.n * mma.k, mma.types[2]);
   const std::size_t c_offset = add_operand('c', mma.m * mma.n, mma.types[3]);
+  if (mma.sparse) {
+    const bool ordered = name.find("ordered") != std::string::npos;
+    body += load_registers('e', 1, question.input.size());
+    operands += !ordered && mma.types[1].bits == 16 ? ", e0, 1" : ", e0, 0";
+    append_metadata(question.input, threads, ordered, random);
+  }
   question.ptx = kernel_around(fmt::format("{}{} {};\n{}", body, name, operands, store_registers('d', d_words, word)));
   question.output.resize(std::size_t{threads} * d_words * word / 8);
   question.describe = [each = mma.m * mma.n / sharing](std::size_t i) {
     return fmt::format("element {} of thread {}", i % each, i / each);
   };
   question.normalise = [d](std::size_t, std::uint64_t value) { return d.without_payloads(value); };
-  if (inputs == Inputs::exact || sharing == 8) return question;
+  if (inputs == Inputs::exact || sharing == 8 || mma.sparse) return question;
 
   judge_by_rounding(question, d, [=](const Bytes& input, std::size_t i) {
     const std::size_t warp = i / 128;
@@ -59,10 +65,11 @@ Question mma_question(const std::string& name, const std::string& case_name, Inp
   return question;
 }
 
-Cases cases_of(std::initializer_list<const char*> patterns, std::initializer_list<Inputs> kinds) {
+Cases cases_of(std::initializer_list<const char*> patterns, std::initializer_list<Inputs> kinds,
+               const std::string& opcode = "mma.sync.aligned.") {
   Cases cases;
   for (const char* pattern : patterns) {
-    for (const std::string& name : expand(std::string("mma.sync.aligned.") + pattern)) {
+    for (const std::string& name : expand(opcode + pattern)) {
       for (const Inputs inputs : kinds) {
         const std::string case_name = fmt::format("{} {}", name, name_of(inputs));
         cases.push_back({case_name, [=] { return mma_question(name, case_name, inputs); }});
@@ -84,6 +91,16 @@ Cases mma_cases() {
        "<m8n8k32|m16n8k32|m16n8k64>.row.col.s32.<s4|u4>.<s4|u4>.s32",
        "<m8n8k128|m16n8k128|m16n8k256>.row.col.s32.b1.b1.s32.<xor|and>.popc"},
       {Inputs::exact});
+}
+
+Cases sparse_mma_cases() {
+  Cases cases = cases_of({"m16n8k32.row.col.<f16.f16.f16.f16|f32.f16.f16.f32|f32.bf16.bf16.f32>",
+                          "m16n8k64.row.col.<f32.e4m3.e4m3.f32|f32.e5m2.e4m3.f32|s32.s8.s8.s32|s32.u8.s8.s32>"},
+                         {Inputs::exact}, "mma.sp<|::ordered_metadata>.sync.aligned.");
+  const Cases rounding = cases_of({"m16n8k32.row.col.<f32.f16.f16.f32|f32.bf16.bf16.f32>"},
+                                  {Inputs::narrow, Inputs::wide, Inputs::special}, "mma.sp::ordered_metadata.sync.aligned.");
+  cases.insert(cases.end(), rounding.begin(), rounding.end());
+  return cases;
 }
 
 Cases mma_rounding_cases() {

@@ -78,6 +78,7 @@ Cases atomic_cases();
 Cases matrix_move_cases();
 Cases mma_cases();
 Cases wgmma_cases();
+Cases sparse_cases();
 Cases rounding_cases();
 Cases tma_cases();
 Cases program_cases();

@@ -54,8 +54,9 @@ struct Wgmma {
 };
 
 std::string instruction_text(const Wgmma& w, const MatrixInstruction& mma, unsigned d_words) {
-  std::string text = fmt::format("wgmma.mma_async.sync.aligned.{} {}, {}, b_descriptor, q", w.name,
-                                 register_list('d', d_words), w.a ? "a_descriptor" : register_list('a', 4));
+  std::string text = fmt::format("wgmma.mma_async{}.sync.aligned.{} {}, {}, b_descriptor, {}q", mma.sparse ? ".sp" : "", w.name.substr(mma.sparse ? 3 : 0),
+                                 register_list('d', d_words), w.a ? "a_descriptor" : register_list('a', 4),
+                                 !mma.sparse ? "" : mma.types[1].bits == 16 && w.a ? "e0, 1, " : "e0, 0, ");
   if (mma.types[1].is_float()) text += fmt::format(", {}, {}", w.a && w.a->negated ? -1 : 1, w.b.negated ? -1 : 1);
   if (mma.types[1].bits == 16) {
     if (w.a) text += w.a->transposed ? ", 1" : ", 0";
@@ -87,6 +88,10 @@ setp.ne.u32 q, {}, 0;
                                  a_bytes + b_bytes, w.accumulate ? 1 : 0);
   body += w.a ? w.a->descriptor("a_descriptor", 0) : load_registers('a', 4, 0);
   body += w.b.descriptor("b_descriptor", a_bytes) + load_registers('d', d_words, a_bytes + b_bytes);
+  if (mma.sparse) {
+    body += load_registers('e', 1, question.input.size());
+    append_metadata(question.input, 128, false, random);
+  }
   body += "wgmma.fence.sync.aligned;\n";
   for (unsigned i = 0; i < w.repeats; ++i) body += instruction_text(w, mma, d_words);
   body += "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n";
@@ -94,7 +99,8 @@ setp.ne.u32 q, {}, 0;
   question.describe = [each = mma.n / 2](std::size_t i) {
     return fmt::format("element {} of thread {}", i % each, i / each);
   };
-  if (w.inputs == Inputs::exact) return question;
+  if (mma.sparse) question.normalise = [d](std::size_t, std::uint64_t value) { return d.without_payloads(value); };
+  if (w.inputs == Inputs::exact || mma.sparse) return question;
 
   judge_by_rounding(question, d, [=](const Bytes& input, std::size_t i) {
     const std::size_t thread = i / (mma.n / 2);
@@ -158,6 +164,23 @@ Cases wgmma_cases() {
     add(cases, {.name = name, .b = {.negated = true}, .accumulate = false});
   }
   add(cases, {.name = "m64n16k32.s32.s8.s8", .a = Operand{}, .accumulate = false, .repeats = 2});
+  return cases;
+}
+
+Cases sparse_cases() {
+  Cases cases = sparse_mma_cases();
+  for (const std::string& name : expand("sp.m64n24k<32.f16.f16.f16|32.f32.f16.f16|32.f32.bf16.bf16|64.f32.e4m3.e5m2|64.s32.s8.u8>")) {
+    add(cases, {name, Operand{128}, {128}});
+    add(cases, {name, std::nullopt, {64}});
+  }
+  for (const unsigned swizzle : {0, 64, 128}) {
+    for (const bool transposed : {false, true})
+      add(cases, {"sp.m64n64k32.f32.bf16.bf16", Operand{swizzle, transposed}, {swizzle, transposed}});
+  }
+  add(cases, {"sp.m64n16k32.f32.f16.f16", std::nullopt, {.swizzle = 128, .start = 64}});
+  for (const std::string& name : expand("sp.m64n32k<32.f32.f16.f16|32.f32.bf16.bf16|64.f32.e4m3.e4m3>")) {
+    for (const Inputs inputs : {Inputs::narrow, Inputs::wide, Inputs::special}) add(cases, {.name = name, .b = {64}, .inputs = inputs});
+  }
   return cases;
 }
 

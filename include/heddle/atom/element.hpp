@@ -8,7 +8,7 @@ namespace heddle {
 /// The element types, by the names that PTX gives them.
 ///
 /// The values are public, so a new type goes at the end, with its row at the end of `detail::type_table`.
-enum class Type { f16, bf16, tf32, f32, f64, e4m3, e5m2, s4, u4, s8, u8, s32, u32 };
+enum class Type { f16, bf16, tf32, f32, f64, e4m3, e5m2, s4, u4, s8, u8, s32, u32, e2m1, e8m0 };
 
 namespace detail {
 
@@ -22,7 +22,7 @@ struct TypeTraits {
   int fraction_bits = 0;
 };
 
-inline constexpr int type_count = static_cast<int>(Type::u32) + 1;
+inline constexpr int type_count = static_cast<int>(Type::e8m0) + 1;
 
 /// A function, because device code cannot index an array at namespace scope.
 HEDDLE_HOST_DEVICE constexpr TypeTraits type_table(Type type) {
@@ -34,6 +34,7 @@ HEDDLE_HOST_DEVICE constexpr TypeTraits type_table(Type type) {
       {"u4", 4, NumberKind::unsigned_integer},   {"s8", 8, NumberKind::signed_integer},
       {"u8", 8, NumberKind::unsigned_integer},   {"s32", 32, NumberKind::signed_integer},
       {"u32", 32, NumberKind::unsigned_integer},
+      {"e2m1", 4, NumberKind::floating, 2, 1},   {"e8m0", 8, NumberKind::floating, 8, 0},
   };
   return rows[static_cast<int>(type)];
 }
@@ -53,7 +54,7 @@ HEDDLE_HOST_DEVICE constexpr bool is_integer(Type type) {
 
 namespace detail {
 
-HEDDLE_HOST_DEVICE constexpr bool is_fp8(Type type) { return !is_integer(type) && bits(type) == 8; }
+HEDDLE_HOST_DEVICE constexpr bool is_fp8(Type type) { return type == Type::e4m3 || type == Type::e5m2; }
 
 /// The bytes that `count` packed elements take, with a last partial byte counted whole.
 template <class Integer>

@@ -7,11 +7,14 @@
 namespace heddle {
 
 /// An operand of an MMA. A is M x K, B is N x K, and C is M x N.
-enum class Operand { a, b, c };
+///
+/// A sparse MMA keeps two of every four elements along K, so its A is M x K/2. Its metadata E is M x K/4, and each
+/// 4-bit element of that holds the positions of the two, with the first in its low half.
+enum class Operand { a, b, c, e };
 
 /// One instruction that computes C += A * B. CuTe calls it an `MMA_Atom`.
 struct MmaAtom {
-  enum class Kind { fma, mma, wgmma };
+  enum class Kind { fma, mma, wgmma, sparse_mma, sparse_wgmma };
 
   Kind kind = Kind::fma;
   int m = 1;
@@ -21,19 +24,30 @@ struct MmaAtom {
   Type a = Type::f32;
   Type b = Type::f32;
 
+  /// Whether a warpgroup runs the instruction, dense or sparse.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_wgmma() const {
+    return kind == Kind::wgmma || kind == Kind::sparse_wgmma;
+  }
+  /// Whether A has 2:4 sparsity.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_sparse() const {
+    return kind == Kind::sparse_mma || kind == Kind::sparse_wgmma;
+  }
   /// Volta's instruction runs four products in a warp, each on eight of its lanes.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_volta() const { return m == 8 && a == Type::f16; }
 
   /// How many threads run one instruction together.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int threads() const {
-    return kind == Kind::fma ? 1 : kind == Kind::wgmma ? 128 : is_volta() ? 8 : 32;
+    return kind == Kind::fma ? 1 : is_wgmma() ? 128 : is_volta() ? 8 : 32;
   }
   /// The rows of an operand in one instruction.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int rows(Operand operand) const { return operand == Operand::b ? n : m; }
   /// The columns of an operand in one instruction.
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cols(Operand operand) const { return operand == Operand::c ? n : k; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int cols(Operand operand) const {
+    if (operand == Operand::c) return n;
+    return operand == Operand::e ? k / 4 : operand == Operand::a && is_sparse() ? k / 2 : k;
+  }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Type type(Operand operand) const {
-    return operand == Operand::a ? a : operand == Operand::b ? b : c;
+    return operand == Operand::a ? a : operand == Operand::b ? b : operand == Operand::c ? c : Type::u4;
   }
 
   constexpr bool operator==(const MmaAtom&) const = default;
@@ -45,12 +59,12 @@ HEDDLE_HOST_DEVICE constexpr void write(Text& out, const MmaAtom& atom) {
     out << "fma." << atom.c;
     return;
   }
-  out << (atom.kind == MmaAtom::Kind::mma ? "mma.m" : "wgmma.m") << atom.m << 'n' << atom.n << 'k' << atom.k;
+  out << (atom.is_wgmma() ? "wgmma" : "mma") << (atom.is_sparse() ? ".sp.m" : ".m") << atom.m << 'n' << atom.n << 'k' << atom.k;
   out << '.' << atom.c << '.' << atom.a << '.' << atom.b;
-  if (atom.kind == MmaAtom::Kind::mma) out << '.' << atom.c;
+  if (!atom.is_wgmma()) out << '.' << atom.c;
 }
 
-HEDDLE_HOST_DEVICE constexpr void write(Text& out, Operand operand) { out << "ABC"[static_cast<int>(operand)]; }
+HEDDLE_HOST_DEVICE constexpr void write(Text& out, Operand operand) { out << "ABCE"[static_cast<int>(operand)]; }
 
 namespace detail {
 
@@ -58,12 +72,13 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_tensor_core_types(const MmaAtom& atom
   if (atom.a == Type::f32 || (is_integer(atom.a) && bits(atom.a) == 32)) {
     return {"tensor cores do not multiply f32 or 32-bit integers: use tf32, or the FMA atom"};
   }
+  if (atom.a == Type::e2m1 || atom.a == Type::e8m0) return {"these tensor cores multiply neither e2m1 nor e8m0"};
   const bool may_mix = is_fp8(atom.a) ? is_fp8(atom.b) : is_integer(atom.a) && is_integer(atom.b);
   if (atom.a != atom.b && !(may_mix && bits(atom.a) == bits(atom.b))) {
     return {"A and B must have one type, apart from the sign of integers and the two forms of fp8"};
   }
   const Type sum = is_integer(atom.a) ? Type::s32 : atom.a == Type::f64 ? Type::f64 : Type::f32;
-  const bool may_sum_in_f16 = atom.a == Type::f16 || (is_fp8(atom.a) && atom.kind == MmaAtom::Kind::wgmma);
+  const bool may_sum_in_f16 = atom.a == Type::f16 || (is_fp8(atom.a) && atom.is_wgmma());
   if (atom.c != sum && !(atom.c == Type::f16 && may_sum_in_f16)) {
     return {"integers are summed in s32, f64 in f64, and the rest in f32; f16, and fp8 under wgmma, also in f16"};
   }
@@ -93,6 +108,18 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_warpgroup_shape(const MmaAtom& atom) 
   return {};
 }
 
+/// A sparse instruction is a dense one of 32 bytes along K, of which each element stands for two.
+HEDDLE_HOST_DEVICE constexpr Refusal check_sparse_shape(MmaAtom atom) {
+  if (bits(atom.a) != 8 && bits(atom.a) != 16) return {"the sparse atoms take types of 8 and 16 bits"};
+  if (atom.k != 512 / bits(atom.a) || atom.m != (atom.is_wgmma() ? 64 : 16)) {
+    return {"this sparse atom has M = {} and K = {}, not {} and {}",
+            {atom.is_wgmma() ? 64 : 16, 512 / bits(atom.a), atom.m, atom.k}};
+  }
+  if (!atom.is_wgmma()) return atom.n == 8 ? Refusal{} : Refusal{"mma.sp has N = 8, not {}", {atom.n}};
+  atom.k /= 2;
+  return check_warpgroup_shape(atom);
+}
+
 /// The modes whose size is above 1, as a tuple if there are several.
 HEDDLE_HOST_DEVICE constexpr Layout without_unit_modes(const Layout& a, const Layout& b, const Layout& c = {}) {
   const Layout* const modes[] = {&a, &b, &c};
@@ -109,6 +136,16 @@ HEDDLE_HOST_DEVICE constexpr Layout volta_layout(const MmaAtom& atom, Operand op
                      make_layout(Layout(2, 8), Layout(2, 2), Layout(2, 32)));
 }
 
+/// A thread's register has 8 elements of the metadata. With 16-bit types only two lanes of each four are read, and the
+/// other two hold the same.
+HEDDLE_HOST_DEVICE constexpr Layout metadata_layout(const MmaAtom& atom) {
+  const bool wide = bits(atom.a) == 16;
+  const i64 rows = atom.m;
+  const Layout first(2, wide ? 4 * rows : 8), second(2, wide ? 0 : 8 * rows), down(8, 1);
+  return make_layout(atom.is_wgmma() ? make_layout(first, second, down, Layout(4, 16)) : make_layout(first, second, down),
+                     wide ? make_layout(Layout(4, rows), Layout(2, 8)) : Layout(8, rows));
+}
+
 }  // namespace detail
 
 /// Why the hardware has no such instruction, if it has none.
@@ -119,6 +156,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const MmaAtom& atom) {
     return {"the FMA atom is 1x1x1, in f32, f64 or s32 throughout"};
   }
   if (const Refusal why = detail::check_tensor_core_types(atom)) return why;
+  if (atom.is_sparse()) return detail::check_sparse_shape(atom);
   return atom.kind == MmaAtom::Kind::mma ? detail::check_warp_shape(atom) : detail::check_warpgroup_shape(atom);
 }
 
@@ -126,7 +164,7 @@ namespace detail {
 
 /// The oldest architecture that heddle runs the atom on: 80 for sm_80, and so on.
 HEDDLE_HOST_DEVICE constexpr int first_arch(const MmaAtom& atom) {
-  if (atom.kind == MmaAtom::Kind::wgmma || (atom.a == Type::f64 && atom.m == 16)) return 90;
+  if (atom.is_wgmma() || (atom.a == Type::f64 && atom.m == 16)) return 90;
   return is_fp8(atom.a) ? 89 : 80;
 }
 
@@ -138,7 +176,7 @@ HEDDLE_HOST_DEVICE constexpr Layout thread_ids(const MmaAtom& atom) {
 /// wgmma reads an operand in shared memory as a whole, so there every thread has all of it.
 HEDDLE_HOST_DEVICE constexpr Ownership shared_ownership(const MmaAtom& atom, Operand operand) {
   const int rows = atom.rows(operand);
-  return {rows, atom.k, make_layout(Layout(atom.threads(), 0), col_major(rows, atom.k))};
+  return {rows, atom.cols(operand), make_layout(Layout(atom.threads(), 0), col_major(rows, atom.cols(operand)))};
 }
 
 }  // namespace detail
@@ -148,9 +186,13 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand op
   if (const Refusal why = check(atom)) return detail::refused_ownership(why);
   const int rows = atom.rows(operand);
   const int cols = atom.cols(operand);
+  if (operand == Operand::e) {
+    return atom.is_sparse() ? Ownership{rows, cols, detail::metadata_layout(atom)}
+                            : detail::refused_ownership({"only a sparse atom has metadata"});
+  }
   if (atom.kind == MmaAtom::Kind::fma) return {1, 1, make_layout(Layout(), Layout())};
   if (atom.is_volta()) return {rows, cols, detail::volta_layout(atom, operand)};
-  if (atom.kind == MmaAtom::Kind::wgmma && operand == Operand::b) return detail::shared_ownership(atom, operand);
+  if (atom.is_wgmma() && operand == Operand::b) return detail::shared_ownership(atom, operand);
 
   // Every other atom has the same pattern. Four lanes share a row, with `run` adjacent columns each, and a warp covers
   // eight rows. A thread's further values lie eight rows down, then further along the row.
@@ -160,10 +202,10 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand op
   const Layout adjacent(run, rows);
   const Layout lower(rows == 8 ? 1 : 2, 8);
   const Layout further(cols / (4 * run), 4 * run * rows);
-  const Layout values = atom.kind == MmaAtom::Kind::wgmma && operand == Operand::c
+  const Layout values = atom.is_wgmma() && operand == Operand::c
                             ? make_layout(adjacent, lower, further)
                             : detail::without_unit_modes(adjacent, lower, further);
-  if (atom.kind == MmaAtom::Kind::mma) return {rows, cols, make_layout(make_layout(across, down), values)};
+  if (!atom.is_wgmma()) return {rows, cols, make_layout(make_layout(across, down), values)};
   return {rows, cols, make_layout(make_layout(across, down, Layout(4, 16)), values)};
 }
 

@@ -93,14 +93,16 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_types(NameReader& in, MmaAtom atom, 
   if (!next(atom.c) || !next(atom.a) || !next(atom.b)) return {};
   NamedAtom found = named(atom);
   Type addend = atom.c;
-  if (atom.kind == MmaAtom::Kind::mma && !next(addend)) return {};
+  if (!atom.is_wgmma() && !next(addend)) return {};
   if (addend != atom.c) found.refusal = {"the first type, D's, and the last, C's, must be the same"};
   return found;
 }
 
 HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_mma(NameReader& in, MmaAtom::Kind kind) {
   MmaAtom atom{kind};
-  in.skip(".mma_async", ".sync", ".aligned", ".row.col");
+  in.skip(".mma_async");
+  if (in.take(".sp")) atom.kind = atom.is_wgmma() ? MmaAtom::Kind::sparse_wgmma : MmaAtom::Kind::sparse_mma;
+  in.skip("::ordered_metadata", ".sync", ".aligned", ".row.col");
   if (!(in.take(".m") && in.number(atom.m) && in.take("n") && in.number(atom.n) && in.take("k") && in.number(atom.k))) {
     return {};
   }
@@ -148,13 +150,15 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_name(NameReader& in) {
 
 HEDDLE_HOST_DEVICE constexpr NamedAtom read_cute_mma(NameReader& in) {
   MmaAtom atom;
+  const bool sparse = in.take("sparse_");
   if (!(in.number(atom.m) && in.take("x") && in.number(atom.n) && in.take("x") && in.number(atom.k) && in.take("_"))) {
     return {};
   }
   atom.kind = atom.m >= 64 ? MmaAtom::Kind::wgmma : MmaAtom::Kind::mma;
+  if (sparse) atom.kind = atom.m >= 64 ? MmaAtom::Kind::sparse_wgmma : MmaAtom::Kind::sparse_mma;
   NamedAtom found = read_types(in, atom, "");
-  if (atom.kind == MmaAtom::Kind::wgmma && in.take("_rs")) found.place_of_a = NamedAtom::PlaceOfA::registers;
-  if (atom.kind == MmaAtom::Kind::wgmma && in.take("_ss")) found.place_of_a = NamedAtom::PlaceOfA::shared;
+  if (atom.is_wgmma() && in.take("_rs")) found.place_of_a = NamedAtom::PlaceOfA::registers;
+  if (atom.is_wgmma() && in.take("_ss")) found.place_of_a = NamedAtom::PlaceOfA::shared;
   if (in.take("_nt") || in.take("_nn") || in.take("_tt")) {
     found.refusal = {"only the _TN form is an atom: copies, not the instruction, deal with the operands' order"};
   }
@@ -209,8 +213,8 @@ HEDDLE_HOST_DEVICE constexpr Text cute_name(const MmaAtom& atom) {
   if (atom.kind == MmaAtom::Kind::fma) {
     return text("UniversalFMA<", atom.c == Type::f32 ? "float" : atom.c == Type::f64 ? "double" : "int32_t", '>');
   }
-  const bool warpgroup = atom.kind == MmaAtom::Kind::wgmma;
-  Text out = text("SM", atom.is_volta() ? 70 : detail::first_arch(atom), '_', atom.m, 'x', atom.n, 'x', atom.k, '_');
+  const bool warpgroup = atom.is_wgmma();
+  Text out = text("SM", atom.is_volta() ? 70 : detail::first_arch(atom), atom.is_sparse() ? "_SPARSE_" : "_", atom.m, 'x', atom.n, 'x', atom.k, '_');
   const Text types = text(atom.c, atom.a, atom.b, warpgroup ? "" : name(atom.c));
   for (int i = 0; i < types.length; ++i) {
     out << static_cast<char>(types.chars[i] >= 'a' ? types.chars[i] - 'a' + 'A' : types.chars[i]);

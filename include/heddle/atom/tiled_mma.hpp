@@ -99,6 +99,8 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const TiledMma& mma) {
   }
   if (!detail::is_permutation(mma.grid))
     return {"the grid must number its {} atoms from 0, each once", {size(mma.grid)}};
+  if (mma.atom.is_sparse() && size(mma.permutations[2]) > 1)
+    return {"a sparse MMA's K is not permuted, since each four along it must stay together"};
   for (const Layout& permutation : mma.permutations) {
     if (!permutation.ok()) return permutation.refusal;
     if (size(permutation) > 1 && !detail::is_permutation(permutation)) {

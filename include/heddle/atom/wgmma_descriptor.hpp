@@ -22,7 +22,7 @@ namespace detail {
 /// the hardware's pattern.
 HEDDLE_HOST_DEVICE constexpr WgmmaOperand describe_part(const Layout& part, i64 extent, int element_bits,
                                                         int line_bytes) {
-  const i64 depth = 256 / element_bits;
+  const i64 depth = size(part) / extent;
   const i64 line = 8 * line_bytes / element_bits;
   const bool transposed = part(1) == 1;
   if (transposed && element_bits != 16) {
@@ -35,6 +35,8 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand describe_part(const Layout& part, i64 
   const i64 outer_step = transposed ? extent : 1;
   const i64 next_line = inner > line ? part(line * inner_step) : 0;
   const i64 next_group = outer > 8 ? part(8 * outer_step) : 0;
+  if (!transposed && inner > line && line_bytes > 16)
+    return {{"a sparse wgmma reads 64 bytes of each row of B, which need a swizzle at least that wide, or none"}};
   if (inner > line && inner % line != 0) {
     return {{"wgmma's {} elements are not a whole number of lines of {} bytes: use a narrower swizzle",
              {inner, line_bytes}}};
@@ -90,7 +92,7 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Ope
     furthest += (leaf.extent - 1) * (leaf.stride * element_bits / 8 % (line_bytes > 16 ? 8 * line_bytes : 16));
     if (furthest % 16 != 0) break;
   }
-  const i64 used_bytes = detail::lesser<i64>(result.transposed ? 2 * extent : 32, line_bytes);
+  const i64 used_bytes = detail::lesser<i64>(result.transposed ? 2 * extent : mma.atom.cols(operand) * element_bits / 8, line_bytes);
   if (furthest % 16 != 0 || furthest + used_bytes > line_bytes) {
     return {{"one wgmma's part would start {} bytes into a block of 8 lines of {} bytes, which no descriptor can say",
              {furthest, line_bytes}}};

@@ -49,7 +49,7 @@ struct Wgmma;
 #define HEDDLE_BIND(i) "+r"(d[i]),
 
 // `last` numbers the last accumulator register, and the arguments after it number the operands that follow.
-#define HEDDLE_WGMMA(tens, units, last, name, flags, sum, b, a0, a1, a2, a3)                                  \
+#define HEDDLE_WGMMA(tens, units, last, name, flags, sum, b, a0, a1, a2, a3, e)                               \
   template <>                                                                                                 \
   struct Wgmma<(last) + 1> {                                                                                  \
     template <class Name, class Flags>                                                                        \
@@ -70,19 +70,21 @@ struct Wgmma;
     }                                                                                                         \
   };
 // The counts of registers go up to 128 in steps of four: 20, 24, 28, then 32, 36, and so on by tens. Accumulators in
-// f16 also need the other even counts, up to 64.
-#define HEDDLE_TWO(t, next)                                                                      \
-  HEDDLE_WGMMA(t, 3, t##3, t##4, t##5, t##6, t##7, t##8, t##9, next##0, next##1)                 \
-  HEDDLE_WGMMA(t, 7, t##7, t##8, t##9, next##0, next##1, next##2, next##3, next##4, next##5)
-#define HEDDLE_THREE(t, next)                                                                    \
-  HEDDLE_WGMMA(t, 1, t##1, t##2, t##3, t##4, t##5, t##6, t##7, t##8, t##9)                       \
-  HEDDLE_WGMMA(t, 5, t##5, t##6, t##7, t##8, t##9, next##0, next##1, next##2, next##3)           \
-  HEDDLE_WGMMA(t, 9, t##9, next##0, next##1, next##2, next##3, next##4, next##5, next##6, next##7)
-#define HEDDLE_FIVE(t, next) HEDDLE_TWO(t, next) HEDDLE_THREE(t, next)
+// f16 also need the other even counts, up to 64. F gets the number of the last, and those of nine further operands.
+#define HEDDLE_TWO(F, t, next)                                                          \
+  F(t, 3, t##3, t##4, t##5, t##6, t##7, t##8, t##9, next##0, next##1, next##2)          \
+  F(t, 7, t##7, t##8, t##9, next##0, next##1, next##2, next##3, next##4, next##5, next##6)
+#define HEDDLE_THREE(F, t, next)                                                        \
+  F(t, 1, t##1, t##2, t##3, t##4, t##5, t##6, t##7, t##8, t##9, next##0)                \
+  F(t, 5, t##5, t##6, t##7, t##8, t##9, next##0, next##1, next##2, next##3, next##4)    \
+  F(t, 9, t##9, next##0, next##1, next##2, next##3, next##4, next##5, next##6, next##7, next##8)
+#define HEDDLE_FIVE(F, t, next) HEDDLE_TWO(F, t, next) HEDDLE_THREE(F, t, next)
+#define HEDDLE_EACH_WGMMA(F)                                                                                   \
+  HEDDLE_FIVE(F, , 1) HEDDLE_FIVE(F, 1, 2) HEDDLE_FIVE(F, 2, 3) HEDDLE_FIVE(F, 3, 4) HEDDLE_FIVE(F, 4, 5)      \
+  HEDDLE_FIVE(F, 5, 6) HEDDLE_FIVE(F, 6, 7) HEDDLE_THREE(F, 7, 8) HEDDLE_TWO(F, 8, 9) HEDDLE_THREE(F, 9, 10)   \
+  HEDDLE_TWO(F, 10, 11) HEDDLE_THREE(F, 11, 12) HEDDLE_TWO(F, 12, 13)
 
-HEDDLE_FIVE(, 1) HEDDLE_FIVE(1, 2) HEDDLE_FIVE(2, 3) HEDDLE_FIVE(3, 4) HEDDLE_FIVE(4, 5) HEDDLE_FIVE(5, 6)
-HEDDLE_FIVE(6, 7) HEDDLE_THREE(7, 8) HEDDLE_TWO(8, 9) HEDDLE_THREE(9, 10) HEDDLE_TWO(10, 11)
-HEDDLE_THREE(11, 12) HEDDLE_TWO(12, 13)
+HEDDLE_EACH_WGMMA(HEDDLE_WGMMA)
 // clang-format on
 
 }  // namespace heddle::ptx

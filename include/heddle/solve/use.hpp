@@ -86,7 +86,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_use(const Use& use, int rows, int col
   if (use.demand.bytes > 16) return check(CopyAtom{CopyAtom::Kind::load, use.demand.bytes});
   if (use.kind == Use::Kind::tma && use.order == Order::any) return {"TMA needs a global matrix of known order"};
   if (use.kind == Use::Kind::wgmma) {
-    if (use.mma.atom.kind != MmaAtom::Kind::wgmma || use.operand == Operand::c) {
+    if (!use.mma.atom.is_wgmma() || use.operand == Operand::c) {
       return {"only operands A and B of a wgmma are read in place; load others into registers"};
     }
     if (const int wanted = bits(use.mma.atom.type(use.operand)); wanted != element_bits) {

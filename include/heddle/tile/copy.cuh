@@ -316,6 +316,13 @@ HEDDLE_DEVICE Invalid copy_async(const From& /*from*/, const To& /*to*/, const M
   return {};
 }
 
+/// Starts to copy one element from global to shared memory, for a thread that finds its addresses itself.
+template <class T>
+HEDDLE_DEVICE void copy_async(const T* from, T& to) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16, "heddle: cp.async copies 4, 8 or 16 bytes");
+  ptx::copy_async<sizeof(T)>(ptx::shared_address(&to), from);
+}
+
 /// Closes this thread's current group of asynchronous copies.
 HEDDLE_DEVICE void commit_copies() { ptx::commit_async_copies(); }
 

@@ -17,13 +17,13 @@ HEDDLE_HOST_DEVICE constexpr bool operand_fits() {
     HEDDLE_FAIL("heddle: the sum must be in registers", atom, " adds to a fragment; make one with accumulator<",
                 Tile::rows, ", ", Tile::cols, ">()");
     return false;
-  } else if constexpr (atom.kind == MmaAtom::Kind::wgmma && GlobalOperand<Tile>) {
+  } else if constexpr (atom.is_wgmma() && GlobalOperand<Tile> && Which != Operand::e) {
     HEDDLE_FAIL("heddle: wgmma reads from shared memory", atom, " cannot read ", Which,
                 " from global memory; copy it to a shared tile");
     return false;
   } else if constexpr (!is_fragment<Tile>) {
     return true;
-  } else if constexpr (atom.kind == MmaAtom::Kind::wgmma && Which == Operand::b) {
+  } else if constexpr (atom.is_wgmma() && Which == Operand::b) {
     HEDDLE_FAIL("heddle: wgmma reads B from shared memory", atom, " cannot take B in registers; pass the shared tile");
     return false;
   } else {
@@ -47,6 +47,18 @@ HEDDLE_HOST_DEVICE constexpr bool has_demotable_operand() {
          requires { requires demotes_to<typename B::Element, ElementOf<Mma::atom.b>>; };
 }
 
+template <class A>
+concept SparseOperand = requires(const A& a) { a.metadata; };
+
+template <class Mma, class A>
+HEDDLE_HOST_DEVICE constexpr bool sparsity_fits() {
+  static_assert(SparseOperand<A> || any_invalid<A>,
+                "heddle: a sparse atom takes its A as sparse(values, metadata), from heddle/tile/sparse.cuh");
+  static_assert(Mma::atom.is_sparse() || !SparseOperand<A>,
+                "heddle: a sparse A needs sparse_mma_atom or sparse_wgmma_atom");
+  return Mma::atom.is_sparse() && SparseOperand<A>;
+}
+
 /// Checks the operands of a product against the tiled MMA, and reports the first thing that is wrong.
 template <class Mma, class Acc, class A, class B>
 HEDDLE_HOST_DEVICE constexpr bool operands_fit() {
@@ -54,12 +66,12 @@ HEDDLE_HOST_DEVICE constexpr bool operands_fit() {
   if constexpr (any_invalid<Acc, A, B> || is_tensor<A> || is_tensor<B>) {
     refuse_tensors<A, B>();
     return false;
-  } else if constexpr (A::rows != Acc::rows || B::rows != Acc::cols || A::cols != B::cols) {
+  } else if constexpr (A::rows != Acc::rows || B::rows != Acc::cols || A::cols * (atom.is_sparse() ? 2 : 1) != B::cols) {
     HEDDLE_FAIL("heddle: the operands' sizes do not match", "a ", Acc::rows, 'x', Acc::cols, " sum needs A as ",
-                Acc::rows, "xK and B as ", Acc::cols, "xK, but they are ", A::rows, 'x', A::cols, " and ", B::rows, 'x',
+                Acc::rows, atom.is_sparse() ? "xK/2 and B as " : "xK and B as ", Acc::cols, "xK, but they are ", A::rows, 'x', A::cols, " and ", B::rows, 'x',
                 B::cols, B::cols == Acc::cols && B::rows == A::cols ? "; pass B as .transposed()" : "");
     return false;
-  } else if constexpr (atom.kind != MmaAtom::Kind::wgmma && first_arch(atom) > ptx::arch) {
+  } else if constexpr (!atom.is_wgmma() && first_arch(atom) > ptx::arch) {
     HEDDLE_FAIL("heddle: the architecture lacks this instruction", atom, " needs sm_", first_arch(atom), ", not sm_",
                 ptx::arch);
     return false;

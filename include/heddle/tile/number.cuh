@@ -22,6 +22,8 @@ using bf16 = Number<Type::bf16>;  ///< bfloat16. It has the bits of CUDA's `__nv
 using tf32 = Number<Type::tf32>;  ///< A float of which the tensor cores read 10 bits of fraction.
 using e4m3 = Number<Type::e4m3>;  ///< fp8 with 4 bits of exponent. It has no infinity, and reaches 448.
 using e5m2 = Number<Type::e5m2>;  ///< fp8 with 5 bits of exponent. It reaches 57344.
+using e2m1 = Number<Type::e2m1>;  ///< fp4, packed as `s4` is. It reaches 6, and has neither infinity nor NaN.
+using e8m0 = Number<Type::e8m0>;  ///< A block scale: a power of two from 2^-127 to 2^127, or NaN. It rounds up.
 using s4 = Number<Type::s4>;      ///< A signed 4-bit integer. In a tile two share a byte, the first in its low half.
 using u4 = Number<Type::u4>;      ///< An unsigned 4-bit integer, packed as `s4` is.
 using s8 = signed char;           ///< An 8-bit signed integer, by PTX's name.
@@ -100,15 +102,15 @@ using Bits = typename Unsigned<sizeof(T)>::type;
 
 HEDDLE_HOST_DEVICE constexpr int fraction_bits(Type type) { return type_table(type).fraction_bits; }
 
-/// Converts a float to a narrow format in software, rounding to nearest even. As in hardware, fp8 saturates and the
-/// others reach infinity.
+/// Converts a float to a narrow format in software, rounding to nearest even. As in hardware, fp8 and fp4 saturate,
+/// and the others reach infinity.
 HEDDLE_HOST_DEVICE inline u32 encode_float(float value, Type type) {
   const int fraction = fraction_bits(type);
   const int sign = bits(type) - 1;
   const int bias = (1 << (sign - fraction - 1)) - 1;
   const u32 all = (1U << sign) - 1;
   const u32 infinity = all >> fraction << fraction;
-  const u32 most = type == Type::e4m3 ? all - 1 : type == Type::e5m2 ? infinity - 1 : infinity;
+  const u32 most = type == Type::e2m1 ? all : type == Type::e4m3 ? all - 1 : type == Type::e5m2 ? infinity - 1 : infinity;
   const u32 raw = bit_cast<u32>(value);
   const u32 magnitude = raw & 0x7fffffff;
   if (magnitude > 0x7f800000) return all;
@@ -119,14 +121,14 @@ HEDDLE_HOST_DEVICE inline u32 encode_float(float value, Type type) {
   return raw >> 31 << sign | lesser((static_cast<u32>(greater(exponent - 1, 0)) << fraction) + rounded, most);
 }
 
-/// Converts f16 or fp8 to a float in software. Every value of those formats is a normal float.
+/// Converts f16, fp8 or fp4 to a float in software. Every value of those formats is a normal float.
 HEDDLE_HOST_DEVICE inline float decode_float(u32 raw, Type type) {
   const int fraction = fraction_bits(type);
   const int sign = bits(type) - 1;
   const int bias = (1 << (sign - fraction - 1)) - 1;
   const u32 all = (1U << sign) - 1;
   const u32 magnitude = raw & all;
-  const u32 special = type == Type::e4m3 ? all : all >> fraction << fraction;
+  const u32 special = type == Type::e2m1 ? all + 1 : type == Type::e4m3 ? all : all >> fraction << fraction;
   const u32 shifted = raw >> sign << 31 | magnitude << (23 - fraction);
   if (magnitude >= special) return bit_cast<float>(shifted | 0x7f800000);
   if (magnitude >> fraction != 0) return bit_cast<float>(shifted + (static_cast<u32>(127 - bias) << 23));
@@ -189,12 +191,14 @@ struct Number {
   {
     if constexpr (Format == Type::tf32) return detail::bit_cast<float>(bits & ~u32{0x1fff});
     if constexpr (Format == Type::bf16) return detail::bit_cast<float>(u32{bits} << 16);
+    if constexpr (Format == Type::e8m0)
+      return detail::bit_cast<float>(u32{bits} << 23 | (bits == 0 || bits == 255 ? 1U << 22 : 0));
 #ifdef __CUDA_ARCH__
     if constexpr (Format == Type::f16) return ptx::widen_f16(bits);
     if constexpr (Format == Type::e5m2) return ptx::widen_f16(static_cast<u16>(bits << 8));
     if constexpr (Format == Type::e4m3 && ptx::arch >= 89) return ptx::widen_e4m3(bits);
 #endif
-    return detail::decode_float(bits, Format);
+    return detail::decode_float(Format == Type::e2m1 ? bits & 15 : bits, Format);
   }
 
  private:
@@ -203,6 +207,9 @@ struct Number {
       const float least = Format == Type::s4 ? -8 : 0;
       return value != value ? 0
                             : static_cast<u32>(static_cast<int>(rintf(fminf(fmaxf(value, least), least + 15)))) & 15;
+    } else if constexpr (Format == Type::e8m0) {
+      const u32 magnitude = detail::bit_cast<u32>(value) & 0x7fffffff;
+      return value != value ? 255 : magnitude <= 1U << 22 ? 0 : detail::lesser((magnitude + 0x7fffff) >> 23, 254U);
     } else if constexpr (Format == Type::tf32) {
       const u32 raw = detail::bit_cast<u32>(value);
       return value != value ? 0x7fffe000 : (raw + 0xfff + (raw >> 13 & 1)) & ~u32{0x1fff};

@@ -21,6 +21,7 @@ struct PipelineShape {
   int consumer_threads = 128;  ///< In each block, how many read one stage.
   int blocks = 1;              ///< The cluster's size, if the copies are multicast.
   int copying_threads = 0;     ///< If a group of threads fills part of each stage by cp.async, its size.
+  bool wgmma_reads_copies = true;  ///< Whether wgmma reads what those threads copy, which then takes a proxy fence.
 };
 
 /// A multistage producer-consumer pipeline, which lives in shared memory. `Stage` is a shared tile or a struct of them.
@@ -118,7 +119,7 @@ class Pipeline {
     /// Waits until the next stage is full.
     HEDDLE_DEVICE Stage& wait() {
       pipeline_.full_[next_.stage].wait(next_.parity);
-      if constexpr (Shape.copying_threads > 0) fence_for_async();  // For wgmma to see what cp.async wrote.
+      if constexpr (Shape.copying_threads > 0 && Shape.wgmma_reads_copies) fence_for_async();
       Stage& stage = pipeline_.stages_[next_.stage];
       next_.advance();
       return stage;

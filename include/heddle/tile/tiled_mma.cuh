@@ -26,6 +26,16 @@ template <int N, class C, class A, class B = A>
 inline constexpr StaticAtom<MmaAtom::Kind::wgmma, 64, N, 256 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>>
     wgmma_atom = {};
 
+/// mma.sp of shape 16 x 8 x 64 bytes, whose A has 2:4 sparsity. Include heddle/tile/sparse.cuh to multiply with it.
+template <class C, class A, class B = A>
+inline constexpr StaticAtom<MmaAtom::Kind::sparse_mma, 16, 8, 512 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>>
+    sparse_mma_atom = {};
+
+/// The same for wgmma, of shape 64 x N x 64 bytes.
+template <int N, class C, class A, class B = A>
+inline constexpr StaticAtom<MmaAtom::Kind::sparse_wgmma, 64, N, 512 / bits_of<A>, type_of<C>, type_of<A>, type_of<B>>
+    sparse_wgmma_atom = {};
+
 /// One thread's plain multiply-add.
 template <class T>
 inline constexpr StaticAtom<MmaAtom::Kind::fma, 1, 1, 1, type_of<T>, type_of<T>, type_of<T>> fma_atom = {};
@@ -59,6 +69,7 @@ struct StaticMma {
   static constexpr MmaOperand<StaticMma, Operand::a> a = {};
   static constexpr MmaOperand<StaticMma, Operand::b> b = {};
   static constexpr MmaOperand<StaticMma, Operand::c> c = {};
+  static constexpr MmaOperand<StaticMma, Operand::e> e = {};  ///< The metadata of a sparse A.
 
   /// The tiled MMA as a value.
   HEDDLE_HOST_DEVICE static constexpr TiledMma value() {
@@ -97,9 +108,11 @@ struct StaticMma {
   /// in place as the instruction requires.
   template <class Acc, class A, class B>
   HEDDLE_DEVICE static void multiply(Acc& acc, const A& a_tile, const B& b_tile) {
-    if constexpr (atom.kind == MmaAtom::Kind::wgmma) {
+    if constexpr (atom.is_wgmma()) {
       start(acc, a_tile, b_tile);
       wait(acc);
+    } else if constexpr (atom.is_sparse() || detail::SparseOperand<A>) {
+      if constexpr (detail::sparsity_fits<StaticMma, A>()) a_tile.template multiply<StaticMma>(acc, b_tile);
     } else if constexpr (detail::has_demotable_operand<StaticMma, A, B>()) {
       multiply(acc, detail::demoted<ElementOf<atom.a>>(a_tile), detail::demoted<ElementOf<atom.b>>(b_tile));
     } else if constexpr (detail::operands_fit<StaticMma, Acc, A, B>()) {
@@ -124,9 +137,11 @@ struct StaticMma {
   /// Without `accumulate`, the product replaces the accumulator.
   template <class Acc, class A, class B>
   HEDDLE_DEVICE static void start(Acc& acc, const A& a_tile, const B& b_tile, bool accumulate = true) {
-    if constexpr (atom.kind != MmaAtom::Kind::wgmma) {
+    if constexpr (!atom.is_wgmma()) {
       static_assert(detail::any_invalid<Acc>,
                     "heddle: only wgmma runs asynchronously; for mma.sync, call multiply in place of start and wait");
+    } else if constexpr (atom.is_sparse() || detail::SparseOperand<A>) {
+      if constexpr (detail::sparsity_fits<StaticMma, A>()) a_tile.template start<StaticMma>(acc, b_tile, accumulate);
     } else if constexpr (detail::has_demotable_operand<StaticMma, A, B>()) {
       start(acc, detail::demoted<ElementOf<atom.a>>(a_tile), detail::demoted<ElementOf<atom.b>>(b_tile), accumulate);
     } else if constexpr (detail::operands_fit<StaticMma, Acc, A, B>()) {
@@ -138,7 +153,7 @@ struct StaticMma {
   /// Other instructions than wgmma leave nothing to wait for.
   template <int Pending = 0, class... Fragments>
   HEDDLE_DEVICE static void wait(Fragments&... fragments) {
-    if constexpr (atom.kind == MmaAtom::Kind::wgmma) {
+    if constexpr (atom.is_wgmma()) {
       if constexpr (ptx::on_sm_90a<Pending>) ptx::wgmma_wait<Pending>();
       (detail::fence_registers(fragments), ...);
     }
@@ -153,6 +168,7 @@ struct RefusedMma {
   static constexpr Invalid a = {};
   static constexpr Invalid b = {};
   static constexpr Invalid c = {};
+  static constexpr Invalid e = {};
 
   // clang-format off
   template <class P> HEDDLE_HOST_DEVICE static constexpr RefusedMma permute_m(P /*p*/) { return {}; }

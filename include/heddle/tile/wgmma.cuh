@@ -97,16 +97,26 @@ struct WgmmaFlags {
   }
 };
 
+/// Reports why wgmma cannot read an operand, or is not there at all.
+template <class Mma, class SourceA, class SourceB>
+HEDDLE_HOST_DEVICE constexpr bool wgmma_can_read() {
+  if constexpr (!SourceA::possible) {
+    HEDDLE_FAIL("heddle: wgmma cannot read this layout", SourceA::explanation());
+    return false;
+  } else if constexpr (!SourceB::possible) {
+    HEDDLE_FAIL("heddle: wgmma cannot read this layout", SourceB::explanation());
+    return false;
+  } else {
+    return ptx::on_sm_90a<Mma::atom.n>;
+  }
+}
+
 template <class Mma, class Acc, class A, class B>
 HEDDLE_DEVICE void start_wgmmas(Acc& acc, const A& a_tile, const B& b_tile, bool accumulate) {
   using SourceA = typename SourceOf<Mma, Operand::a, A>::type;
   using SourceB = typename SourceOf<Mma, Operand::b, B>::type;
   constexpr MmaAtom atom = Mma::atom;
-  if constexpr (!SourceA::possible) {
-    HEDDLE_FAIL("heddle: wgmma cannot read this layout", SourceA::explanation());
-  } else if constexpr (!SourceB::possible) {
-    HEDDLE_FAIL("heddle: wgmma cannot read this layout", SourceB::explanation());
-  } else if constexpr (ptx::on_sm_90a<atom.n>) {
+  if constexpr (wgmma_can_read<Mma, SourceA, SourceB>()) {
     using Name = typename ptx::Spelled<WgmmaName<atom>>::type;
     using Flags =
         typename ptx::Spelled<WgmmaFlags<atom.a, !is_fragment<A>, SourceA::transposed, SourceB::transposed>>::type;

@@ -15,5 +15,6 @@ from heddle._torch.conv import run_conv
 from heddle._torch.grouped import run_grouped_matmul
 from heddle._torch.matmul import run_matmul
 from heddle._torch.moe import run_moe
+from heddle._torch.packed import run_dequantize, run_pack, run_packed_moe, run_packed_product, run_quantize
 
-__all__ = ["run_chain", "run_conv", "run_grouped_matmul", "run_matmul", "run_moe"]
+__all__ = ["run_chain", "run_conv", "run_dequantize", "run_grouped_matmul", "run_matmul", "run_moe", "run_pack", "run_packed_moe", "run_packed_product", "run_quantize"]

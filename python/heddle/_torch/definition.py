@@ -61,7 +61,7 @@ def define(operator: Operator) -> torch._ops.OpOverload:
 
     _library.impl(name, operator.kernel, "CompositeExplicitAutograd")
     _library.impl(name, functools.partial(_autograd_kernel, operator, overload), "Autograd", with_keyset=True)
-    for key in "AutocastCPU", "AutocastCUDA":
+    for key in ("AutocastCPU", "AutocastCUDA") if operator.factors else ():
         keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
         _library.impl(name, functools.partial(_autocast_kernel, operator, overload, keys), key)
     torch.library.register_fake(overload, functools.partial(_fake_kernel, operator), lib=_library)

@@ -24,7 +24,7 @@ def _lower(overload: torch._ops.OpOverload, /, *operands: Any, **flags: Any) -> 
         V.graph.cpp_wrapper
         or getattr(V.graph, "fx_wrapper", False)
         or not all(isinstance(x, ir.TensorBox) for x in given)
-        or not all(isinstance(x, (str, int, float, torch.dtype)) or x is None for x in flags.values())
+        or not all(isinstance(x, (str, int, float, torch.dtype, list, tuple)) or x is None for x in flags.values())
     ):
         return lowering.fallback_handler(overload, add_to_fallback_set=False)(*operands, **flags)
 

@@ -77,6 +77,8 @@ def lacks_gradient(a: Tensor, out: Tensor | None, options: dict[str, Any]) -> st
         return "a product with out="
     if options.get("epilogue"):
         return "a product with an epilogue"
+    if ".scale" in options.get("outputs", ()):
+        return "a product with out_scale"
     if "a_scale" in options or "b_scale" in options:
         return "a product with a_scale or b_scale"
     return "a product of 8-bit inputs" if a.dtype.itemsize == 1 else None
@@ -246,6 +248,11 @@ def _summed(gradient: Tensor, shape: Sequence[int]) -> Tensor:
     return gradient if gradient.shape == shape else gradient.sum_to_size(shape)
 
 
+def gradient_of_addend(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, beta: float) -> Tensor:
+    summed = _summed(gradient.to(wider(gradient.dtype, dtype)), shape)
+    return summed if beta == 1 else summed * beta
+
+
 def _as_rows(batch: Tensor) -> Tensor:
     return batch.reshape(math.prod(batch.shape[:-1]), batch.shape[-1])
 
@@ -323,9 +330,8 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
                 gradient = gradient.to_dense()
             of_a, of_b = _gradients_of_factors(context, gradient)
             if context.needs_input_grad[2]:
-                (shape, dtype), beta = context.addend, context.options.get("beta", 1.0)
-                of_c = _summed(gradient.to(wider(gradient.dtype, dtype)), shape)
-                of_c = of_c if beta == 1 else of_c * beta
+                shape, dtype = context.addend
+                of_c = gradient_of_addend(gradient, shape, dtype, context.options.get("beta", 1.0))
         return of_a, of_b, of_c, None, None, None
 
     @staticmethod
@@ -406,6 +412,9 @@ def _sharding(*operands: Any, **flags: Any) -> list[tuple[list[Any], list[Any]]]
         return [operand and place(operand, names) for operand, names in zip(operands, axes, strict=False)]
 
     strategies = [([Replicate()], along(None, 0))]
+    along_k = (a_scale and a_scale.ndim > 1 and a_scale.shape[-1] > 1) or (b_scale and b_scale.ndim > 1 and b_scale.shape[-2] > 1)
+    if along_k or (b_scale and b_scale.ndim > 0 and b_scale.shape[-1] not in (1, shape[-1])):
+        return strategies  # A rank's share of an operand need not end where a block of its scales does.
     strategies += [([Shard(i)], along(axis, shape[i])) for i, axis in enumerate(of_result) if shape[i] > 1]
     dtype = product_dtype(a.tensor_meta.dtype, b.tensor_meta.dtype, bool(a_scale or b_scale), flags.get("out_dtype"))
     # Each rank adds its share of C, and an integer has no exact share.

@@ -24,7 +24,7 @@ DIRECT: Final = "direct"
 AUTOGRAD: Final = "autograd"
 OPERATOR: Final = "operator"
 
-_TENSOR_KEYWORDS = "c", "a_scale", "b_scale", "a_rows", "d_rows", "gate_up_bias", "down_bias"
+_TENSOR_KEYWORDS = "c", "a_scale", "b_scale", "offsets", "a_rows", "d_rows", "gate_up_bias", "down_bias"
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 

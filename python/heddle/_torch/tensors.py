@@ -15,8 +15,10 @@ DTYPES = {
     name: getattr(torch, name)
     for name in "bfloat16 float16 float32 float64 float8_e4m3fn float8_e5m2 int8 uint8 int32 uint32".split()  # noqa: SIM905
 }
+if hasattr(torch, "float8_e8m0fnu"):  # It came with 2.7.
+    DTYPES["float8_e8m0fnu"] = torch.float8_e8m0fnu
 _KNOWN = tuple(DTYPES.values())
-_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_FP8 = tuple(dtype for name, dtype in DTYPES.items() if name.startswith("float8"))
 
 
 def dtype_of(dtype: Any) -> torch.dtype:

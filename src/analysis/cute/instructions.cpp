@@ -48,7 +48,7 @@ CuteMmaAtom printed_mma_atom(const std::map<std::string, Object>& fields) {
     if (size(c) != i64{atom.m} * atom.n || cosize(a) != i64{atom.m} * atom.k) continue;
     if (!same_function(ownership(atom, Operand::b).tv, b) || !same_function(ownership(atom, Operand::c).tv, c))
       continue;
-    const bool is_wgmma = atom.kind == MmaAtom::Kind::wgmma;
+    const bool is_wgmma = atom.is_wgmma();
     const bool in_shared = is_wgmma && same_function(detail::shared_ownership(atom, Operand::a).tv, a);
     if (!in_shared && !same_function(ownership(atom, Operand::a).tv, a)) continue;
     CuteMmaAtom found = checked_mma(atom);
@@ -122,7 +122,7 @@ CuteMmaAtom mma_operation(const Value& mnk, const Object& a, const Object& b, co
 }
 
 CuteMmaAtom wgmma_operation(CuteMmaAtom atom, const Object& place_of_a, const Object& major_a, const Object& major_b) {
-  if (atom.named.mma.kind != MmaAtom::Kind::wgmma) return atom;
+  if (!atom.named.mma.is_wgmma()) return atom;
   const bool in_registers = !is_underscore(place_of_a) && is_one_of(word_in(place_of_a), "rmem rs");
   atom.named.place_of_a = in_registers ? NamedAtom::PlaceOfA::registers : NamedAtom::PlaceOfA::shared;
   atom.transposed[0] = !is_underscore(major_a) && is_mn_major(major_a);

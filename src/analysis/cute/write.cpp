@@ -205,10 +205,10 @@ std::string cute_type(const CuteMmaAtom& atom) {
   const MmaAtom& mma = atom.named.mma;
   std::string name = str(cute_name(mma));
   if (atom.named.place_of_a == NamedAtom::PlaceOfA::shared) name.replace(name.find("_RS"), 3, "_SS");
-  if (mma.kind == MmaAtom::Kind::wgmma && bits(mma.a) == 16) {
+  if (mma.is_wgmma() && bits(mma.a) == 16) {
     const auto major = [&](int i) { return atom.transposed[i].value_or(false) ? "GMMA::Major::MN" : "GMMA::Major::K"; };
     name += str('<', major(0), ", ", major(1), '>');
-  } else if (mma.kind == MmaAtom::Kind::wgmma && !is_integer(mma.a)) {
+  } else if (mma.is_wgmma() && !is_integer(mma.a)) {
     name += "<>";
   }
   return "MMA_Atom<" + name + ">";

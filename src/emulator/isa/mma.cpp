@@ -1,4 +1,4 @@
-// mma.sync, in every dense shape and type.
+// mma.sync, in every dense shape and type, and mma.sp.
 #include "emulator/isa/mma.hpp"
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 
 #include "emulator/core/state.hpp"
 #include "emulator/isa/numeric.hpp"
+#include "emulator/isa/sparsity.hpp"
 
 namespace heddle::emulator::detail {
 namespace {
@@ -15,6 +16,7 @@ struct Mma {
   U32 a = 0, b = 0, c = 0;  // where their operands start; d's come first
   U64 flops = 0;
   bool a_by_column = false, b_by_row = false;  // only m8n8k4 in f16 has a choice
+  std::optional<Sparsity> sparsity{};          // the metadata is then the last operand
 };
 
 bool begin(Warp& warp, const Instruction& in) {
@@ -33,7 +35,12 @@ void run_product(Warp& warp, const Instruction& in) {
   std::array<Row*, 8> into{};
   for (U32 index = 0; index < mma.a; ++index) into[index] = &results[index];
   for (U32 index = mma.a; index < in.operands.size(); ++index) rows[index] = &warp.row(in.operands[index]);
-  multiply(mma.product, &rows[mma.a], &rows[mma.b], &rows[mma.c], into.data());
+  if (mma.sparsity) {
+    const auto positions = read_positions(warp, in, *rows[in.operands.size() - 1], mma.product.a, *mma.sparsity);
+    multiply_sparse(mma.product, positions, &rows[mma.a], &rows[mma.b], &rows[mma.c], into.data());
+  } else {
+    multiply(mma.product, &rows[mma.a], &rows[mma.b], &rows[mma.c], into.data());
+  }
   for (U32 index = 0; index < mma.a; ++index) warp.registers[in.operands[index].slot] = results[index];
 }
 
@@ -139,17 +146,28 @@ void take_operands(Decoder& d, Mma mma, const std::array<U32, 4>& counts) {
   d->details = std::make_shared<Mma>(mma);
 }
 
+void decode_sparse(Decoder& d, const Product& product, const std::array<U32, 3>& shape, bool ordered) {
+  d.require(80);
+  if (shape[0] != 16) d.fail("there is no such shape");
+  decode_product(d, product, kept_shape(d, product.a, shape), 0, 4);
+  Mma mma = d->as<Mma>();
+  mma.sparsity = take_metadata(d, product.a, ordered);
+  mma.flops *= 2;
+  d->details = std::make_shared<Mma>(mma);
+  d->run = run_product;
+}
+
 void decode_mma(Decoder& d) {
   d.expect("sync");
   d.expect("aligned");
-  if (d.take_any({"sp", "sp::ordered_metadata"})) d.fail("the emulator does not have the sparse forms");
+  const bool ordered = d.take("sp::ordered_metadata"), sparse = ordered || d.take("sp");
   const std::array<U32, 3> shape = d.take_shape();
   Mma mma;
   mma.a_by_column = d.take_one({"row", "col"}) == 1;
   mma.b_by_row = d.take_one({"col", "row"}) == 1;
   Product& product = mma.product;
   for (Type* type : {&product.d, &product.a, &product.b, &product.c}) *type = d.take_type();
-  if (shape == std::array<U32, 3>{8, 8, 4} && product.a == Type::f16) {
+  if (!sparse && shape == std::array<U32, 3>{8, 8, 4} && product.a == Type::f16) {
     if (!has_valid_types(product)) d.fail("these types do not go together");
     mma.flops = U64{4} * 2 * 8 * 8 * 4;
     d->run = run_quad_pairs;
@@ -157,7 +175,7 @@ void decode_mma(Decoder& d) {
   }
   if (mma.a_by_column || mma.b_by_row) d.fail("this shape is only .row.col");
   if ((shape[0] != 8 && shape[0] != 16) || shape[1] != 8) d.fail("there is no such shape");
-  decode_product(d, product, shape);
+  sparse ? decode_sparse(d, product, shape, ordered) : decode_product(d, product, shape);
 }
 
 }  // namespace

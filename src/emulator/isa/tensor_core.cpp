@@ -350,6 +350,41 @@ void multiply(const Product& product, const Row* const* a, const Row* const* b, 
   (wide ? multiply_cores_wide : multiply_cores)(product, a, b, c, d);
 }
 
+// Each row of A meets other elements of B. So each is multiplied by its own selection, and only its sums are kept.
+void multiply_sparse(const Product& product, const std::array<U64, 16>& positions, const Row* const* a,
+                     const Row* const* b, const Row* const* c, Row* const* d) {
+  const U32 depth = product.k_cores * 128 / bits_of(product.a);
+  std::array<Panel, 2> left;
+  Panel picked;
+  for (U32 m = 0; m < 2; ++m) unpack(product.a, a + m, product.k_cores, 2, product.negate ? 1U << 31 : 0, left[m]);
+  for (U32 n = 0; n < product.n_cores; ++n) {
+    // A panel has room for the exponents of only one dense instruction's worth of K.
+    std::array<Panel, 2> halves;
+    for (std::size_t half = 0; half < 2; ++half)
+      unpack(product.b, b + (std::size_t{2} * n + half) * product.k_cores, product.k_cores, 1, 0, halves[half]);
+    picked.tame = halves[0].tame && halves[1].tame;
+    for (U32 m = 0; m < 2; ++m) {
+      const Block before = load_block(product.c, c, 2 * n + m);
+      Block after;
+      for (U32 row = 0; row < 8; ++row) {
+        for (U32 k = 0; k < depth; ++k) {
+          const auto at = static_cast<U32>(k / 2 * 4 + (positions[8 * m + row] >> 2 * k & 3));
+          const Panel& from = halves[at / depth];
+          picked.values[k] = from.values[at % depth];
+          if (!is_float(product.a)) continue;
+          const Words exponents = from.exponents[at % depth / 2] >> (at % 2 * 16) & 0xFFFF;
+          picked.exponents[k / 2] = k % 2 == 0 ? exponents : picked.exponents[k / 2] | exponents << 16;
+        }
+        Block sums = before;
+        is_float(product.a) ? sum_floats(product, left[m], picked, depth, sums)
+                            : sum_integers(product, left[m], picked, depth, sums);
+        after[row] = sums[row];
+      }
+      store_block(product.d, after, d, 2 * n + m);
+    }
+  }
+}
+
 Row transposed(const Row& matrix) {
   using Halves = U16 __attribute__((vector_size(16)));
   auto rows = cast<std::array<Halves, 8>>(matrix);

@@ -38,6 +38,11 @@ constexpr U32 max_m_cores = 4, max_n_cores = 32, max_k_cores = 2;
 // Each list holds pointers to rows; d may be c.
 void multiply(const Product& product, const Row* const* a, const Row* const* b, const Row* const* c, Row* const* d);
 
+// The same for an A with 2:4 sparsity, of 16 rows. B has twice the product's cores along K. `positions[row]` has two
+// bits for each element of A's row, which say which of its four in B that element meets.
+void multiply_sparse(const Product& product, const std::array<U64, 16>& positions, const Row* const* a,
+                     const Row* const* b, const Row* const* c, Row* const* d);
+
 // Transposes a core matrix of 16-bit elements.
 Row transposed(const Row& matrix);
 

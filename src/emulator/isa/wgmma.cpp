@@ -6,6 +6,7 @@
 
 #include "emulator/isa/mma.hpp"
 #include "emulator/isa/semantics.hpp"
+#include "emulator/isa/sparsity.hpp"
 #include "emulator/isa/tensor_box.hpp"
 
 namespace heddle::emulator::detail {
@@ -13,11 +14,13 @@ namespace {
 
 constexpr U32 chunk_bytes = 16;
 
-// The operands are the accumulators, A's registers or descriptor, B's descriptor and whether to accumulate.
+// The operands are the accumulators, A's registers or descriptor, B's descriptor, any sparse metadata, and whether to
+// accumulate.
 struct Wgmma {
   Product product;
   U32 accumulators = 0;
   bool a_in_registers = false, transpose_a = false, transpose_b = false;
+  std::optional<Sparsity> sparsity{};
 };
 
 class Descriptor {
@@ -33,7 +36,7 @@ class Descriptor {
   [[nodiscard]] U32 core(U32 outer, U32 k, bool mn_major) const {
     const U32 chunks = swizzle_bytes_ / chunk_bytes;
     if (chunks == 1) return start_ + outer * stride_ + k * leading_;
-    if (!mn_major) return start_ + outer * stride_ + k * chunk_bytes;
+    if (!mn_major) return start_ + outer * stride_ + k % chunks * chunk_bytes + k / chunks * leading_;
     return start_ + (outer & (chunks - 1)) * chunk_bytes + (outer >> std::countr_zero(chunks)) * leading_ + k * stride_;
   }
   [[nodiscard]] U32 row(U32 core, U32 index) const {
@@ -111,7 +114,7 @@ void issue(Warp& warp, const Instruction& in) {
     warp.block->warps[warp.index - position + other].wake(Wait::warpgroup);
 
   std::array<Row, 4> a_cores;
-  std::array<Row, std::size_t{max_n_cores} * max_k_cores> b_cores;
+  std::array<Row, std::size_t{max_n_cores} * max_k_cores * 2> b_cores;
   std::array<const Row*, 4> a;
   std::array<const Row*, b_cores.size()> b;
   std::array<Row*, std::size_t{4} * max_n_cores> sums;
@@ -132,17 +135,24 @@ void issue(Warp& warp, const Instruction& in) {
     }
   }
   const Descriptor from = fetcher.descriptor(*operand++);
-  for (U32 core = 0; core < product.b_rows(); ++core) {
-    fetcher.fetch(from, core / 2, core % 2, wgmma.transpose_b, b_cores[core]);
+  const U32 k_cores = wgmma.sparsity ? 4 : 2;
+  for (U32 core = 0; core < product.n_cores * k_cores; ++core) {
+    fetcher.fetch(from, core / k_cores, core % k_cores, wgmma.transpose_b, b_cores[core]);
     b[core] = &b_cores[core];
   }
+  const Row* const metadata = wgmma.sparsity ? &warp.row(*operand++) : nullptr;
   const bool accumulates = (warp.predicate(*operand) & 1) != 0;
   for (U32 index = 0; index < wgmma.accumulators; ++index) {
     sums[index] = &warp.registers[in.operands[index].slot];
     if (!accumulates) sums[index]->fill(0);
   }
-  multiply(product, a.data(), b.data(), sums.data(), sums.data());
-  warp.launch->flops += U64{2} * 16 * 8 * product.n_cores * (256 / bits_of(product.a));
+  if (wgmma.sparsity) {
+    const auto positions = read_positions(warp, in, *metadata, product.a, *wgmma.sparsity);
+    multiply_sparse(product, positions, a.data(), b.data(), sums.data(), sums.data());
+  } else {
+    multiply(product, a.data(), b.data(), sums.data(), sums.data());
+  }
+  warp.launch->flops += U64{2} * 16 * 8 * product.n_cores * (128 * k_cores / bits_of(product.a));
 }
 
 void fence(Warp& warp, const Instruction& in) {
@@ -185,14 +195,15 @@ bool take_choice(Decoder& d, I64 no, I64 yes) {
 }
 
 void decode_multiply(Decoder& d) {
-  if (d.take("sp")) d.fail("the emulator does not have the sparse forms");
-  const auto [m, n, k] = d.take_shape();
+  const bool sparse = d.take("sp");
+  const std::array<U32, 3> shape = d.take_shape();
   Wgmma wgmma;
   Product& product = wgmma.product;
   for (Type* type : {&product.d, &product.a, &product.b}) *type = d.take_type();
   product.c = product.d;
   if (!has_valid_types(product) || product.a == Type::f64 || bits_of(product.a) == 4)
     d.fail("these types do not go together");
+  const auto [m, n, k] = sparse ? kept_shape(d, product.a, shape) : shape;
   const bool floats = is_float(product.a);
   if (m != 64 || U64{k} * bits_of(product.a) != 256 || n > 256 || n % (floats || n < 32 ? 8 : 16) != 0)
     d.fail("this type has no such shape");
@@ -208,6 +219,7 @@ void decode_multiply(Decoder& d) {
   wgmma.a_in_registers = d.peek().kind == Term::Kind::vector;
   wgmma.a_in_registers ? d.source_vector(Type::b32, 4) : d.source(Type::b64);
   d.source(Type::b64);
+  if (sparse) wgmma.sparsity = take_metadata(d, product.a, false);
   d.source(Type::pred);
   for (int factor = 0; floats && factor < 2; ++factor) product.negate ^= take_choice(d, 1, -1);
   if (bits_of(product.a) == 16) {

@@ -34,7 +34,7 @@ void spell_field_name(std::string& out, Spelling how, std::string_view& names);
     const auto& [__VA_ARGS__] = config;                                                                               \
     std::string_view names = #__VA_ARGS__;                                                                            \
     out += how == Spelling::source ? "{" : "(";                                                                       \
-    [&](const auto&... values) { ((spell_field_name(out, how, names), spell(out, how, values)), ...); }(__VA_ARGS__); \
+    [&](const auto&... fields) { ((spell_field_name(out, how, names), spell(out, how, fields)), ...); }(__VA_ARGS__); \
     out += how == Spelling::source ? "}" : ")";                                                                       \
   }
 

@@ -6,6 +6,12 @@
 #include "heddle/kernel/chain/tiling.hpp"
 #include "heddle/kernel/epilogue/linear.hpp"
 #include "heddle/kernel/gemm/moe.hpp"
+#include "heddle/kernel/gemm/pack.hpp"
+#include "heddle/kernel/gemm/quantize.hpp"
+#include "heddle/kernel/load/block_scales.hpp"
+#include "heddle/kernel/load/packed.hpp"
+#include "heddle/kernel/mainloop/block_scaled.hpp"
+#include "heddle/kernel/mainloop/packed.hpp"
 #include "heddle/kernel/gemm/sm80.hpp"
 #include "heddle/kernel/gemm/sm90.hpp"
 #include "heddle/kernel/gemm/split_k_reduction.hpp"
@@ -41,15 +47,17 @@ namespace heddle::ops {
 using namespace detail;
 
 HEDDLE_ENUMERATORS(ConsumerMode, cooperative, ping_pong, sliced_k)
-HEDDLE_ENUMERATORS(MmaAtom::Kind, fma, mma, wgmma)
+HEDDLE_ENUMERATORS(MmaAtom::Kind, fma, mma, wgmma, sparse_mma, sparse_wgmma)
 HEDDLE_ENUMERATORS(Scaling, none, uniform, each)
 
 HEDDLE_FIELDS(MmaAtom, kind, m, n, k, c, a, b)
 HEDDLE_FIELDS(RowMapConfig, axes, indexed, alignment)
 HEDDLE_FIELDS(ClusterTile, block_rows, block_cols, cluster_m, cluster_n)
 HEDDLE_FIELDS(OperandTile, type, order, rows, tile_k, halves)
+HEDDLE_FIELDS(PackedFormat, values, sparse, group, scales, zeros, factors, permuted)
+HEDDLE_FIELDS(PackedTile, format, rows, tile_k, halves)
 HEDDLE_FIELDS(WgmmaTile, a, b, a_order, b_order, tile_m, tile_n, consumers, mode)
-HEDDLE_FIELDS(EpilogueSite, result, swapped, gated, interleaved)
+HEDDLE_FIELDS(EpilogueSite, result, swapped, gated, interleaved, whole_blocks)
 HEDDLE_FIELDS(OutputTile, accumulator, tile_m, tile_n, site, order, map)
 HEDDLE_FIELDS(Subtiles, tile, consumers, rows, cols, buffers, deferred)
 HEDDLE_FIELDS(Repack, element_bytes, from, to, line_bytes)
@@ -70,12 +78,21 @@ HEDDLE_PART(FilterLoader, "load/im2col.cuh", matrix)
 HEDDLE_PART(GatherLoader, "load/gather.cuh", tile, map)
 HEDDLE_PART(BlockGatherLoader, "load/gather.cuh", tile, map, threads)
 HEDDLE_PART(CpAsyncLoader, "load/cp_async.cuh", tile, alignment, threads)
+HEDDLE_PART(PackedTmaLoader, "load/packed_tma.cuh", tile, evict_first)
+HEDDLE_PART(PackedCpAsyncLoader, "load/packed_cp_async.cuh", tile, threads)
+HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, threads)
 
 HEDDLE_PART(WgmmaMainloop, "mainloop/wgmma.cuh", tile, in_flight)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)
+HEDDLE_PART(BlockScaledWgmmaMainloop, "mainloop/block_scaled_wgmma.cuh", tile, column_span)
+HEDDLE_PART(BlockScaledMmaSyncMainloop, "mainloop/block_scaled_mma_sync.cuh", warps)
+HEDDLE_PART(PackedWgmmaMainloop, "mainloop/packed_wgmma.cuh", tile, format, tile_k)
+HEDDLE_PART(PackedMmaSyncMainloop, "mainloop/packed_mma_sync.cuh", warps, format)
+HEDDLE_PART(PromotedSparseMainloop, "mainloop/promoted_sparse.cuh", packed)
 
-HEDDLE_PART(LinearEpilogue, "epilogue/linear.cuh", output, in_double, reads_c, c, c_order, c_is_row, a_scale, b_scale)
+HEDDLE_PART(LinearEpilogue, "epilogue/linear.cuh", output, in_double, reads_c, c, c_order, c_is_row, a_scale, b_scale, a_scale_type, b_scale_type)
+HEDDLE_PART(QuantizingEpilogue, "epilogue/quantize.cuh", values, scales)
 
 HEDDLE_PART(TmaStore, "store/tma.cuh", subtiles)
 HEDDLE_PART(RaggedTmaStore, "store/tma.cuh", subtiles)
@@ -91,6 +108,10 @@ HEDDLE_PART(Sm90Gemm, "gemm/sm90.cuh", stages, multicast_blocks, prefetch, produ
 HEDDLE_PART(Sm80Gemm, "gemm/sm80.cuh", stages)
 HEDDLE_PART(SplitKReduction, "gemm/split_k_reduction.cuh", tile, subtile_size, warps_per_subtile)
 HEDDLE_PART(WeightedSum, "gemm/moe_sum.cuh", rows, weights, result)
+HEDDLE_PART(Pack, "gemm/pack.cuh", format)
+HEDDLE_PART(Unpack, "gemm/unpack.cuh", format, result, codes)
+HEDDLE_PART(QuantizeRows, "gemm/quantize.cuh", input, output)
+HEDDLE_PART(QuantizeBlocks, "gemm/quantize.cuh", input, output)
 HEDDLE_PART(Sm90Chain, "chain/sm90.cuh", tiling, cluster, interleaves)
 HEDDLE_PART(Sm80Chain, "chain/sm80.cuh", tiling, warps_m, warps_n, lead)
 

@@ -47,8 +47,16 @@ void check_extents_and_type(const char* name, const ConstMatrixView& view) {
     throw Error(text(name, " has a batch of ", i64{view.batch}, ", but extents go from 0 to ", i64{max_extent}));
   }
   if (static_cast<unsigned>(view.type) >= type_count) throw Error(text(name, " has no valid type"));
-  if (bits(view.type) < 8 || view.type == Type::u32)
+  if (bits(view.type) < 8 || view.type == Type::u32 || view.type == Type::e8m0)
     throw Error(text(name, " is ", view.type, ", which is not supported"));
+}
+
+void check_scales(const char* name, const ConstMatrixView& view) {
+  ConstMatrixView extents = view;
+  if (view.type == Type::e8m0) extents.type = Type::u8;
+  check_extents_and_type(name, extents);
+  if (view.type != Type::f32 && bits(view.type) != 16 && view.type != Type::e8m0)
+    throw Error(text(name, " is ", view.type, ", but must be f32, f16, bf16 or e8m0"));
 }
 
 void check_memory(const char* name, const ConstMatrixView& view) {

@@ -5,7 +5,7 @@
 
 #include "heddle/gemm.hpp"
 #include "heddle/index_view.hpp"
-#include "heddle/kernel/part.hpp"
+#include "heddle/kernel/typed_matrix.hpp"
 
 namespace heddle::ops {
 
@@ -23,6 +23,8 @@ Text size_of(const ConstMatrixView& view);
 /// These throw an Error that starts with the name. The first does not look at the pointer or the strides.
 void check_extents_and_type(const char* name, const ConstMatrixView& view);
 void check_memory(const char* name, const ConstMatrixView& view);
+/// The first of those for scales, which are f32, f16, bf16 or e8m0.
+void check_scales(const char* name, const ConstMatrixView& view);
 
 /// `Order::any` if neither stride is 1. A single row or column may have either order, and gets the better aligned.
 Order order_of(const ConstMatrixView& view);
@@ -87,6 +89,9 @@ inline std::byte* unallocated_workspace() {
 
 /// For a kernel. The stride of an extent of 1 becomes 0, whatever the caller had for it.
 MatrixArgument argument(const ConstMatrixView& view);
+inline TypedMatrix typed_argument(const ConstMatrixView& view) {
+  return {argument(view), view.type, static_cast<int>(element_bytes(view))};
+}
 /// The same, with an extent of 1 repeated to the given one.
 MatrixArgument broadcast_argument(const ConstMatrixView& view, std::int64_t rows, std::int64_t cols);
 

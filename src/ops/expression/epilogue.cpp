@@ -19,7 +19,7 @@ static_assert(expression::max_numbers <= FormulaArguments::capacity &&
 
 expression::Operand operand_of(const std::string& name, const ConstMatrixView& view, bool is_output,
                                const EpilogueUse& use) {
-  check_extents_and_type(in_quotes(name).c_str(), view);
+  (view.type == Type::e8m0 && !is_output ? check_scales : check_extents_and_type)(in_quotes(name).c_str(), view);
   const i64 batch = is_output || use.groups == 0 ? use.result.batch : use.groups;
   if (view.batch != batch && (is_output || view.batch != 1)) {
     throw Error(text(in_quotes(name).c_str(), " has a batch of ", i64{view.batch}, ", but it must be ", batch,

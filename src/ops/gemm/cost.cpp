@@ -23,7 +23,7 @@ double FrameCost::streaming_time(double in_flight) const {
   const auto m = static_cast<double>(problem.m), n = static_cast<double>(problem.n);
   const auto row_bytes = static_cast<double>(bytes_of(problem.a.type, problem.k));
   const double a = row_bytes * m * (problem.a.batched ? batch : 1) / problem.windows.overlap;
-  const double b = row_bytes * n * (problem.b.batched ? batch : 1);
+  const double b = problem.b_row_bytes() * n * (problem.b.batched ? batch : 1);
   auto down = static_cast<double>(frame.schedule.tiles_down), across = static_cast<double>(frame.schedule.tiles_across);
   if (frame.output.site.swapped) std::swap(down, across);
   const auto cost_with = [&](double readers) {

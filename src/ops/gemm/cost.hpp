@@ -28,6 +28,14 @@ inline int epilogue_bits(const GemmProblem& product) {
   return product.formula != nullptr ? product.formula->matrix_bits : 0;
 }
 
+/// The instructions that a thread runs to unpack one weight, as counted in the kernels' machine code.
+inline double unpacking_instructions(const GemmProblem& problem) {
+  if (!problem.packed || problem.packed->sparse) return 0;
+  const PackedFormat& format = *problem.packed;
+  const double widening = !is_integer(format.values) ? 2.5 : bits(format.values) == 8 && problem.a.type == Type::bf16 ? 2.75 : 1.4;
+  return widening + (format.group > 0 ? 0.5 + 8.0 / format.group : 0);
+}
+
 /// The work that a schedule gives the busiest place. A place is the room for one resident cluster on the device.
 struct Load {
   double running = 0;      ///< The clusters that run at once.

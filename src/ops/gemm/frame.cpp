@@ -24,7 +24,7 @@ SplitKReductionConfig reduction_for(const GemmFrame& frame, const GemmProblem& p
   if (problem.for_stand_in) return {frame.output};
   const int slots = frame.schedule.slots_per_tile();
   // With few slots, larger subtiles keep as many loads in flight, if the epilogue leaves registers for them.
-  const bool has_registers = problem.formula == nullptr && !problem.linear.reads_memory() && !problem.linear.in_double;
+  const bool has_registers = problem.formula == nullptr && !problem.quantized && !problem.linear.reads_memory() && !problem.linear.in_double;
   return {frame.output, !has_registers || slots > 5 ? 128 : slots > 2 ? 256 : 512, warps_per_subtile(slots)};
 }
 
@@ -84,18 +84,20 @@ struct Launcher {
   void operator()(Queue& queue, const std::any& any_call) const {
     const GemmCall& call = *std::any_cast<const GemmCall*>(any_call);
     if (frame.schedule.atomic) queue.clear_workspace(0, frame.slot_bytes);
-    ConstMatrixView a = call.a, b = call.b.transposed(), d = call.d;
-    queue_repack(queue, frame.repack_a, a, frame.repack_b, b);
+    auto [a, b] = queue_preparation(queue, problem, frame.preparation_offset, call);
+    ConstMatrixView d = call.d;
+    queue_repack(queue, frame.repack_a, a.values, frame.repack_b, b.values);
     if (table) table->queue(queue, call);
     if (frame.output.site.swapped) {
       std::swap(a, b);
       d = d.transposed();
     }
-    queue_product(queue, call, sets > 1 ? interleaved_sets(a, sets) : a, b, d);
+    if (sets > 1) a.values = interleaved_sets(a.values, sets);
+    queue_product(queue, call, a, b, d);
     if (frame.schedule.writes_slots) queue_reduction(queue, call, d);
   }
 
-  void queue_product(Queue& queue, const GemmCall& call, const ConstMatrixView& a, const ConstMatrixView& b,
+  void queue_product(Queue& queue, const GemmCall& call, const LoadedOperand& a, const LoadedOperand& b,
                      const ConstMatrixView& d) const {
     constexpr char no_arguments = 0;
     Parameters parameters;
@@ -105,7 +107,7 @@ struct Launcher {
     parameters.add(no_arguments);  // The mainloop has none.
     stores.add(parameters, queue, d, call.d_rows);
     if (frame.schedule.writes_d) {
-      add_epilogue_arguments(parameters, problem, call.d, call.options);
+      add_epilogue_arguments(parameters, problem, call.d, call.options, call.packed);
     } else {
       parameters.add(no_arguments);
     }
@@ -118,7 +120,7 @@ struct Launcher {
     arguments.output = {mapped_argument(d, call.d_rows), call.d_rows.map};
     Parameters parameters;
     parameters.add(arguments);
-    add_epilogue_arguments(parameters, problem, call.d, call.options);
+    add_epilogue_arguments(parameters, problem, call.d, call.options, call.packed);
     queue.launch(parameters);
   }
 };
@@ -127,7 +129,7 @@ struct Launcher {
 
 Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, const GemmProblem& problem, Order needed) {
   // An N-major copy of gated weights could not have both of its halves aligned.
-  const bool stays_mn_major = operand.order == Order::col && bits(operand.type) == 16 && !problem.gated();
+  const bool stays_mn_major = operand.order == Order::col && bits(operand.type) == 16 && !problem.gated() && !problem.needs_k_major();
   const Order to = needed != Order::any ? needed : stays_mn_major ? Order::col : Order::row;
   const std::int64_t length = to == Order::row ? problem.k : rows;
   const bool is_tiny = bytes_of(operand.type, length) <= 16 && operand.order != opposite(to) && !problem.for_stand_in;
@@ -140,9 +142,15 @@ Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, con
 }
 
 Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem, bool can_persist) {
-  if (problem.mapped() && choice.swapped) return {"a product whose rows are gathered or scattered is not swapped"};
+  const bool gathers_for_b = problem.packed && problem.d_map.plain();
+  if (problem.mapped() && choice.swapped && !gathers_for_b) return {"a product whose rows are gathered or scattered is not swapped"};
   if (!problem.a_map.plain() && choice.repack_a) return {"an A that is gathered is not repacked"};
   if (problem.interleaved && choice.swapped) return {"a product whose gate is interleaved is not swapped"};
+  if (problem.packed && choice.repack_b) return {"a packed weight is not repacked"};
+  if (problem.needs_k_major()) {
+    choice.repack_a |= problem.a_map.plain() && problem.a.order != Order::row;
+    choice.repack_b |= problem.b.order != Order::row;
+  }
   if (problem.k == 0 || problem.batch == 0 || problem.empty()) choice.repack_a = choice.repack_b = false;
   frame.a = problem.a;
   frame.b = problem.b;
@@ -158,9 +166,11 @@ Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pro
   frame.output = {.accumulator = accumulator_type(problem.a.type),
                   .tile_m = choice.tile_m,
                   .tile_n = choice.tile_n,
-                  .site = {problem.output, choice.swapped, problem.gated(), problem.interleaved},
+                  .site = {problem.output, choice.swapped, problem.gated(), problem.interleaved, problem.quantized.has_value()},
                   .order = choice.swapped ? opposite(problem.d_order) : problem.d_order,
                   .map = problem.d_map};
+  if (problem.quantized && (choice.swapped ? frame.output.d_rows() : frame.output.d_cols()) % quantized_block != 0)
+    return {"a tile of a quantised result has a multiple of {} of its columns", {quantized_block}};
   if (const Refusal why = choose_schedule(frame.schedule, choice, problem, frame.output, can_persist)) return why;
   if (frame.schedule.writes_slots) frame.stores.to_workspace = {frame.output, frame.schedule.atomic};
   return {};
@@ -176,10 +186,16 @@ Refusal finish_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pr
                                               frame.output.accumulator_bytes());
   frame.repack_a.offset = frame.slot_bytes;
   frame.repack_b.offset = frame.repack_a.offset + frame.repack_a.bytes;
-  frame.table_offset = frame.repack_b.offset + frame.repack_b.bytes;
+  frame.preparation_offset = frame.repack_b.offset + frame.repack_b.bytes;
+  frame.table_offset = frame.preparation_offset + preparation_bytes(problem);
   frame.workspace_bytes = frame.table_offset + GroupTable::bytes(frame.schedule, problem);
   if (static_cast<double>(frame.workspace_bytes) > most_workspace) return {"the workspace would be over 16 TiB"};
   return {};
+}
+
+PartSource with_weights(PartSource mainloop, const PackedFormat& format) {
+  return mainloop += format.sparse ? PartSource{"#include \"heddle/kernel/mainloop/sparse.cuh\"\n", "SparseWeights"}
+                                   : PartSource{"#include \"heddle/kernel/mainloop/unpack.cuh\"\n", "NarrowWeights"};
 }
 
 SlotGrouping grouping_for_stand_in(const GemmFrame& frame) {
@@ -199,6 +215,7 @@ void assemble(Plan& plan, const GemmFrame& frame, const GemmChoice& choice, cons
   }
   plan.used_bytes = frame.workspace_bytes;
   const PartSource epilogue = epilogue_source(problem);
+  add_preparation_launch(plan, problem);
   add_repack_launch(plan, frame.repack_a, frame.repack_b);
   std::optional<GroupTable> table;
   if (problem.groups)

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "ops/core/repack.hpp"
+#include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/prepare.hpp"
 #include "ops/gemm/schedule.hpp"
 #include "ops/gemm/stores.hpp"
 
@@ -17,6 +19,7 @@ struct GemmFrame {
   TileSchedule schedule;
   Stores stores;
   std::size_t slot_bytes = 0;  ///< The slots come first in the workspace, then the copies, and then the groups' table.
+  std::size_t preparation_offset = 0;
   std::size_t table_offset = 0;
   std::size_t workspace_bytes = 0;
 
@@ -32,6 +35,9 @@ Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, con
 Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem, bool can_persist);
 /// Lays out the schedule and the workspace, once the family has set the stores and what `lay_out_schedule` needs.
 Refusal finish_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem);
+
+/// The mainloop for a packed weight, with the template that reads its format.
+PartSource with_weights(PartSource mainloop, const PackedFormat& format);
 
 /// The order in which this frame's kernels add up the ranges of K, for a stand-in that has a slot for each range.
 SlotGrouping grouping_for_stand_in(const GemmFrame& frame);
@@ -50,8 +56,8 @@ struct ProductKernel {
   int shared_bytes = 0;
   bool shares_sm = false;  ///< Whether blocks of the reduction kernel are to fit on the SM beside it.
   int subtile_spacing = 0;
-  /// Adds the arguments of both loaders. The views are the kernel's A and B, each with K as its columns.
-  std::function<void(Parameters&, const Queue&, const GemmCall&, const ConstMatrixView& a, const ConstMatrixView& b)>
+  /// Adds the arguments of both loaders. The operands are the kernel's A and B.
+  std::function<void(Parameters&, const Queue&, const GemmCall&, const LoadedOperand& a, const LoadedOperand& b)>
       add_loader_arguments = {};
 };
 

@@ -12,17 +12,17 @@ Planner planner_for(const GemmProblem& problem, const runtime::DeviceInfo& devic
   return planner;
 }
 
-void gemm(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
+void gemm(runtime::Device& device, const ConstMatrixView& a, const RightFactor& b, const MatrixView& d,
           const GemmOptions& options) {
   run(device, gemm_call(a, b, d, options));
 }
 
-void gemm(runtime::Device& device, const Plan& plan, const ConstMatrixView& a, const ConstMatrixView& b,
+void gemm(runtime::Device& device, const Plan& plan, const ConstMatrixView& a, const RightFactor& b,
           const MatrixView& d, const GemmOptions& options) {
   run(device, gemm_call(a, b, d, options), plan);
 }
 
-std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const ConstMatrixView& b,
+std::size_t gemm_workspace_bytes(runtime::Device& device, const ConstMatrixView& a, const RightFactor& b,
                                  const MatrixView& d, const GemmOptions& options) {
   return workspace_bytes(device, gemm_call(a, b, d, options));
 }
@@ -36,4 +36,13 @@ void heddle::gemm(const ConstMatrixView& a, const ConstMatrixView& b, const Matr
 std::size_t heddle::gemm_workspace_bytes(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d,
                                          const GemmOptions& options) {
   return ops::gemm_workspace_bytes(runtime::current_gpu(options.stream), a, b, d, options);
+}
+
+void heddle::gemm(const ConstMatrixView& a, const PackedWeight& weight, const MatrixView& d, const GemmOptions& options) {
+  ops::gemm(runtime::current_gpu(options.stream), a, weight, d, options);
+}
+
+std::size_t heddle::gemm_workspace_bytes(const ConstMatrixView& a, const PackedWeight& weight, const MatrixView& d,
+                                         const GemmOptions& options) {
+  return ops::gemm_workspace_bytes(runtime::current_gpu(options.stream), a, weight, d, options);
 }

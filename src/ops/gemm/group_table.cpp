@@ -5,7 +5,7 @@
 namespace heddle::ops {
 namespace {
 
-static_assert(1 + expression::max_matrices <= GroupTableArguments::most_outputs);
+static_assert(2 + expression::max_matrices <= GroupTableArguments::most_outputs);
 
 /// These few blocks can clear rows at a good part of the memory's rate, and cost little when there are none to clear.
 constexpr u32 clearing_blocks = 64;
@@ -74,6 +74,7 @@ void GroupTable::queue(Queue& queue, const GemmCall& call) const {
   };
   // The indices of rows that are in no group may be anything, so nothing is scattered by them.
   if (call.d_rows.config.plain()) clear(call.d);
+  if (call.options.d_scale) clear(*call.options.d_scale);
   for (const EpilogueOutput& output : call.options.epilogue.outputs) clear(output.view);
   Parameters parameters;
   parameters.add(arguments);

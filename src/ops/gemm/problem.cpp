@@ -7,6 +7,9 @@
 
 #include "ops/core/parts.hpp"
 #include "ops/core/refusals.hpp"
+#include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/packed.hpp"
+#include "ops/gemm/scales.hpp"
 
 namespace heddle::ops {
 
@@ -21,7 +24,7 @@ void for_each_input(const GemmCall& call, const std::function<void(const char*, 
   if (call.a.cols > 0 && options.alpha != 0) {
     indices("the indices that gather", call.a_rows.map);
     if (!is_empty(call.a_rows.storage)) visit(call.names.a, call.a_rows.storage);
-    if (!is_empty(call.b)) visit(call.names.b, call.b);
+    if (!is_empty(call.b)) visit(call.names.b, call.packed != nullptr ? memory_of(*call.packed) : call.b);
     if (options.a_scale) visit("a_scale", *options.a_scale);
     if (options.b_scale) visit("b_scale", *options.b_scale);
   }
@@ -29,16 +32,6 @@ void for_each_input(const GemmCall& call, const std::function<void(const char*, 
 }
 
 namespace {
-
-void check_scale(const char* name, const std::optional<ConstMatrixView>& scale, const ConstMatrixView& d,
-                 std::int64_t rows, std::int64_t cols) {
-  if (!scale) return;
-  check_input_shape(name, *scale, "D", d);
-  if (scale->type != Type::f32) refuse(name, " is ", scale->type, ", but must be f32");
-  if ((scale->rows != 1 || scale->cols != 1) && (scale->rows != rows || scale->cols != cols)) {
-    refuse(name, " is ", size_of(*scale), ", but must be 1x1 or ", i64{rows}, 'x', i64{cols});
-  }
-}
 
 void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
                   const GemmOptions& options) {
@@ -57,8 +50,6 @@ void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const Cons
              i64{b.cols});
     }
   }
-  check_scale("a_scale", options.a_scale, d, d.rows, 1);
-  check_scale("b_scale", options.b_scale, d, 1, b.cols);
 }
 
 void check_choices(const GemmOptions& options) {
@@ -76,29 +67,6 @@ Operand operand_of(const ConstMatrixView& operand) {
   const std::int64_t pitch_bytes = has_pitch ? pitch(operand, order) * element_bytes(operand) : 0;
   return {operand.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0,
           static_cast<int>(std::gcd(pitch_bytes, 128))};
-}
-
-Scaling scaling_of(const std::optional<ConstMatrixView>& scale) {
-  return !scale ? Scaling::none : scale->rows * scale->cols == 1 ? Scaling::uniform : Scaling::each;
-}
-
-/// The caller's epilogue with alpha, the scales, beta and C among its inputs, under names that no expression can spell.
-ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options) {
-  ScaledEpilogue whole{options.epilogue};
-  const auto add = [&](std::vector<std::string>& product, const char* name, const auto& value) {
-    product.emplace_back(name);
-    whole.epilogue.inputs.emplace_back(name, value);
-  };
-  add(whole.accumulator.factors, ".alpha", problem.k > 0 ? options.alpha : 1);
-  if (problem.k > 0 && options.a_scale) add(whole.accumulator.factors, ".a_scale", *options.a_scale);
-  if (problem.k > 0 && options.b_scale) add(whole.accumulator.factors, ".b_scale", *options.b_scale);
-  if (options.beta != 0) {
-    ConstMatrixView c = options.c.value_or(d);
-    if (c.row_stride == 0 && c.rows > 1) c.rows = 1;  // A bias is then read as a vector.
-    add(whole.accumulator.addend, ".c", c);
-    add(whole.accumulator.addend, ".beta", options.beta);
-  }
-  return whole;
 }
 
 void check_addresses(const GemmCall& call) {
@@ -122,6 +90,8 @@ void check_addresses(const GemmCall& call) {
     check_clear_of_outputs(call.options.epilogue, name, input);
   });
   check_memory(call.options.epilogue, d);
+  if (call.packed != nullptr) check_memory(call.names.b, *call.packed);
+  if (call.options.d_scale) check_memory_of_d_scale(call);
   if (!scatters) return;
   for_each_view(call.options.epilogue, [&](const char* name, const ConstMatrixView& view) {
     if (overlap(d, view)) refuse(written, " overlaps ", name);
@@ -160,6 +130,17 @@ Grouping grouping_of(const Groups& groups, const GemmProblem& problem) {
   return {axis, masked, groups.zero_rest && axis != GroupAxis::k, mean};
 }
 
+void describe_packed(GemmProblem& problem, const GemmCall& call) {
+  const PackedWeight& weight = *call.packed;
+  if (call.groups != nullptr && call.groups->axis != GroupsOf::m && call.groups->axis != GroupsOf::masked_m)
+    refuse("a packed weight needs groups of rows");
+  if (is_gated(call.options.epilogue.expression) && !call.interleaved && weight.n % (2 * packed_row_alignment) != 0)
+    refuse("a gated epilogue needs a packed weight's halves to have a multiple of 16 rows, and they have ", i64{weight.n / 2});
+  if (weight.format.factors && call.options.b_scale)
+    refuse("the packed weight has a factor for each row already, so it takes no b_scale");
+  if (problem.k > 0) problem.packed = weight.format;
+}
+
 /// A group may start at any element. So a matrix whose lines it cuts through is aligned only to its elements.
 void allow_any_start(GemmProblem& problem) {
   for (Operand* const operand : {&problem.a, &problem.b}) {
@@ -196,10 +177,12 @@ GemmProblem describe_product(const GemmCall& call) {
       .family = options.kernel,
       .interleaved = call.interleaved};
   if (call.groups != nullptr) problem.groups = grouping_of(*call.groups, problem);
+  if (call.packed != nullptr) describe_packed(problem, call);
+  describe_scales(problem, call);
   if (!options.epilogue.empty()) {
     if (options.beta != 0 && !options.c && d.cols != b.cols)
       refuse("beta needs a C as wide as A times B, which D is not");
-    problem.formula = &fused_epilogue(scaled_epilogue(problem, d, options), {.cols = b.cols,
+    problem.formula = &fused_epilogue(scaled_epilogue(problem, d, options, call.packed), {.cols = b.cols,
                                                                              .sum = accumulator_type(a.type),
                                                                              .result = d,
                                                                              .groups = batch,
@@ -229,22 +212,37 @@ GemmProblem describe_product(const GemmCall& call) {
     problem.a_map = call.a_rows.config;
     problem.windows = call.windows;
     if (!problem.a_map.plain()) problem.a = {a.type, order_of_mapped(a), problem.a_map.alignment, problem.a.batched};
-    problem.b = operand_of(b.transposed());
-    if (problem.gated() && !problem.interleaved) {
+    problem.b = call.packed != nullptr ? Operand{b.type, Order::row, 16, b.batch > 1} : operand_of(b.transposed());
+    if (problem.packed && problem.packed->permuted) {
+      // The product reads a copy of A, which is made for each weight and has its rows gathered already.
+      const bool for_each_weight = problem.b.batched && (!problem.groups || problem.groups.masked);
+      problem.a = {a.type, Order::row, 16, problem.a.batched || for_each_weight};
+      problem.a_map = {};
+    }
+    if (problem.gated() && !problem.interleaved && !problem.packed) {
       const int up = alignment(up_half(b).transposed(), problem.b.order);
       problem.b.alignment = detail::lesser(problem.b.alignment, up);
     }
-    problem.linear.a_scale = scaling_of(options.a_scale);
-    problem.linear.b_scale = scaling_of(options.b_scale);
   }
   if (problem.groups) allow_any_start(problem);
   return problem;
 }
 
-GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options,
+double GemmProblem::b_row_bytes() const {
+  return static_cast<double>(k) * (packed ? bits_per_weight(*packed) : bits(b.type)) / 8;
+}
+
+ConstMatrixView RightFactor::view(const char* name, const char* inputs_name, Type inputs) const {
+  return packed != nullptr ? as_factor(name, *packed, inputs_name, inputs) : matrix;
+}
+
+ConstMatrixView RightFactor::memory() const { return packed != nullptr ? memory_of(*packed) : matrix; }
+
+GemmCall gemm_call(const ConstMatrixView& a, const RightFactor& b, const MatrixView& d, const GemmOptions& options,
                    const Names& names) {
-  GemmCall call{.a = a, .b = b, .d = d, .options = options, .names = names};
+  GemmCall call{.a = a, .b = b.matrix, .d = d, .options = options, .names = names, .packed = b.packed};
   within(names.operation, [&] {
+    call.b = b.view(names.b, names.a, a.type);
     if (options.a_rows) call.a_rows = picked_rows("A", call.a, *options.a_rows);
     if (options.d_rows) call.d_rows = picked_rows("D", call.d, *options.d_rows);
   });
@@ -255,33 +253,13 @@ GemmProblem describe(const GemmCall& call) {
   return within(call.names.operation, [&] { return describe_product(call); });
 }
 
-PartSource epilogue_source(const GemmProblem& problem) {
-  return problem.formula != nullptr ? problem.formula->source("Formula") : part_source(problem.linear);
-}
-
-void add_epilogue_arguments(Parameters& parameters, const GemmProblem& problem, const ConstMatrixView& d,
-                            const GemmOptions& options) {
-  if (problem.formula != nullptr) {
-    const Epilogue with_scales = scaled_epilogue(problem, d, options).epilogue;
-    return parameters.add(arguments_for(*problem.formula, with_scales, problem.m, problem.n, problem.interleaved));
-  }
-  const auto factor = [](double value) { return Factor{value, static_cast<float>(value)}; };
-  const double alpha = problem.k > 0 ? options.alpha : 1;  // An empty sum is 0, even if alpha is not finite.
-  parameters.add(
-      LinearArguments{.alpha = factor(alpha),
-                      .beta = factor(options.beta),
-                      .alpha_is_one = alpha == 1,
-                      .c = argument(options.c.value_or(d)),
-                      .a_scale = broadcast_argument(options.a_scale.value_or(ConstMatrixView{}), problem.m, 1),
-                      .b_scale = broadcast_argument(options.b_scale.value_or(ConstMatrixView{}), 1, problem.n)});
-}
-
 void check_workspace(std::size_t bytes, const GemmCall& call) {
   const GemmOptions& options = call.options;
   if (bytes == 0 || !options.workspace) return;
   within(call.names.operation, [&] {
     const auto keep_clear = check_room(*options.workspace, bytes);
     keep_clear(call.names.d, call.d_rows.storage);
+    if (options.d_scale) keep_clear("d_scale", *options.d_scale);
     for_each_view(options.epilogue, keep_clear);
     for_each_input(call, keep_clear);
   });

@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "heddle/atom/tensor_map.hpp"
-#include "heddle/grouped.hpp"
+#include "heddle/kernel/epilogue/quantize.hpp"
+#include "heddle/packed.hpp"
 #include "heddle/kernel/epilogue/linear.hpp"
 #include "heddle/kernel/row_map.hpp"
 #include "ops/core/queue.hpp"
@@ -34,6 +35,16 @@ struct Windows {
   bool operator==(const Windows&) const = default;
 };
 
+/// An operand's scales, if they change along K.
+struct BlockScales {
+  int rows = 0;         ///< The operand's rows that share one: 1 or 128. It is 0 if there are no such scales.
+  bool narrow = false;  ///< Whether they are not f32.
+  bool batched = false;
+
+  bool operator==(const BlockScales&) const = default;
+  explicit operator bool() const { return rows > 0; }
+};
+
 struct GemmProblem {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -58,6 +69,10 @@ struct GemmProblem {
   Grouping groups = {};  ///< With groups, the extents are those of the whole matrices, and `batch` counts the groups.
   bool interleaved = false;   ///< Whether a gated epilogue's gate is the even columns.
   bool for_stand_in = false;  ///< Whether `for_any_size` made this, so that no kernel may be specialised to a size.
+  std::optional<PackedFormat> packed = {};  ///< If B is a packed weight, `b` describes it as it is multiplied.
+  BlockScales a_scales = {};
+  BlockScales b_scales = {};
+  std::optional<QuantizingEpilogueConfig> quantized = {};
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -69,6 +84,11 @@ struct GemmProblem {
   [[nodiscard]] std::int64_t cols(bool swapped) const { return swapped ? m : n; }
   [[nodiscard]] bool mapped() const { return !a_map.plain() || !d_map.plain(); }
   [[nodiscard]] bool gated() const { return formula != nullptr && formula->gated; }
+  [[nodiscard]] bool block_scaled() const { return a_scales || b_scales; }
+  /// Whether both operands must be K-major, since the mainloop transposes neither.
+  [[nodiscard]] bool needs_k_major() const { return packed || block_scaled(); }
+  /// The bytes that a row of B takes in memory.
+  [[nodiscard]] double b_row_bytes() const;
   /// The extent that the groups divide.
   [[nodiscard]] std::int64_t grouped_extent() const {
     return groups.axis == GroupAxis::m ? m : groups.axis == GroupAxis::n ? n : k;
@@ -115,10 +135,25 @@ struct GemmCall {
   Names names = {};
   const Groups* groups = nullptr;
   bool interleaved = false;
+  const PackedWeight* packed = nullptr;  ///< With this, `b` has only the extents and the type that is multiplied.
+};
+
+/// A product's B: a plain matrix, or the transpose of a packed weight, which must outlive the call.
+struct RightFactor {
+  RightFactor(const ConstMatrixView& plain) : matrix(plain) {}
+  RightFactor(const MatrixView& plain) : matrix(plain) {}
+  RightFactor(const PackedWeight& weight) : packed(&weight) {}
+
+  ConstMatrixView matrix = {};
+  const PackedWeight* packed = nullptr;
+
+  /// What it is to a product with inputs of this type. Throws if it is a packed weight that cannot meet them.
+  [[nodiscard]] ConstMatrixView view(const char* name, const char* inputs_name, Type inputs) const;
+  [[nodiscard]] ConstMatrixView memory() const;
 };
 
 /// The call that `gemm` makes of its arguments, with any row indices.
-GemmCall gemm_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const GemmOptions& options,
+GemmCall gemm_call(const ConstMatrixView& a, const RightFactor& b, const MatrixView& d, const GemmOptions& options,
                    const Names& names = {});
 
 /// Throws an Error that names the operation and the argument, if one is wrong.
@@ -143,10 +178,5 @@ std::size_t hash_of(const GemmProblem& problem);
 /// Such as "64x64x64 A=bf16,row B=bf16,col D=bf16,row". It is empty for a batch-invariant problem, which is never tuned
 /// because its sums must not depend on M.
 std::string tuning_key(const GemmProblem& problem);
-
-/// The epilogue's type in a kernel, and its bytes for one call.
-PartSource epilogue_source(const GemmProblem& problem);
-void add_epilogue_arguments(Parameters& parameters, const GemmProblem& problem, const ConstMatrixView& d,
-                            const GemmOptions& options);
 
 }  // namespace heddle::ops

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/gemm/packed.hpp"
 #include "ops/gemm/problem.hpp"
 
 namespace heddle::ops {
@@ -22,6 +23,10 @@ std::string operand_key(const Operand& operand, Order order) {
 
 std::string map_key(const RowMapConfig& map) {
   return (map.axes > 0 ? ",pixels:" + std::to_string(map.axes) : "") + (map.indexed ? ",indexed" : "");
+}
+
+std::string blocks_key(const BlockScales& scales) {
+  return !scales ? "" : ",blocks:" + std::to_string(scales.rows) + (scales.narrow ? ",narrow" : "");
 }
 
 }  // namespace
@@ -76,11 +81,12 @@ std::string tuning_key(const GemmProblem& problem) {
            ",size:" + std::to_string(std::llround(groups.mean_size));
   }
   if (problem.interleaved) key += " interleaved";
-  key += " A=" + operand_key(problem.a, problem.a.order) + map_key(problem.a_map);
+  key += " A=" + operand_key(problem.a, problem.a.order) + map_key(problem.a_map) + blocks_key(problem.a_scales);
   if (problem.a_map.axes > 0)
     key += ",taps:" + std::to_string(problem.windows.taps) + (problem.windows.suit_tma ? ",im2col" : "");
-  key += " B=" + operand_key(problem.b, opposite(problem.b.order));
-  key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map);
+  key += " B=" + operand_key(problem.b, opposite(problem.b.order)) + blocks_key(problem.b_scales);
+  if (problem.packed) key += ",packed:" + to_text(*problem.packed);
+  key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map) + (problem.quantized ? ",quantized" : "");
   if (problem.unaligned_d) key += ",unaligned,pitch:" + std::to_string(std::min(problem.d_pitch_alignment, 32));
   if (linear.reads_c) key += " C=" + storage(linear.c, linear.c_order) + (linear.c_is_row ? ",bias" : "");
   return key + word(linear.a_scale, {"", " a_scale=one", " a_scale=rows"}) +

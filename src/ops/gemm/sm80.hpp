@@ -21,14 +21,18 @@ struct Sm80Kernel {
   GemmFrame frame = {};
   Sm80GemmConfig skeleton = {};
   std::variant<CpAsyncLoaderConfig, BlockGatherLoaderConfig> load_a = {};
-  CpAsyncLoaderConfig load_b = {};
-  MmaSyncMainloopConfig mainloop = {};
+  std::variant<CpAsyncLoaderConfig, PackedCpAsyncLoaderConfig> load_b = {};
+  std::optional<BlockScalesLoaderConfig> a_scales = {};
+  std::optional<BlockScalesLoaderConfig> b_scales = {};
+  MmaSyncMainloopConfig warps = {};  ///< How the warps divide the tile, which every mainloop here has.
+  std::variant<MmaSyncMainloopConfig, PackedMmaSyncMainloopConfig, BlockScaledMmaSyncMainloopConfig> mainloop = {};
   int blocks_per_sm = 1;   ///< What the compiler must leave registers for.
   bool may_spill = false;  ///< Such a plan is legal, but the planner never offers it.
 
   /// The shared memory and registers that all the parts need together.
   [[nodiscard]] Needs needs() const {
-    return needs_of(load_a) + load_b.needs() + mainloop.needs() + frame.stores.needs();
+    const auto of_scales = [](const auto& scales) { return scales ? scales->needs() : Needs{}; };
+    return needs_of(load_a) + needs_of(load_b) + of_scales(a_scales) + of_scales(b_scales) + needs_of(mainloop) + frame.stores.needs();
   }
 };
 
@@ -52,7 +56,7 @@ std::optional<Sm80Kernel> sm80_stand_in(const Sm80Choice& choice, const GemmProb
 /// The one tile, for all sizes, with which a call does stream-K.
 std::optional<Sm80Choice> sm80_stream_tile(const GemmProblem& problem, const runtime::DeviceInfo& device);
 
-ProductKernel product_kernel(const Sm80Kernel& kernel);
+ProductKernel product_kernel(const Sm80Kernel& kernel, const GemmProblem& problem);
 Plan plan_of(const Sm80Kernel& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device,
              std::optional<SlotGrouping> imitated = {});
 

@@ -86,6 +86,7 @@ bool sm80_competes(const GemmProblem& problem, const runtime::DeviceInfo& device
   if (check_sm90(problem, device)) return true;
   // The two families add in different orders, so a batch-invariant call must not choose between them by its size.
   if (problem.sum_order == SumOrder::batch_invariant) return false;
+  if (problem.needs_k_major()) return false;
   // On Hopper this kernel's advantages are that it reads anything where it lies, and that it has tiles for tiny
   // matrices.
   return problem.a.alignment < 16 || problem.b.alignment < 16 || (problem.batch > 1 && !problem.groups) ||
@@ -100,12 +101,13 @@ void list_sm80(Ranking& ranking, const GemmProblem& problem, const runtime::Devi
   repacked.repack_a = may_repack && problem.a.alignment < 16 && problem.a_map.plain();
   repacked.repack_b = may_repack && problem.b.alignment < 16;
   const GemmProblem even = as_even_batch(problem);
+  const int least_rows = 32, least_cols = problem.quantized ? quantized_block * (problem.gated() ? 2 : 1) : 32;
   for (int tile_m = 256; tile_m >= 16; tile_m /= 2) {
     for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
       const bool is_tiny = even.m <= tile_m && even.n <= tile_n && even.batch > 1;
-      if ((tile_m > 32 && tile_m >= 2 * even.m) || (tile_n > 32 && tile_n >= 2 * even.n)) continue;
+      if ((tile_m > least_rows && tile_m >= 2 * even.m) || (tile_n > least_cols && tile_n >= 2 * even.n)) continue;
       if (tile_m * tile_n < 1024 && !is_tiny) continue;
-      if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128) continue;
+      if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128 && !problem.packed && !problem.quantized) continue;
       repacked.tile_m = tile_m;
       repacked.tile_n = tile_n;
       lister.add_tile({{.tile_m = tile_m, .tile_n = tile_n}});

@@ -1,6 +1,7 @@
 // Chooses the Ampere kernel's parts for a choice, and fits them within an SM's registers and shared memory.
 #include <algorithm>
 
+#include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm80.hpp"
 
 namespace heddle::ops {
@@ -19,11 +20,13 @@ MmaAtom choose_atom(Type a, Type b, bool fma, bool fast_fp8, int arch) {
 }
 
 /// Halves the longer side of a warp's tile until there are four warps and their accumulators fit.
-void choose_warps(MmaSyncMainloopConfig& mainloop) {
+void choose_warps(MmaSyncMainloopConfig& mainloop, const GemmProblem& problem) {
   mainloop.warps_m = mainloop.warps_n = 1;
-  const int most_registers = mainloop.uses_fma() || mainloop.transposes_f64() ? 64 : 128;
+  const int most_registers = mainloop.uses_fma() || mainloop.transposes_f64() || problem.needs_k_major() ? 64 : 128;
+  // Warps one above another would each unpack the same weights.
+  const int preference = problem.packed ? 2 : 1;
   while (mainloop.warps() < 4 || mainloop.accumulator_registers() > most_registers) {
-    const bool down = mainloop.warp_rows() > mainloop.warp_cols() && mainloop.warp_rows() > mainloop.least_warp_rows();
+    const bool down = (mainloop.warp_rows() > preference * mainloop.warp_cols() || (problem.packed && mainloop.warp_cols() <= 16)) && mainloop.warp_rows() > mainloop.least_warp_rows();
     if (!down && mainloop.warp_cols() <= 16) break;
     (down ? mainloop.warps_m : mainloop.warps_n) *= 2;
   }
@@ -32,6 +35,7 @@ void choose_warps(MmaSyncMainloopConfig& mainloop) {
 /// Long k-tiles need fewer barriers, but three of them should fit, and loads through registers should be few.
 int choose_k_tile_bytes(const Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   const Sm80Choice& choice = kernel.choice;
+  if (problem.needs_k_major()) return 128;
   // Slices cut up each k-tile, so its size is then part of the order of the sums, and must not depend on the tile.
   const bool gathers_through_registers = !problem.a_map.plain() && problem.a_map.alignment < 4;
   if (choice.slices > 1) return choice.fma == true || gathers_through_registers ? 64 : 128;
@@ -53,23 +57,35 @@ Refusal choose_mainloop(Sm80Kernel& kernel, const GemmProblem& problem, const ru
   }
 
   const int tile_k = elements_in(a.type, *choice.k_tile_bytes);
-  MmaSyncMainloopConfig& mainloop = kernel.mainloop;
+  MmaSyncMainloopConfig& mainloop = kernel.warps;
   mainloop = {.a = {a.type, a.order, choice.tile_m, tile_k},
               .b = {b.type, b.order, choice.tile_n, tile_k, kernel.frame.output.site.b_runs()},
               .atom = choose_atom(a.type, b.type, choice.fma == true, problem.fast_fp8, device.arch),
               .slices = choice.slices};
-  choose_warps(mainloop);
+  if (problem.packed && problem.packed->sparse) {
+    mainloop.atom = {MmaAtom::Kind::sparse_mma, 16, 8, elements_in(a.type, 64), accumulator_type(a.type), b.type, a.type};
+    if (is_fp8(a.type) && device.arch < 89) return {"a sparse fp8 weight needs sm_89, not sm_{}", {device.arch}};
+  }
+  choose_warps(mainloop, problem);
   choice.warps_m = mainloop.warps_m = choice.warps_m.value_or(mainloop.warps_m);
   choice.warps_n = mainloop.warps_n = choice.warps_n.value_or(mainloop.warps_n);
-  return mainloop.check();
+  kernel.mainloop = mainloop;
+  if (problem.packed) kernel.mainloop = PackedMmaSyncMainloopConfig{mainloop, for_kernel(*problem.packed)};
+  if (problem.block_scaled()) kernel.mainloop = BlockScaledMmaSyncMainloopConfig{mainloop};
+  return check_part(kernel.mainloop);
 }
 
 void choose_loaders_and_stores(Sm80Kernel& kernel, const GemmProblem& problem) {
   Sm80Choice& choice = kernel.choice;
   GemmFrame& frame = kernel.frame;
-  const MmaSyncMainloopConfig& mainloop = kernel.mainloop;
+  const MmaSyncMainloopConfig& mainloop = kernel.warps;
   const int threads = 32 * mainloop.warps();
-  kernel.load_b = {mainloop.b, frame.b.alignment, threads};
+  kernel.load_b = CpAsyncLoaderConfig{mainloop.b, frame.b.alignment, threads};
+  if (problem.packed) {
+    kernel.load_b = PackedCpAsyncLoaderConfig{{for_kernel(*problem.packed), mainloop.b.rows, mainloop.b.tile_k, mainloop.b.halves}, threads};
+  }
+  kernel.a_scales = block_scales_loader(problem, false, mainloop.a, mainloop.warp_rows(), threads);
+  kernel.b_scales = block_scales_loader(problem, true, mainloop.b, mainloop.warp_cols(), threads);
   if (problem.a_map.plain()) {
     kernel.load_a = CpAsyncLoaderConfig{mainloop.a, frame.a.alignment, threads};
   } else {
@@ -77,7 +93,7 @@ void choose_loaders_and_stores(Sm80Kernel& kernel, const GemmProblem& problem) {
   }
 
   if (!choice.staged) choice.staged = bits(problem.output) < 32 && !mainloop.uses_fma();
-  if (choice.slices > 1 || problem.gated())
+  if (choice.slices > 1 || problem.gated() || problem.quantized)
     frame.stores.on_chip = {frame.output, mainloop.warps(), choice.slices, 1, true};
   if (!frame.schedule.writes_d) return;
   if (*choice.staged && !frame.stores.on_chip) {
@@ -100,13 +116,15 @@ Refusal fit_sm(Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   if (registers > room)
     return {"a thread would hold {} registers of data, and there is room for {}", {registers, room}};
   // With 64 accumulators, FMAs and a narrow gather take every register, and leave none for the range of a split.
-  kernel.may_spill = kernel.mainloop.uses_fma() && kernel.mainloop.accumulator_registers() >= 64 && gathers_narrowly &&
+  kernel.may_spill = kernel.warps.uses_fma() && kernel.warps.accumulator_registers() >= 64 && gathers_narrowly &&
                      choice.splits > 1;
 
   // Four warps leave the tensor cores idle at every barrier, unless another block shares the SM.
-  const int warps = kernel.mainloop.warps();
+  const int warps = kernel.warps.warps();
   const int share = warps <= 4 && 3 * needs.stage_bytes <= available / 2 ? available / 2 : available;
-  if (!choice.stages) choice.stages = warps == 1 ? 2 : std::clamp(share / needs.stage_bytes, 2, 4);
+  // A thin tile of a packed weight has small stages, so it takes more of them to keep memory busy.
+  const int most_stages = problem.packed && needs.stage_bytes <= 8 << 10 ? 6 : 4;
+  if (!choice.stages) choice.stages = warps == 1 ? 2 : std::clamp(share / needs.stage_bytes, 2, most_stages);
   kernel.skeleton.stages = *choice.stages;
   if (const Refusal why = kernel.skeleton.check()) return why;
   const int bytes = kernel.skeleton.shared_bytes(needs);
@@ -134,7 +152,7 @@ Refusal configure(Sm80Kernel& kernel, const GemmProblem& problem, const runtime:
   if (const Refusal why = fit_sm(kernel, problem, device.shared_bytes_per_block)) return why;
   TileSchedule& schedule = kernel.frame.schedule;
   schedule.k_tiles = static_cast<int>(
-      ceil_div(problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k, kernel.mainloop.a.tile_k));
+      ceil_div(problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k, kernel.warps.a.tile_k));
   schedule.k_tiles_per_unit = 128 / *choice.k_tile_bytes;
   schedule.at_once = device.sm_count * kernel.blocks_per_sm;
   return finish_frame(kernel.frame, choice, problem);

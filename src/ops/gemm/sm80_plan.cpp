@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "ops/core/plan_words.hpp"
+#include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm80.hpp"
 #include "ops/gemm/sm90.hpp"
 
@@ -30,11 +31,18 @@ void exchange(PlanWords& words, Sm80Choice& choice, bool& ping_pong) {
   words.number("band", choice.raster_rows);
   words.number("band_cols", choice.raster_cols);
   words.number("blocks", choice.clusters);
-  words.ignore({"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col"});
+  words.ignore({"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col", "tile_k", "evict_first"});
+}
+
+PartSource with_scales(const PartSource& loader, const std::optional<BlockScalesLoaderConfig>& scales) {
+  if (!scales) return loader;
+  PartSource both = part_source(*scales);
+  both.name = "InOrderBlockScalesLoader";
+  return both += loader;
 }
 
 std::string summary_of(const Sm80Kernel& kernel) {
-  const MmaSyncMainloopConfig& mainloop = kernel.mainloop;
+  const MmaSyncMainloopConfig& mainloop = kernel.warps;
   return fmt::format(
       "Ampere kernel, tile {}x{}x{}, {}\n{}x{} warps, {} stages, {} KiB of shared memory, {} stores\n{}{}",
       mainloop.a.rows, mainloop.b.rows, mainloop.a.tile_k, text(mainloop.atom).c_str(), mainloop.warps_m,
@@ -47,7 +55,8 @@ std::string summary_of(const Sm80Kernel& kernel) {
 /// The first of a few tiles, largest first, that is legal for a stand-in of this problem.
 std::optional<Sm80Kernel> with_fixed_tile(const Sm80Choice& choice, const GemmProblem& any_size,
                                           const runtime::DeviceInfo& device) {
-  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}}) {
+  // The last two are for results that are quantised, which take 128 of their columns at a time.
+  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}, {32, 128}, {32, 256}}) {
     Sm80Kernel kernel{choice};
     kernel.choice.tile_m = rows;
     kernel.choice.tile_n = cols;
@@ -154,24 +163,26 @@ std::optional<Sm80Kernel> sm80_stand_in(const Sm80Choice& choice, const GemmProb
   return streams && has_other_tiles ? std::nullopt : kernel;
 }
 
-ProductKernel product_kernel(const Sm80Kernel& kernel) {
-  const bool gathers = std::holds_alternative<BlockGatherLoaderConfig>(kernel.load_a);
-  const auto add_loader_arguments = [gathers](Parameters& parameters, const Queue& /*queue*/, const GemmCall& call,
-                                              const ConstMatrixView& a, const ConstMatrixView& b) {
+ProductKernel product_kernel(const Sm80Kernel& kernel, const GemmProblem& problem) {
+  const auto add_loader_arguments = [gathers = !problem.a_map.plain(), packed = problem.packed.has_value(), gated = kernel.warps.b.halves == 2](
+                                        Parameters& parameters, const Queue& /*queue*/, const GemmCall& call,
+                                        const LoadedOperand& a, const LoadedOperand& b) {
     if (gathers) {
-      parameters.add(GatherLoaderArguments{mapped_argument(a, call.a_rows), call.a_rows.map});
+      add_with_scales(parameters, GatherLoaderArguments{mapped_argument(a.values, call.a_rows), call.a_rows.map}, a, false);
     } else {
-      parameters.add(CpAsyncLoaderArguments{argument(a)});
+      add_with_scales(parameters, CpAsyncLoaderArguments{argument(a.values)}, a, false);
     }
-    parameters.add(CpAsyncLoaderArguments{argument(b)});
+    if (!packed) return add_with_scales(parameters, CpAsyncLoaderArguments{argument(b.values)}, b, gated);
+    const PackedArgument weight = argument(*call.packed);
+    parameters.add(PackedCpAsyncLoaderArguments{{weight.planes[0], weight.planes[1], weight.planes[2]}, weight.n / 2});
   };
-  const int threads = 32 * kernel.mainloop.warps();
+  const int threads = 32 * kernel.warps.warps();
   return {.entry = "heddle_ampere_gemm",
           .skeleton = part_source(kernel.skeleton),
-          .load_a = part_source(kernel.load_a),
-          .load_b = part_source(kernel.load_b),
-          .mainloop = part_source(kernel.mainloop),
-          .tile_k = kernel.mainloop.a.tile_k,
+          .load_a = with_scales(part_source(kernel.load_a), kernel.a_scales),
+          .load_b = with_scales(part_source(kernel.load_b), kernel.b_scales),
+          .mainloop = problem.packed ? with_weights(part_source(kernel.mainloop), *problem.packed) : part_source(kernel.mainloop),
+          .tile_k = kernel.warps.a.tile_k,
           .threads = threads,
           .most_threads = threads,
           .blocks_per_sm = kernel.blocks_per_sm,
@@ -185,7 +196,7 @@ Plan plan_of(const Sm80Kernel& kernel, const GemmProblem& problem, const runtime
             .predicted_us = problem.empty() ? 0 : predict_us(kernel, problem, device),
             .family = KernelFamily::ampere,
             .summary = [kernel] { return summary_of(kernel); }};
-  assemble(plan, kernel.frame, kernel.choice, problem, product_kernel(kernel), imitated);
+  assemble(plan, kernel.frame, kernel.choice, problem, product_kernel(kernel, problem), imitated);
   set_stand_in(plan, kernel, problem, device, sm80_stand_in);
   return plan;
 }

@@ -16,6 +16,22 @@ struct Sm90Choice : GemmChoice {
   std::optional<int> subtile_spacing = {};
   std::optional<int> prefetch = {};
   std::optional<bool> im2col = {};
+  std::optional<int> tile_k = {};  ///< Only a packed weight has a choice.
+  std::optional<bool> evict_first = {};
+};
+
+/// What fills one operand's part of a stage.
+struct Sm90Loader {
+  std::variant<TmaLoaderConfig, RaggedTmaLoaderConfig, Im2colLoaderConfig, FilterLoaderConfig, GatherLoaderConfig,
+               PackedTmaLoaderConfig>
+      values = {};
+  std::optional<BlockScalesLoaderConfig> scales = {};
+
+  template <class Config>
+  [[nodiscard]] bool has() const {
+    return std::holds_alternative<Config>(values);
+  }
+  [[nodiscard]] Needs needs() const { return needs_of(values) + (scales ? scales->needs() : Needs{}); }
 };
 
 /// A choice, fitted within an SM.
@@ -24,20 +40,24 @@ struct Sm90Kernel {
   GemmFrame frame = {};
   Sm90GemmConfig skeleton = {};
   WgmmaTile product = {};
-  std::variant<TmaLoaderConfig, RaggedTmaLoaderConfig, Im2colLoaderConfig, GatherLoaderConfig> load_a = {};
-  TmaLoaderConfig load_b = {};  ///< With im2col a FilterLoader wraps it, and with `ragged_b` a RaggedTmaLoader.
-  bool ragged_b = false;
-  std::variant<WgmmaMainloopConfig, PromotedMainloopConfig> mainloop = {};
+  Sm90Loader a = {};
+  Sm90Loader b = {};
+  std::variant<WgmmaMainloopConfig, PromotedMainloopConfig, BlockScaledWgmmaMainloopConfig, PackedWgmmaMainloopConfig,
+               PromotedSparseMainloopConfig>
+      mainloop = {};
   bool shares_sm = false;  ///< Whether blocks of the reduction kernel fit on the SM beside it.
   bool may_spill = false;  ///< Such a plan is legal, but the planner never offers it.
 
-  [[nodiscard]] bool promotes() const { return std::holds_alternative<PromotedMainloopConfig>(mainloop); }
-  [[nodiscard]] bool threads_gather() const { return std::holds_alternative<GatherLoaderConfig>(load_a); }
+  [[nodiscard]] int tile_k() const { return choice.tile_k.value_or(product.tile_k()); }
+  /// Whether each k-tile's product is added to the accumulator by ordinary arithmetic.
+  [[nodiscard]] bool promotes() const {
+    return !std::holds_alternative<WgmmaMainloopConfig>(mainloop) && !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop);
+  }
+  [[nodiscard]] bool threads_gather() const { return a.has<GatherLoaderConfig>() || b.has<GatherLoaderConfig>(); }
+  [[nodiscard]] int stage_bytes() const { return (a.needs() + b.needs()).stage_bytes; }
   /// The shared memory and registers that all the parts need together.
   [[nodiscard]] Needs needs() const {
-    return needs_of(frame.schedule.part) + needs_of(load_a) +
-           (ragged_b ? RaggedTmaLoaderConfig{load_b}.needs() : load_b.needs()) + needs_of(mainloop) +
-           frame.stores.needs();
+    return needs_of(frame.schedule.part) + a.needs() + b.needs() + needs_of(mainloop) + frame.stores.needs();
   }
 };
 
@@ -45,6 +65,11 @@ struct Sm90Kernel {
 Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device);
 /// Fills in a kernel whose choice is set, or says why that is illegal.
 Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device);
+
+/// The step of `configure` that follows the choice of the mainloop.
+Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem);
+PartSource part_source(const Sm90Loader& loader);
+decltype(ProductKernel::add_loader_arguments) loader_arguments(const Sm90Kernel& kernel, const GemmProblem& problem);
 
 std::string to_text(Sm90Choice choice);
 Sm90Choice read_sm90_choice(std::string_view text);

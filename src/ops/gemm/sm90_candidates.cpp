@@ -23,22 +23,24 @@ bool worth_trying(int width, std::int64_t cols) {
 std::vector<GemmChoice> tiles_for(const GemmProblem& problem) {
   std::vector<GemmChoice> tiles;
   tiles.reserve(256);
+  // However few columns the product has, a tile takes so many: a whole block of a quantised result, or 64 packed rows.
+  const int whole = (problem.quantized ? quantized_block : 64) * (problem.gated() && (problem.quantized || problem.packed) ? 2 : 1);
   for (const bool swapped : {false, true}) {
     const std::int64_t rows = problem.rows(swapped), cols = problem.cols(swapped);
-    if (swapped && (problem.mapped() || problem.interleaved)) continue;
+    if (problem.packed ? !swapped : swapped && (problem.mapped() || problem.interleaved)) continue;
     // So few rows are better as a narrow tile's columns, with no zeros to fetch.
-    if (rows <= 16 && cols > 64 && !problem.mapped() && !problem.gated()) continue;
+    if (rows <= 16 && cols > 64 && !problem.mapped() && !problem.gated() && !problem.packed) continue;
     // Small groups leave the tensor cores idle whatever the tile, and one that outgrows it reads its weights again.
     const bool has_small_groups = problem.groups.along_cols(swapped) && problem.batch > 1 && cols <= 32;
     const std::int64_t narrowest = has_small_groups ? 2 * cols : 0;
     for (const int tile_m : {128, 256, 192, 64}) {
-      if (tile_m > round_up(std::max<std::int64_t>(rows, 1), 64)) continue;
+      if (tile_m > round_up(std::max<std::int64_t>(rows, 1), swapped ? whole : 64)) continue;
       // Wider accumulators than these fit no consumer's registers.
       for (int tile_n = tile_m == 128  ? 320
                         : tile_m == 64 ? 256
                                        : 208;
            tile_n >= std::max<std::int64_t>(narrowest, 8); tile_n -= 8) {
-        if (worth_trying(tile_n, std::max(cols, narrowest)))
+        if (problem.quantized && !swapped ? tile_n % whole == 0 : worth_trying(tile_n, std::max(cols, narrowest)))
           tiles.push_back({.tile_m = tile_m, .tile_n = tile_n, .swapped = swapped});
       }
     }
@@ -103,7 +105,7 @@ class Lister {
   /// A large operand that meets only a few rows of the other sets the time by its bytes, so it is not copied first.
   [[nodiscard]] bool copies_what_streams(const GemmFrame& frame) const {
     const auto streams = [](const Repacking& copy, std::int64_t other) { return copy.bytes >= 8 << 20 && other <= 64; };
-    const bool has_no_choice = problem_.family == KernelFamily::hopper || is_invariant();
+    const bool has_no_choice = problem_.family == KernelFamily::hopper || is_invariant() || problem_.needs_k_major();
     return !has_no_choice && (streams(frame.repack_a, even_.n) || streams(frame.repack_b, even_.m));
   }
 
@@ -162,12 +164,12 @@ class Lister {
       choice.splits = splits;
       add(choice);
     };
-    if (is_invariant()) return add_with(batch_invariant_splits(whole.k_tiles));
+    if (is_invariant()) return add_with(batch_invariant_splits(ceil_div(whole.k_tiles, whole.k_tiles_per_unit)));
     const bool is_forced = problem_.reduce == ShareK::split;
     const auto tiles = static_cast<int>(std::max<std::int64_t>(whole.tiles(), 1));
     for (choice.cluster_k = 1; choice.cluster_k <= 8; ++choice.cluster_k) {
       const int cluster = choice.cluster_k;
-      const int most = std::min(device_.resident_clusters(cluster) / tiles, whole.k_tiles / (2 * cluster));
+      const int most = std::min(device_.resident_clusters(cluster) / tiles, whole.k_tiles / (std::max(whole.k_tiles_per_unit, 2) * cluster));
       if (most == 0 && !is_forced) break;
       if (cluster > 1 && (most >= 1 || cluster == 2)) add_with(1);
       if (cluster == 1 && is_forced && most < 2) add_with(2);

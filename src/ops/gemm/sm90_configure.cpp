@@ -1,6 +1,7 @@
 // Chooses the Hopper kernel's parts for a choice, and fits them within an SM's registers and shared memory.
 #include <algorithm>
 
+#include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm90.hpp"
 
 namespace heddle::ops {
@@ -9,6 +10,50 @@ namespace {
 /// TMA needs an aligned operand. One that wgmma cannot transpose is taken only as A, which threads can load.
 bool reads_in_place(const Operand& operand, bool as_a) {
   return operand.alignment == 16 && (as_a || !needs_transposing(operand));
+}
+
+/// A packed weight's ranges of K are multiples of this, so that they do not depend on the k-tile.
+constexpr int longest_packed_k_tile = 256;
+
+/// The rows of a transposed tile's subtiles lie in several warps, so its blocks are quantised from shared memory.
+bool reduces_on_chip(const Sm90Choice& choice, const GemmProblem& problem) {
+  return choice.slices * choice.cluster_k != 1 || (choice.swapped && problem.quantized && choice.splits == 1);
+}
+
+/// A longer k-tile takes fewer barriers and copies, if its stages stay small and its weights fit in registers.
+int choose_packed_k_tile(const Sm90Kernel& kernel, const GemmProblem& problem) {
+  const WgmmaTile& product = kernel.product;
+  const int least = product.slices() * product.tile_k();
+  // Slices cut up each k-tile, and promotion rounds after each, so its size is then part of the order of the sums.
+  if (product.slices() > 1 || is_fp8(product.a)) return least;
+  const auto suits = [&](int tile_k) {
+    const int stage_bytes = PackedTile{*problem.packed, product.tile_m, tile_k}.bytes() + bytes_of(product.b, product.tile_n * tile_k);
+    const int registers = PackedWgmmaMainloopConfig{product, *problem.packed, tile_k}.needs().mainloop_registers;
+    return stage_bytes <= 44 << 10 && registers <= (product.consumers == 3 ? 112 : 152) &&
+           (problem.a_map.plain() || product.tile_n * tile_k <= 8192);
+  };
+  int tile_k = longest_packed_k_tile;
+  while (tile_k > least && !suits(tile_k)) tile_k /= 2;
+  return tile_k;
+}
+
+Refusal choose_mainloop(Sm90Kernel& kernel, const GemmProblem& problem) {
+  const bool promotes = is_fp8(kernel.product.a) && !problem.fast_fp8;
+  if (problem.packed) {
+    if (!kernel.choice.tile_k) kernel.choice.tile_k = choose_packed_k_tile(kernel, problem);
+    const PackedWgmmaMainloopConfig packed{kernel.product, for_kernel(*problem.packed), *kernel.choice.tile_k};
+    kernel.mainloop = packed;
+    if (promotes) kernel.mainloop = PromotedSparseMainloopConfig{packed};
+  } else if (kernel.choice.tile_k) {
+    return {"only a packed weight has a choice of tile_k"};
+  } else if (problem.block_scaled()) {
+    kernel.mainloop = BlockScaledWgmmaMainloopConfig{kernel.product};
+  } else if (promotes) {
+    kernel.mainloop = PromotedMainloopConfig{kernel.product};
+  } else {
+    kernel.mainloop = WgmmaMainloopConfig{kernel.product};
+  }
+  return check_part(kernel.mainloop);
 }
 
 Refusal choose_product(Sm90Kernel& kernel, const GemmProblem& problem) {
@@ -20,7 +65,7 @@ Refusal choose_product(Sm90Kernel& kernel, const GemmProblem& problem) {
                             : choice.ping_pong ? ConsumerMode::ping_pong
                                                : ConsumerMode::cooperative;
   if (!choice.consumers) {
-    const bool must_hold_both_halves = frame.output.site.a_halves() == 2 && choice.cluster_k == 1 && choice.splits == 1;
+    const bool must_hold_both_halves = frame.output.site.a_halves() == 2 && !reduces_on_chip(choice, problem) && choice.splits == 1;
     choice.consumers = mode != ConsumerMode::cooperative ? 2
                        : must_hold_both_halves           ? 1
                        : choice.tile_m % 128 == 0        ? 2
@@ -29,41 +74,8 @@ Refusal choose_product(Sm90Kernel& kernel, const GemmProblem& problem) {
   }
   kernel.product = {frame.a.type,  frame.b.type,  frame.a.order,     frame.b.order,
                     choice.tile_m, choice.tile_n, *choice.consumers, mode};
-  if (is_fp8(frame.a.type) && !problem.fast_fp8) {
-    kernel.mainloop = PromotedMainloopConfig{kernel.product};
-  } else {
-    kernel.mainloop = WgmmaMainloopConfig{kernel.product};
-  }
   if (choice.tile_n > 256 && frame.b.order == Order::col) return {"past 256 columns, a tile's B must be K-major"};
-  return kernel.product.check();
-}
-
-Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
-  Sm90Choice& choice = kernel.choice;
-  const GemmFrame& frame = kernel.frame;
-  const int tile_k = kernel.product.tile_k(), blocks = choice.multicast_blocks();
-  const OperandTile a{frame.a.type, frame.a.order, choice.tile_m, tile_k, frame.output.site.a_halves()};
-  const OperandTile b{frame.b.type, frame.b.order, choice.tile_n, tile_k, frame.output.site.b_runs()};
-  // Blocks side by side share their A, and blocks one above another their B.
-  const TmaLoaderConfig matrix_a{a, choice.cluster_n, choice.cluster_n > 1 ? choice.cluster_m : 1, blocks};
-  kernel.load_a = matrix_a;
-  if (problem.order_for_groups(choice.swapped) != Order::any) kernel.load_a = RaggedTmaLoaderConfig{matrix_a};
-  kernel.load_b = {b, choice.cluster_m, 1, blocks};
-  kernel.ragged_b = problem.order_for_groups(!choice.swapped) != Order::any;
-  if (!problem.a_map.plain()) {
-    if (!choice.im2col) choice.im2col = problem.windows.suit_tma;
-    if (*choice.im2col && !problem.windows.suit_tma) return {"TMA cannot gather these rows"};
-    if (choice.cluster_n > 1) return {"a gathered tile is not multicast"};
-    if (*choice.im2col) {
-      kernel.load_a = Im2colLoaderConfig{a, problem.a_map.axes};
-    } else {
-      if (kernel.product.consumers > 2 || choice.cluster_m > 1)
-        return {"where threads gather A, there are up to 2 consumers and no multicast"};
-      kernel.load_a = GatherLoaderConfig{a, problem.a_map};
-    }
-  }
-  if (const Refusal why = check_part(kernel.load_a)) return why;
-  return kernel.load_b.check();
+  return choose_mainloop(kernel, problem);
 }
 
 Refusal check_interleaving(const Sm90Kernel& kernel, const GemmProblem& problem) {
@@ -72,8 +84,8 @@ Refusal check_interleaving(const Sm90Kernel& kernel, const GemmProblem& problem)
   if (!is_power_of_two(sets) || sets > most_interleaved_sets || problem.rows(kernel.choice.swapped) % sets != 0)
     return {"combs is a power of two up to {} that divides the rows, not {}", {most_interleaved_sets, sets}};
   // The epilogue would see the rows' places within their sets, and not within D.
-  if (problem.formula != nullptr || problem.linear.reads_memory() || problem.mapped())
-    return {"interleaved rows go with no epilogue but alpha, and no row indices"};
+  if (problem.formula != nullptr || problem.linear.reads_memory() || problem.mapped() || problem.needs_k_major() || problem.quantized)
+    return {"interleaved rows go with no epilogue but alpha, no row indices and no quantised operand"};
   if (frame.schedule.writes_slots || frame.stores.on_chip) return {"interleaved rows do not split K"};
   if (frame.a.order != Order::row || frame.b.order != Order::row || frame.output.order != Order::row)
     return {"interleaved rows need both operands K-major, and D contiguous along the tile's rows"};
@@ -85,7 +97,7 @@ Refusal check_interleaving(const Sm90Kernel& kernel, const GemmProblem& problem)
 Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem) {
   const Sm90Choice& choice = kernel.choice;
   GemmFrame& frame = kernel.frame;
-  if (choice.slices * choice.cluster_k != 1) {
+  if (reduces_on_chip(choice, problem)) {
     frame.stores.on_chip = {frame.output, 4 * kernel.product.consumers, choice.slices, choice.cluster_k};
     // The accumulators take the place of the stages, so a block has only one job.
     if (choice.multicast_blocks() > 1) return {"blocks that multicast can split K only through the workspace"};
@@ -143,7 +155,7 @@ int choose_stages(const Sm90Kernel& kernel, const GemmProblem& problem, int stag
 /// The stages come first, and what is left goes to buffers for subtiles.
 Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int available) {
   Sm90Choice& choice = kernel.choice;
-  const int stage_bytes = 128 * (choice.tile_m + choice.tile_n);
+  const int stage_bytes = kernel.stage_bytes();
   widen_subtiles(kernel, stage_bytes, available);
   const Needs stores = kernel.frame.stores.needs();
   const int for_stages = available - Sm90GemmConfig{.stages = 0}.shared_bytes(stores);
@@ -170,7 +182,7 @@ bool can_share_sm(const Sm90Kernel& kernel) {
   const WgmmaTile& product = kernel.product;
   if (kernel.frame.schedule.writes_d) return false;
   return product.consumers == 1 ||
-         (product.consumers == 2 && !kernel.frame.stores.on_chip && !kernel.promotes() && !product.a_from_registers() &&
+         (product.consumers == 2 && !kernel.frame.stores.on_chip && !kernel.promotes() && !product.a_from_registers() && !kernel.a.has<PackedTmaLoaderConfig>() &&
           !kernel.threads_gather() && product.accumulator_registers() <= (product.rows() == 64 ? 96 : 64));
 }
 
@@ -182,6 +194,7 @@ Needs needs_with_epilogue(const Sm90Kernel& kernel, const GemmProblem& problem) 
     // With A in registers, ptxas was found to need 8 more for a store that loads, or that realigns.
     if (needs.store_registers == 32 && kernel.product.a_from_registers()) needs.store_registers += 8;
     if (problem.formula != nullptr) needs = needs + Needs{.store_registers = std::min(problem.formula->registers, 96)};
+    if (problem.quantized) needs = needs + Needs{.store_registers = needs.store_registers + 32};
   }
   // Beside the producer's gathering, ptxas keeps the whole job in the consumers' registers too.
   if (kernel.threads_gather() && kernel.frame.schedule.writes_slots && !kernel.frame.schedule.streams())
@@ -213,10 +226,13 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
                         (kernel.frame.stores.has<UnalignedStoreConfig>() && kernel.skeleton.stages >= 4);
   const int second_product = kernel.promotes() ? product.accumulator_registers() : 0;
   const bool can_overlap =
-      !product.a_from_registers() && (!kernel.promotes() || (product.rows() == 64 && second_product <= spare));
+      !product.a_from_registers() && !problem.needs_k_major() && (!kernel.promotes() || (product.rows() == 64 && second_product <= spare));
   if (!choice.in_flight) choice.in_flight = has_gaps && can_overlap ? 1 : 0;
   if (*choice.in_flight > (can_overlap ? 1 : 0)) return {"this kernel can lag by at most {}", {can_overlap ? 1 : 0}};
-  std::visit([&](auto& mainloop) { mainloop.in_flight = *choice.in_flight; }, kernel.mainloop);
+  const auto set_in_flight = [&](auto& mainloop) {
+    if constexpr (requires { mainloop.in_flight; }) mainloop.in_flight = *choice.in_flight;
+  };
+  std::visit(set_in_flight, kernel.mainloop);
   spare -= *choice.in_flight * second_product;
 
   // Under ping-pong the other consumer keeps the tensor cores busy, so there is nothing to gain by deferring.
@@ -243,6 +259,9 @@ Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device
   if (device.arch != 90) return {"the Hopper kernel needs sm_90, not sm_{}", {device.arch}};
   if (problem.a.type == Type::f32 || problem.a.type == Type::f64)
     return {"the Hopper kernel takes neither f32 nor f64"};
+  // A packed weight must be wgmma's A, so the kernel computes the transposed product.
+  if (problem.packed && (problem.interleaved || !problem.d_map.plain()))
+    return {"with a packed weight, the Hopper kernel neither scatters rows nor pairs interleaved columns"};
   // TMA can start a group anywhere only in an MN-major operand, and wgmma transposes only 16-bit elements.
   if (problem.groups.axis == GroupAxis::k && bits(problem.a.type) != 16)
     return {"the Hopper kernel takes groups along K only of f16 and bf16"};
@@ -256,9 +275,10 @@ Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime:
   if (std::max({choice.cluster_m, choice.cluster_n, choice.cluster_k}) > 8 || choice.cluster_blocks() > 8 ||
       choice.cluster_blocks() < 1)
     return {"a cluster has 1 to 8 blocks"};
+  choice.swapped |= problem.packed.has_value();
   choice.repack_a |= problem.a_map.plain() && !reads_in_place(problem.a, !choice.swapped);
   choice.repack_b |= !reads_in_place(problem.b, choice.swapped);
-  if (const Refusal why = begin_frame(frame, choice, problem, choice.slices == 1)) return why;
+  if (const Refusal why = begin_frame(frame, choice, problem, !reduces_on_chip(choice, problem))) return why;
   if (const Refusal why = choose_product(kernel, problem)) return why;
   if (const Refusal why = choose_loaders(kernel, problem)) return why;
   if (const Refusal why = choose_stores(kernel, problem)) return why;
@@ -274,7 +294,8 @@ Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime:
 
   const std::int64_t taps = choice.im2col == true && !problem.a_map.plain() ? problem.windows.taps : 1;
   const std::int64_t k = problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k;
-  const std::int64_t k_tiles = taps * ceil_div(taps == 1 ? k : k / taps, kernel.product.tile_k());
+  const std::int64_t k_tiles = taps * ceil_div(taps == 1 ? k : k / taps, kernel.tile_k());
+  if (problem.packed) frame.schedule.k_tiles_per_unit = longest_packed_k_tile / kernel.tile_k();
   frame.schedule.k_tiles = static_cast<int>(k_tiles);
   frame.schedule.at_once = device.resident_clusters(choice.cluster_blocks());
   if (frame.schedule.at_once == 0) return {"this context runs no cluster of {}", {choice.cluster_blocks()}};

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/gemm/cost.hpp"
+#include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm90.hpp"
 
 namespace heddle::ops {
@@ -15,6 +16,23 @@ double lines_read(double rows, int cols) { return rows / 64 * (64 * ceil_div(col
 /// An N-major B whose width is no multiple of 64 comes in this many short boxes for each line.
 double boxes_per_line(const Operand& b, int tile_n) { return b.order == Order::col ? 64.0 / std::gcd(tile_n, 64) : 1; }
 
+/// What a block does for 128 bytes of K.
+struct KTileWork {
+  double a_lines;  ///< The lines that it loads of the kernel's A, which are fewer than its rows if they are packed.
+  double reading;
+  double multiplying;  ///< In cycles, with any unpacking that the tensor cores must wait for.
+};
+
+KTileWork work_of(const GemmProblem& problem, int tile_m, int tile_n) {
+  const double rows = tile_m, products = rows * tile_n / 32;
+  if (!problem.packed) return {rows, lines_read(rows, tile_n), std::max(products, lines_read(rows, tile_n))};
+  const double a_lines = rows * bits_per_weight(*problem.packed) / bits(problem.b.type);
+  const double reading = a_lines + rows / 64 * tile_n;
+  // Each of an SM's four schedulers issues one instruction in a cycle, for 32 weights.
+  const double unpacking = rows * 64 * unpacking_instructions(problem) / 128;
+  return {a_lines, reading, longest({problem.packed->sparse ? products / 2 : products, reading, 1.5 * unpacking})};
+}
+
 class Model : FrameCost {
  public:
   Model(const Sm90Kernel& kernel, const FrameCost& common)
@@ -23,6 +41,10 @@ class Model : FrameCost {
         choice_(kernel.choice),
         schedule_(frame.schedule),
         load_(load_of(schedule_, schedule_.at_once)),
+        work_(work_of(problem, choice_.tile_m, choice_.tile_n)),
+        length_(1.0 * kernel.tile_k() / kernel.product.tile_k()),
+        a_lines_(length_ * work_.a_lines),
+        b_lines_(length_ * choice_.tile_n),
         k_tile_time_(costs.cycle_time * k_tile_cycles()) {}
 
   /// Where a launch's blocks start depends on what ran before it, so the time is a blend of both placements.
@@ -50,8 +72,8 @@ class Model : FrameCost {
   /// The longest of the tensor cores', shared memory's and the producer's.
   [[nodiscard]] double k_tile_cycles() const {
     const WgmmaTile& product = kernel_.product;
-    const double rows = product.tile_m, cols = product.tile_n, reading = lines_read(rows, product.tile_n);
-    double multiplying = std::max(rows * cols / 32, reading);
+    const double rows = product.tile_m, reading = length_ * work_.reading;
+    double multiplying = length_ * work_.multiplying;
     const bool waits_to_promote = kernel_.promotes() && choice_.in_flight == 0;
     if (kernel_.promotes() && !waits_to_promote) multiplying *= costs.overlapped_promotion_factor;
     if (waits_to_promote && product.consumers < 3) multiplying *= costs.promotion_factor;
@@ -60,9 +82,9 @@ class Model : FrameCost {
       if (waits_to_promote) multiplying += product.accumulator_registers() + costs.lone_wait_cycles * rows / 64;
       if (product.a_from_registers()) multiplying += costs.lone_wait_cycles;
     }
-    const double loading = costs.line_cycles * (rows + cols * boxes_per_line(frame.b, choice_.tile_n));
+    const double loading = costs.line_cycles * (a_lines_ + b_lines_ * boxes_per_line(frame.b, choice_.tile_n));
     const double gathering =
-        kernel_.threads_gather() ? costs.gathered_vector_cycles * rows * 128 / problem.a_map.alignment : 0;
+        kernel_.threads_gather() ? costs.gathered_vector_cycles * (choice_.swapped ? b_lines_ : rows) * 128 / problem.a_map.alignment : 0;
     const double least =
         waits_to_promote ? costs.least_promoting_cycles * product.rows() / 64 : costs.least_k_tile_cycles;
     return std::max({multiplying, loading, gathering, least}) + costs.shared_read_share * reading;
@@ -77,7 +99,7 @@ class Model : FrameCost {
   /// What L2 sends for one k-tile of a block. The 16 or so SMs of a GPC ask only once for the lines that they share.
   [[nodiscard]] double lines_from_l2(Placement placement) const {
     const auto lines = [&](double sharing_a, double sharing_b) {
-      return choice_.tile_m / (sharing_a * choice_.cluster_n) + choice_.tile_n / (sharing_b * choice_.cluster_m);
+      return a_lines_ / (sharing_a * choice_.cluster_n) + b_lines_ / (sharing_b * choice_.cluster_m);
     };
     const double in_gpc = 16.0 / choice_.cluster_blocks(), running = std::max(load_.running, 1.0);
     // These are the rows and columns of tiles that run at once.
@@ -94,11 +116,11 @@ class Model : FrameCost {
   }
 
   /// What TMA takes over a block's share of one k-tile of an operand, of whose rows `outside` are past the matrix.
-  [[nodiscard]] double tma_time(const Operand& operand, int rows, int multicast, double outside) const {
+  [[nodiscard]] double tma_time(const Operand& operand, double rows, int multicast, double outside) const {
     const double each = operand.pitch_alignment == 128  ? costs.aligned_line_time
                         : operand.pitch_alignment >= 32 ? costs.straddling_line_time
                                                         : costs.split_sector_line_time;
-    const double share = 1.0 * rows / multicast;
+    const double share = rows / multicast;
     const double empty = operand.order == Order::row ? std::min(outside, share) : outside / multicast;
     return each * share + costs.empty_line_time * empty;
   }
@@ -116,8 +138,9 @@ class Model : FrameCost {
     const double beside = edge != Edge::side ? 0
                                              : outside(problem.cols(choice_.swapped), schedule_.tiles_across,
                                                        choice_.tile_n, choice_.cluster_n);
-    return (kernel_.threads_gather() ? 0 : tma_time(frame.a, choice_.tile_m, choice_.cluster_n, below)) +
-           tma_time(frame.b, choice_.tile_n, choice_.cluster_m, beside);
+    const double of_a = tma_time(frame.a, a_lines_, choice_.cluster_n, below * a_lines_ / choice_.tile_m);
+    const double of_b = tma_time(frame.b, b_lines_, choice_.cluster_m, beside * length_);
+    return (kernel_.a.has<GatherLoaderConfig>() ? 0 : of_a) + (kernel_.b.has<GatherLoaderConfig>() ? 0 : of_b);
   }
 
   /// All the k-tiles of the busiest block.
@@ -125,8 +148,8 @@ class Model : FrameCost {
     const double k_tiles = load_.whole_jobs * ceil_div(schedule_.k_tiles, choice_.cluster_k) +
                            load_.split_jobs * ceil_div(schedule_.k_tiles_per_share, choice_.cluster_k) *
                                (schedule_.streams() ? costs.stream_factor : 1);
-    const double requests = 1.0 * choice_.tile_m / choice_.cluster_n + 1.0 * choice_.tile_n / choice_.cluster_m;
-    const double energy = costs.line_energy * (choice_.tile_m + choice_.tile_n) + costs.request_energy * requests;
+    const double requests = a_lines_ / choice_.cluster_n + b_lines_ / choice_.cluster_m;
+    const double energy = costs.line_energy * (a_lines_ + b_lines_) + costs.request_energy * requests;
     const double all_energy = load_.all_k_tiles * choice_.multicast_blocks() * energy;
     const double multiplying =
         k_tiles * k_tile_time_ + all_energy / device.sm_count + costs.job_time * load_.whole_jobs;
@@ -144,11 +167,11 @@ class Model : FrameCost {
   /// The least that memory takes over what this kernel moves.
   [[nodiscard]] double memory_time() const {
     const auto filled = [](std::int64_t extent, int tile) {
-      return static_cast<double>(std::min<std::int64_t>(extent, tile));
+      return static_cast<double>(std::min<std::int64_t>(extent, tile)) / tile;
     };
-    const double stage_bytes = 128 * (filled(problem.rows(choice_.swapped), choice_.tile_m) +
-                                      filled(problem.cols(choice_.swapped), choice_.tile_n));
-    const double empty_share = 1 - stage_bytes / (128 * (choice_.tile_m + choice_.tile_n));
+    const double stage_bytes = 128 * (a_lines_ * filled(problem.rows(choice_.swapped), choice_.tile_m) +
+                                      b_lines_ * filled(problem.cols(choice_.swapped), choice_.tile_n));
+    const double empty_share = 1 - stage_bytes / (128 * (a_lines_ + b_lines_));
     const double blocks = load_.running * choice_.cluster_blocks();
     const double uneven = std::max(load_.k_tiles * load_.running / std::max(load_.all_k_tiles, 1.0) - 1, 0.0);
     return streaming_time(blocks * kernel_.skeleton.stages * stage_bytes) *
@@ -226,6 +249,10 @@ class Model : FrameCost {
   const Sm90Choice& choice_;
   const TileSchedule& schedule_;
   Load load_;
+  KTileWork work_;
+  double length_;   ///< A k-tile's, in units of 128 bytes.
+  double a_lines_;  ///< Those of one k-tile.
+  double b_lines_;
   double k_tile_time_;
 };
 
@@ -246,15 +273,14 @@ double estimate_us(const GemmChoice& tile, const GemmProblem& problem, const run
   const double tiles = std::max(down * across * static_cast<double>(problem.batch), 1.0);
   const double k_tiles = std::ceil(static_cast<double>(bytes_of(problem.a.type, problem.k)) / 128);
 
-  const double reading = lines_read(tile_m, tile.tile_n);
-  const double loading = tile_m + tile_n * boxes_per_line(tile.swapped ? problem.a : problem.b, tile.tile_n);
-  const double cycles =
-      std::max({tile_m * tile_n / 32, reading, costs.line_cycles * loading, costs.least_k_tile_cycles});
-  const double empty_lines = (down * tile_m - rows) / down + (across * tile_n - cols) / across;
+  const auto [a_lines, reading, multiplying] = work_of(problem, tile.tile_m, tile.tile_n);
+  const double loading = a_lines + tile_n * boxes_per_line(tile.swapped ? problem.a : problem.b, tile.tile_n);
+  const double cycles = std::max({multiplying, costs.line_cycles * loading, problem.packed ? 0 : costs.least_k_tile_cycles});
+  const double empty_lines = (down * tile_m - rows) / down * a_lines / tile_m + (across * tile_n - cols) / across;
   const double k_tile =
-      std::max(costs.cycle_time * (cycles + costs.shared_read_share * reading) + costs.line_energy * (tile_m + tile_n),
-               costs.aligned_line_time * (tile_m + tile_n) + costs.empty_line_time * empty_lines);
-  const double operand_bytes = 128 * k_tiles * (rows + cols) * static_cast<double>(problem.batch);
+      std::max(costs.cycle_time * (cycles + costs.shared_read_share * reading) + costs.line_energy * (a_lines + tile_n),
+               costs.aligned_line_time * (a_lines + tile_n) + costs.empty_line_time * empty_lines);
+  const double operand_bytes = 128 * k_tiles * (rows * a_lines / tile_m + cols) * static_cast<double>(problem.batch);
   const double streaming = operand_bytes / (costs.memory_efficiency * device.memory_bytes_per_ns);
   const auto time_with = [&](double splits) {
     const double jobs = tiles * splits, waves = std::ceil(jobs / sms);

@@ -33,79 +33,26 @@ void exchange(PlanWords& words, Sm90Choice& choice) {
   words.number("spacing", choice.subtile_spacing);
   words.number("prefetch", choice.prefetch);
   words.flag("im2col", choice.im2col);
+  words.number("tile_k", choice.tile_k);
+  words.flag("evict_first", choice.evict_first);
   words.ignore({"handover", "warps", "step", "fma", "staged"});
-}
-
-/// Writes the arguments of both loaders. The boxes do not depend on the call, and take long to derive.
-class LoaderArguments {
- public:
-  LoaderArguments(const Sm90Kernel& kernel, const GemmProblem& problem)
-      : load_a_(kernel.load_a),
-        multiplies_(problem.k > 0 && problem.batch > 0),
-        half_offset_(problem.gated() ? static_cast<int>(problem.n / 2) : 0),
-        b_box_(kernel.load_b.box()),
-        ragged_b_(kernel.ragged_b) {
-    if (const auto* const tma = std::get_if<TmaLoaderConfig>(&load_a_)) a_box_ = tma->box();
-    if (const auto* const ragged = std::get_if<RaggedTmaLoaderConfig>(&load_a_)) a_box_ = ragged->matrix.box();
-    if (std::holds_alternative<Im2colLoaderConfig>(load_a_))
-      k_tiles_per_tap_ = Divisor(static_cast<u32>(kernel.frame.schedule.k_tiles / problem.windows.taps));
-  }
-
-  void operator()(Parameters& parameters, const Queue& queue, const GemmCall& call, const ConstMatrixView& a,
-                  const ConstMatrixView& b) const {
-    if (const auto* const im2col = std::get_if<Im2colLoaderConfig>(&load_a_)) {
-      TensorMapSpec windows = call.im2col;
-      windows.box[0] = im2col->tile.tile_k;
-      windows.box[1] = im2col->tile.rows;
-      windows.swizzle_bytes = 128;
-      parameters.add(Im2colLoaderArguments{queue.encode(windows), call.a_rows.map, k_tiles_per_tap_});
-      const auto channels = static_cast<int>(call.a_rows.map.channels.value);
-      return parameters.add(FilterLoaderArguments<>{matrix(queue, b_box_, b), k_tiles_per_tap_, channels});
-    }
-    if (std::holds_alternative<GatherLoaderConfig>(load_a_)) {
-      parameters.add(GatherLoaderArguments{mapped_argument(a, call.a_rows), call.a_rows.map});
-    } else {
-      parameters.add(matrix(queue, a_box_, a, std::holds_alternative<RaggedTmaLoaderConfig>(load_a_)));
-    }
-    parameters.add(matrix(queue, b_box_, b, ragged_b_));
-  }
-
- private:
-  [[nodiscard]] TmaLoaderArguments matrix(const Queue& queue, const TmaBox& box, const ConstMatrixView& view,
-                                          bool ragged = false) const {
-    if (!multiplies_) return {};
-    return {queue.encode(box, view, ragged), true, argument(view).batch_stride != 0, half_offset_,
-            queue.starts_early()};
-  }
-
-  decltype(Sm90Kernel::load_a) load_a_;
-  bool multiplies_;
-  int half_offset_;
-  TmaBox a_box_ = {};
-  TmaBox b_box_;
-  bool ragged_b_;
-  Divisor k_tiles_per_tap_;
-};
-
-PartSource load_b_source(const Sm90Kernel& kernel) {
-  if (kernel.ragged_b) return part_source(RaggedTmaLoaderConfig{kernel.load_b});
-  return std::holds_alternative<Im2colLoaderConfig>(kernel.load_a) ? part_source(FilterLoaderConfig{kernel.load_b})
-                                                                   : part_source(kernel.load_b);
 }
 
 std::string summary_of(const Sm90Kernel& kernel) {
   const Sm90Choice& choice = kernel.choice;
   std::string lines = fmt::format(
       "Hopper kernel, tile {}x{}x{}{}, cluster {}x{}\n1 producer and {}{}, {} stages, {} KiB of shared memory\n",
-      choice.tile_m, choice.tile_n, kernel.product.tile_k(), choice.swapped ? " of the transposed product" : "",
+      choice.tile_m, choice.tile_n, kernel.tile_k(), choice.swapped ? " of the transposed product" : "",
       choice.cluster_m, choice.cluster_n, counted(kernel.product.consumers, "consumer warpgroup"),
       choice.ping_pong ? " in ping-pong" : "", kernel.skeleton.stages,
       kernel.skeleton.shared_bytes(kernel.needs()) / 1024);
   if (kernel.product.a_from_registers())
     lines += fmt::format("{} is transposed on its way into registers\n", choice.swapped ? 'B' : 'A');
   if (kernel.promotes()) lines += "each k-tile's product is added to a full f32 accumulator\n";
+  if (kernel.a.has<PackedTmaLoaderConfig>()) lines += "the packed weight is wgmma's A, from registers\n";
+  if (kernel.a.scales || kernel.b.scales) lines += "threads copy the block scales into each stage\n";
   if (kernel.threads_gather()) lines += "threads gather the rows of A\n";
-  if (std::holds_alternative<Im2colLoaderConfig>(kernel.load_a)) lines += "TMA gathers the rows of A\n";
+  if (kernel.a.has<Im2colLoaderConfig>()) lines += "TMA gathers the rows of A\n";
   return lines + describe_frame(kernel.frame, choice);
 }
 
@@ -115,10 +62,12 @@ std::optional<Sm90Kernel> with_fixed_tile(Sm90Choice choice, const GemmProblem& 
   choice.swapped =
       needs_transposing(any_size.b) && !needs_transposing(any_size.a) && !any_size.mapped() && !any_size.gated();
   choice.stages = 4;
-  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {64, 32}}) {
+  // The last two are for a gated result that is quantised, which takes 256 columns of the product at a time.
+  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {64, 32}, {64, 256}, {256, 32}}) {
     Sm90Kernel kernel{choice};
     kernel.choice.tile_m = rows;
     kernel.choice.tile_n = cols;
+    kernel.choice.swapped |= rows == 256;
     if (!configure(kernel, any_size, device) && !kernel.may_spill) return kernel;
   }
   return std::nullopt;
@@ -221,16 +170,18 @@ ProductKernel product_kernel(const Sm90Kernel& kernel, const GemmProblem& proble
                                                                                            : 512;
   return {.entry = "heddle_hopper_gemm",
           .skeleton = part_source(kernel.skeleton),
-          .load_a = part_source(kernel.load_a),
-          .load_b = load_b_source(kernel),
-          .mainloop = part_source(kernel.mainloop),
-          .tile_k = product.tile_k(),
+          .load_a = part_source(kernel.a),
+          .load_b = part_source(kernel.b),
+          .mainloop = std::holds_alternative<PackedWgmmaMainloopConfig>(kernel.mainloop)
+                          ? with_weights(part_source(kernel.mainloop), *problem.packed)
+                          : part_source(kernel.mainloop),
+          .tile_k = kernel.tile_k(),
           .threads = threads,
           .most_threads = most_threads,
           .shared_bytes = kernel.skeleton.shared_bytes(kernel.needs()),
           .shares_sm = kernel.shares_sm,
           .subtile_spacing = kernel.choice.subtile_spacing.value_or(0),
-          .add_loader_arguments = LoaderArguments(kernel, problem)};
+          .add_loader_arguments = loader_arguments(kernel, problem)};
 }
 
 Plan plan_of(const Sm90Kernel& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device,

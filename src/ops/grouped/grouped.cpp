@@ -50,7 +50,7 @@ void check_extent(const GemmCall& call, const Groups& groups) {
 
 }  // namespace
 
-GemmCall grouped_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const Groups& groups,
+GemmCall grouped_call(const ConstMatrixView& a, const RightFactor& b, const MatrixView& d, const Groups& groups,
                       const GemmOptions& options, const Names& names) {
   GemmCall call = gemm_call(a, b, d, options, names);
   call.groups = &groups;
@@ -74,4 +74,14 @@ std::size_t heddle::grouped_gemm_workspace_bytes(const ConstMatrixView& a, const
                                                  const MatrixView& d, const Groups& groups,
                                                  const GemmOptions& options) {
   return ops::workspace_bytes(runtime::current_gpu(options.stream), ops::grouped_call(a, b, d, groups, options));
+}
+
+void heddle::grouped_gemm(const ConstMatrixView& a, const PackedWeight& weights, const MatrixView& d, const Groups& groups,
+                          const GemmOptions& options) {
+  ops::run(runtime::current_gpu(options.stream), ops::grouped_call(a, weights, d, groups, options));
+}
+
+std::size_t heddle::grouped_gemm_workspace_bytes(const ConstMatrixView& a, const PackedWeight& weights, const MatrixView& d,
+                                                 const Groups& groups, const GemmOptions& options) {
+  return ops::workspace_bytes(runtime::current_gpu(options.stream), ops::grouped_call(a, weights, d, groups, options));
 }

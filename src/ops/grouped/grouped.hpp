@@ -10,7 +10,7 @@ namespace heddle::ops {
 inline constexpr std::int64_t most_groups = 1 << 20;
 
 /// Checks what is particular to groups. The call refers to `groups` and `options`, which must outlive it.
-GemmCall grouped_call(const ConstMatrixView& a, const ConstMatrixView& b, const MatrixView& d, const Groups& groups,
+GemmCall grouped_call(const ConstMatrixView& a, const RightFactor& b, const MatrixView& d, const Groups& groups,
                       const GemmOptions& options, const Names& names = {"grouped_gemm"});
 
 void gemm_list(runtime::Device& device, std::span<const GemmArguments> list);

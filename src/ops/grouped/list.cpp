@@ -29,6 +29,7 @@ std::vector<Access> accesses_of(const std::vector<ListedProduct>& products) {
     for_each_input(call, read);
     for_each_view(call.options.epilogue, read);
     add(call.d_rows.storage, true);
+    if (call.options.d_scale) add(*call.options.d_scale, true);
     for (const EpilogueOutput& output : call.options.epilogue.outputs) add(output.view, true);
   }
   return accesses;

@@ -49,7 +49,7 @@ std::optional<ListKernel> kernel_for(const ListProblem& problem, const runtime::
   return ListKernel{layer,
                     kernel->choice,
                     kernel->frame,
-                    product_kernel(*kernel),
+                    product_kernel(*kernel, layer),
                     KernelFamily::ampere,
                     capacity(sizeof(CpAsyncLoaderArguments), sizeof(OutputArguments))};
 }
@@ -88,7 +88,7 @@ void add_arguments(Parameters& parameters, const Queue& queue, const ListKernel&
   schedule.k_tiles = static_cast<int>(ceil_div(problem.k, kernel.product.tile_k));
   if (const Refusal why = lay_out_schedule(schedule, choice, problem)) refuse_plan("gemm_list", why);
   add_schedule_arguments(parameters, schedule, schedule.raster(), d);
-  kernel.product.add_loader_arguments(parameters, queue, call, a, b);
+  kernel.product.add_loader_arguments(parameters, queue, call, {a}, {b});
   parameters.add(char{});  // The mainloop has none.
   stores.add(parameters, queue, d, call.d_rows);
   add_epilogue_arguments(parameters, problem, call.d, call.options);
@@ -140,7 +140,7 @@ class ListFamily final : public Family {
 std::size_t capacity_for(const GemmProblem& problem, const runtime::Device& device) {
   const bool keeps_k_whole = problem.reduce == ShareK::automatic || problem.reduce == ShareK::none;
   if (!keeps_k_whole || problem.sum_order == SumOrder::batch_invariant || problem.batch != 1 || problem.k == 0 ||
-      problem.mapped() || problem.gated() || problem.m * problem.n > most_elements)
+      problem.mapped() || problem.gated() || problem.block_scaled() || problem.quantized || problem.m * problem.n > most_elements)
     return 0;
   const ListProblem list{without_sizes(problem)};
   return remembered<std::size_t>(device, list, [&] {

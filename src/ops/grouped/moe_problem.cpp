@@ -19,8 +19,8 @@ void for_each_input(const MoeCall& call, Visit visit) {
     if (!is_empty(view)) visit(name, view);
   };
   unless_empty("x", call.x);
-  unless_empty("gate_up", call.gate_up);
-  unless_empty("down", call.down);
+  unless_empty("gate_up", call.first_factor().memory());
+  unless_empty("down", call.second_factor().memory());
   unless_empty("experts", as_matrix("experts", call.experts));
   unless_empty("weights", call.weights);
   if (call.options.gate_up_bias) unless_empty("gate_up_bias", *call.options.gate_up_bias);
@@ -108,6 +108,14 @@ GemmOptions first_options(const MoeCall& call, const MoeBuffers& buffers) {
 
 }  // namespace
 
+MoeCall moe_call(const ConstMatrixView& x, const RightFactor& gate_up, const RightFactor& down, const IndexView& experts,
+                 const ConstMatrixView& weights, const MatrixView& y, const MoeOptions& options) {
+  return within("moe", [&] {
+    return MoeCall{x, gate_up.view("gate_up", "x", x.type), down.view("down", "x", x.type), experts, weights, y, options,
+                   gate_up.packed, down.packed};
+  });
+}
+
 MoeBuffers::MoeBuffers(const MoeCall& call, std::byte* workspace) {
   const auto take = [&](std::int64_t size) {
     return workspace + std::exchange(bytes, bytes + round_up(static_cast<std::size_t>(size), workspace_alignment));
@@ -139,8 +147,8 @@ MoeProducts::MoeProducts(const MoeCall& call, const MoeBuffers& buffers)
               .zero_rest = !call.options.activation.outputs.empty()},
       first_options_(first_options(call, buffers)),
       second_options_(product_options(call.options, call.options.down_bias, buffers.hidden.rows)),
-      first(grouped_call(call.x, call.gate_up, buffers.hidden, groups_, first_options_, {"moe", "x", "gate_up"})),
-      second(grouped_call(buffers.hidden, call.down, buffers.results, groups_, second_options_,
+      first(grouped_call(call.x, call.first_factor(), buffers.hidden, groups_, first_options_, {"moe", "x", "gate_up"})),
+      second(grouped_call(buffers.hidden, call.second_factor(), buffers.results, groups_, second_options_,
                           {"moe", "the activation", "down"})) {
   first.interleaved = call.options.interleaved;
 }

@@ -20,8 +20,8 @@ struct LinearEpilogue : LinearArguments {
       if (alpha_is_one) return cast<Output>(accumulator);
     }
     auto result = cast<Real>(accumulator) * real(alpha);
-    scale<Config.a_scale, Accumulator::rows, 1>(result, a_scale, at.moved(0, -at.col), each_row);
-    scale<Config.b_scale, 1, Accumulator::cols>(result, b_scale, at.moved(-at.row, 0), each_col);
+    scale<Config.a_scale, Config.a_scale_type, Accumulator::rows, 1>(result, a_scale, at.moved(0, -at.col), each_row);
+    scale<Config.b_scale, Config.b_scale_type, 1, Accumulator::cols>(result, b_scale, at.moved(-at.row, 0), each_col);
     if constexpr (Config.reads_c) {
       const auto part = cast<Real>(read_c(accumulator, at));
       // The FMA is spelled out, so that every kernel rounds alike whatever its compiler would have fused.
@@ -54,12 +54,12 @@ struct LinearEpilogue : LinearArguments {
     return factor.narrow;
   }
 
-  template <Scaling How, int Rows, int Cols, class Result, class Line>
+  template <Scaling How, Type Stored, int Rows, int Cols, class Result, class Line>
   HEDDLE_DEVICE static void scale(Result& result, const MatrixArgument& scales, BoundedPlace at, Line each) {
-    const auto vector = matrix_of<const float, Order::any>(scales, at);
-    if constexpr (How == Scaling::uniform) result *= Real{*vector.data};
+    const auto vector = matrix_of<const ElementOf<Stored>, Order::any>(scales, at);
+    if constexpr (How == Scaling::uniform) result *= number_cast<Real>(*vector.data);
     if constexpr (How == Scaling::each) {
-      result *= load(vector.template tile_at<Rows, Cols>(at.row, at.col), owners(result.owners, each));
+      result *= cast<float>(load(vector.template tile_at<Rows, Cols>(at.row, at.col), owners(result.owners, each)));
     }
   }
 };

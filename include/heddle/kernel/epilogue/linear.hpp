@@ -17,6 +17,8 @@ struct LinearEpilogueConfig {
   bool c_is_row = false;  ///< Whether one row of C serves every row of D, as a bias does.
   Scaling a_scale = Scaling::none;
   Scaling b_scale = Scaling::none;
+  Type a_scale_type = Type::f32;
+  Type b_scale_type = Type::f32;
 
   constexpr bool operator==(const LinearEpilogueConfig&) const = default;
 

@@ -5,6 +5,9 @@
 
 namespace heddle::detail {
 
+/// The columns of D that share a scale, where the epilogue quantises.
+inline constexpr int quantized_block = 128;
+
 struct EpilogueSite {
   Type result = Type::bf16;
   bool swapped = false;  ///< Whether the kernel computes the transpose of the caller's product.
@@ -13,6 +16,8 @@ struct EpilogueSite {
   bool gated = false;
   /// Whether the gate is the even columns instead, and the up half the odd ones. Such a product is never swapped.
   bool interleaved = false;
+  /// Whether each subtile must be one block of D's columns wide, and have each of its rows within one warp.
+  bool whole_blocks = false;
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int halves() const { return gated ? 2 : 1; }
   /// How many halves a tile joins of the kernel's A, and of its B.

@@ -18,14 +18,25 @@
 
 namespace heddle::detail {
 
+/// A loader whose stage is more than one plain tile gives its type, for the operand as which the mainloop reads it.
+template <class Loader, class Operand>
+struct StageOf {
+  using type = SolvedStage<Loader, Operand>;
+};
+template <class Loader, class Operand>
+  requires requires { typename Loader::template StageFor<Operand>; }
+struct StageOf<Loader, Operand> {
+  using type = typename Loader::template StageFor<Operand>;
+};
+
 template <Sm80GemmConfig Config, class Schedule, class LoadA, class LoadB, class Mainloop, class Store>
 struct Sm80Gemm {
   static constexpr int threads = 32 * Mainloop::warps;
 
   union Shared {
     struct {
-      SolvedStage<LoadA, decltype(Mainloop::Mma::a)> a[Config.stages];
-      SolvedStage<LoadB, decltype(Mainloop::Mma::b)> b[Config.stages];
+      typename StageOf<LoadA, decltype(Mainloop::Mma::a)>::type a[Config.stages];
+      typename StageOf<LoadB, decltype(Mainloop::Mma::b)>::type b[Config.stages];
     } ring;
     typename Store::Shared store;
   };
@@ -43,10 +54,10 @@ struct Sm80Gemm {
       free = current;
       current = current + 1 == Config.stages ? 0 : current + 1;
     }
-    HEDDLE_DEVICE auto a(int k_block) const { return Mainloop::a_of(shared.ring.a[current], position, k_block); }
-    HEDDLE_DEVICE auto b(int k_block, int /*half*/) const {
-      return Mainloop::b_of(shared.ring.b[current], position, k_block);
-    }
+    HEDDLE_DEVICE const auto& stage_of_a() const { return shared.ring.a[current]; }
+    HEDDLE_DEVICE const auto& stage_of_b() const { return shared.ring.b[current]; }
+    HEDDLE_DEVICE auto a(int k_block) const { return Mainloop::a_of(stage_of_a(), position, k_block); }
+    HEDDLE_DEVICE auto b(int k_block, int /*half*/) const { return Mainloop::b_of(stage_of_b(), position, k_block); }
   };
 
   const Schedule& schedule;

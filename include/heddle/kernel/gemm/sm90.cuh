@@ -1,8 +1,8 @@
 // The skeleton of the Hopper GEMM: D = epilogue(A * B^T), warp-specialised. docs/kernels.md has a picture.
 //
 // Roles
-//   producer    The last warpgroup. One of its threads, or all of them if a loader gathers, fills the ring of stages
-//               for job after job, and runs on into the next tile while the consumers finish this one.
+//   producer    The last warpgroup. One of its threads, or as many as a loader needs, fills the ring of stages for
+//               job after job, and runs on into the next tile while the consumers finish this one.
 //   consumers   One to three warpgroups. Each runs the mainloop over the stages, and hands its accumulator to
 //               the store.
 //
@@ -26,12 +26,16 @@ namespace heddle::detail {
 template <class Schedule>
 concept HasNoMixedJobs = !Schedule::persistent || requires { requires Schedule::all_or_no_jobs_empty; };
 
+/// A loader may promise that its threads copy only scales, which saves the consumers a proxy fence.
+template <class Loader>
+concept ThreadsCopyOperand = Loader::threads > 1 && !requires { requires Loader::threads_copy_only_scales; };
+
 template <Sm90GemmConfig Config, class Schedule, class LoadA, class LoadB, class Mainloop, class Store>
 struct Sm90Gemm {
   static constexpr int consumers = Mainloop::consumers;
   static constexpr int threads = 128 * (consumers + 1);
   static constexpr bool ping_pong = Mainloop::ping_pong;
-  static constexpr bool whole_warpgroup_loads = LoadA::threads > 1 || LoadB::threads > 1;
+  static constexpr int loading_threads = greater(LoadA::threads, LoadB::threads);
 
   struct Stage {
     typename LoadA::Stage a;
@@ -41,7 +45,8 @@ struct Sm90Gemm {
   using Ring = Pipeline<Stage, PipelineShape{.depth = Config.stages,
                                              .consumer_threads = ping_pong ? 128 : 128 * consumers,
                                              .blocks = Config.multicast_blocks,
-                                             .copying_threads = whole_warpgroup_loads ? 128 : 0}>;
+                                             .copying_threads = loading_threads > 1 ? loading_threads : 0,
+ .wgmma_reads_copies = ThreadsCopyOperand<LoadA> || ThreadsCopyOperand<LoadB>}>;
 
   struct Shared {
     Ring ring;
@@ -72,8 +77,8 @@ struct Sm90Gemm {
 
     if (warpgroup == consumers) {
       if constexpr (Config.producer_registers > 0) lower_registers_to<Config.producer_registers>();
-      if constexpr (whole_warpgroup_loads) {
-        produce(shared, is_producers_leader);
+      if constexpr (loading_threads > 1) {
+        if (group_index<32>() % 4 < loading_threads / 32) produce(shared, is_producers_leader);
       } else if (is_producers_leader) {
         produce(shared, true);
       }
@@ -106,7 +111,7 @@ struct Sm90Gemm {
         Stage& stage = ring.acquire();
         a.load(ring, stage.a, k_tile, is_leader);
         b.load(ring, stage.b, k_tile, is_leader);
-        if constexpr (whole_warpgroup_loads) {
+        if constexpr (loading_threads > 1) {
           ring.commit_group(is_leader);
         } else {
           ring.commit();

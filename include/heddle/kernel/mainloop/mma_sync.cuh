@@ -72,6 +72,12 @@ HEDDLE_DEVICE void multiply_without_carrying(Accumulator (&accumulators)[Halves]
 }
 
 template <MmaSyncMainloopConfig Config>
+HEDDLE_DEVICE GroupPosition position_of_warp(int warp) {
+  return {warp, warp % Config.warps_m, warp / Config.warps_m % Config.warps_n,
+          Config.slices == 1 ? 0 : warp / (Config.warps_m * Config.warps_n)};
+}
+
+template <MmaSyncMainloopConfig Config>
 struct MmaSyncMainloop {
   static constexpr int warps = Config.warps();
   static constexpr int rows = Config.warp_rows();
@@ -112,10 +118,7 @@ struct MmaSyncMainloop {
   template <class Stages>
   using Pipeline = KBlockPipeline<Mma, k_blocks, 1, Stages>;
 
-  HEDDLE_DEVICE static GroupPosition position_of(int warp) {
-    return {warp, warp % Config.warps_m, warp / Config.warps_m % Config.warps_n,
-            Config.slices == 1 ? 0 : warp / (Config.warps_m * Config.warps_n)};
-  }
+  HEDDLE_DEVICE static GroupPosition position_of(int warp) { return position_of_warp<Config>(warp); }
 
   /// A warp's operands for one k-block of a stage.
   template <class Tile>

@@ -33,10 +33,10 @@ struct OutputTile {
   }
 
   /// Partial accumulators are added up in subtiles, one warp to each. This is the shape of one that has up to `size`
-  /// elements, of which up to 32 are adjacent in D.
+  /// elements, of which up to 32, or else a whole block, are adjacent in D.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Coordinate warp_subtile(int size) const {
     const bool down = order == Order::col;
-    const auto along = static_cast<int>(gcd(down ? d_rows() : d_cols(), 32));
+    const auto along = static_cast<int>(gcd(down ? d_rows() : d_cols(), site.whole_blocks ? quantized_block : 32));
     const auto across = static_cast<int>(gcd(down ? d_cols() : d_rows(), size / along));
     return down ? Coordinate{along, across} : Coordinate{across, along};
   }

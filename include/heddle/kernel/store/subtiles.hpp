@@ -16,7 +16,7 @@ struct Subtiles {
   int deferred = 0;  ///< The subtiles that wait in registers, and leave during the next tile's mainloop.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int most_cols() const {
-    return lesser(elements_in(tile.site.result, 128), 64);
+    return tile.site.whole_blocks ? quantized_block : lesser(elements_in(tile.site.result, 128), 64);
   }
   /// The widest subtile that leaves no remainder.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int dividing_cols() const {
@@ -42,6 +42,8 @@ struct Subtiles {
       return {"a row of the tile must be a multiple of 16 bytes of D"};
     if (tile.site.a_halves() == 2 && (rows != tile.tile_m || rows % 128 != 0))
       return {"one consumer must take all of a transposed, gated tile, whose rows then come in 128s"};
+    if (tile.site.whole_blocks && cols != quantized_block)
+      return {"a quantised result leaves in subtiles of {} columns", {quantized_block}};
     const int most = lesser(most_cols(), tile.d_cols());
     const int least = by_rows ? greater(elements_in(tile.site.result, 16), 8) : 8;
     if (cols < least || cols > most || (cols < most && !is_power_of_two(cols)))

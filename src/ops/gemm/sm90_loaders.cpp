@@ -1,0 +1,144 @@
+// The loaders of the Hopper kernel: which each operand gets, their source, and their arguments.
+#include "ops/gemm/packed.hpp"
+#include "ops/gemm/sm90.hpp"
+
+namespace heddle::ops {
+namespace {
+
+/// The loader of the caller's A, whose rows are gathered.
+Refusal choose_gathering(Sm90Kernel& kernel, const GemmProblem& problem, const OperandTile& tile) {
+  Sm90Choice& choice = kernel.choice;
+  if (!choice.im2col) choice.im2col = problem.windows.suit_tma;
+  if (*choice.im2col && !problem.windows.suit_tma) return {"TMA cannot gather these rows"};
+  if (choice.cluster_n > 1) return {"a gathered tile is not multicast"};
+  if (*choice.im2col) {
+    kernel.a.values = Im2colLoaderConfig{tile, problem.a_map.axes};
+    kernel.b.values = FilterLoaderConfig{std::get<TmaLoaderConfig>(kernel.b.values)};
+    return {};
+  }
+  if (kernel.product.consumers > 2 || choice.cluster_m > 1)
+    return {"where threads gather A, there are up to 2 consumers and no multicast"};
+  (choice.swapped ? kernel.b : kernel.a).values = GatherLoaderConfig{tile, problem.a_map};
+  return {};
+}
+
+/// Writes the arguments of one operand's loader. Its boxes do not depend on the call, and take long to derive.
+class OperandArguments {
+ public:
+  OperandArguments(const Sm90Loader& loader, const Sm90Kernel& kernel, const GemmProblem& problem, bool is_callers_b)
+      : loader_(loader.values), multiplies_(problem.k > 0 && problem.batch > 0), gated_(problem.gated() && is_callers_b) {
+    const auto box_of = [](const auto& config) -> TmaBox {
+      if constexpr (requires { config.matrix; }) return config.matrix.box();
+      if constexpr (requires { config.box(); }) return config.box();
+      return {};
+    };
+    box_ = std::visit(box_of, loader_);
+    if (kernel.a.has<Im2colLoaderConfig>())
+      k_tiles_per_tap_ = Divisor(static_cast<u32>(kernel.frame.schedule.k_tiles / problem.windows.taps));
+  }
+
+  void add(Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& operand) const {
+    const auto add_for = [&](const auto& config) {
+      add_with_scales(parameters, arguments(config, queue, call, operand.values), operand, gated_);
+    };
+    std::visit(add_for, loader_);
+  }
+
+ private:
+  [[nodiscard]] int half_offset(const ConstMatrixView& view) const { return gated_ ? static_cast<int>(view.rows / 2) : 0; }
+
+  [[nodiscard]] TmaLoaderArguments matrix(const Queue& queue, const ConstMatrixView& view, bool ragged) const {
+    if (!multiplies_) return {};
+    return {queue.encode(box_, view, ragged), true, argument(view).batch_stride != 0, half_offset(view), queue.starts_early()};
+  }
+
+  [[nodiscard]] TmaLoaderArguments arguments(const TmaLoaderConfig& /*config*/, const Queue& queue,
+                                             const GemmCall& /*call*/, const ConstMatrixView& view) const {
+    return matrix(queue, view, false);
+  }
+  [[nodiscard]] TmaLoaderArguments arguments(const RaggedTmaLoaderConfig& /*config*/, const Queue& queue,
+                                             const GemmCall& /*call*/, const ConstMatrixView& view) const {
+    return matrix(queue, view, true);
+  }
+  [[nodiscard]] Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue, const GemmCall& call,
+                                                const ConstMatrixView& /*view*/) const {
+    TensorMapSpec windows = call.im2col;
+    windows.box[0] = config.tile.tile_k;
+    windows.box[1] = config.tile.rows;
+    windows.swizzle_bytes = 128;
+    return {queue.encode(windows), call.a_rows.map, k_tiles_per_tap_};
+  }
+  [[nodiscard]] FilterLoaderArguments<> arguments(const FilterLoaderConfig& /*config*/, const Queue& queue,
+                                                  const GemmCall& call, const ConstMatrixView& view) const {
+    return {matrix(queue, view, false), k_tiles_per_tap_, static_cast<int>(call.a_rows.map.channels.value)};
+  }
+  static GatherLoaderArguments arguments(const GatherLoaderConfig& /*config*/, const Queue& /*queue*/, const GemmCall& call,
+                                         const ConstMatrixView& view) {
+    return {mapped_argument(view, call.a_rows), call.a_rows.map};
+  }
+  [[nodiscard]] PackedTmaLoaderArguments arguments(const PackedTmaLoaderConfig& config, const Queue& queue,
+                                                   const GemmCall& call, const ConstMatrixView& view) const {
+    if (!multiplies_) return {};
+    PackedTmaLoaderArguments packed{{}, true, view.batch > 1, half_offset(view), queue.starts_early()};
+    const PackedParts parts = parts_of(*call.packed);
+    for (const Plane plane : {Plane::values, Plane::scales, Plane::zeros}) {
+      const auto index = static_cast<std::size_t>(plane);
+      if (config.tile.has(plane)) packed.planes[index] = queue.encode(config.tile.box(plane), parts.planes.at(index));
+    }
+    return packed;
+  }
+
+  decltype(Sm90Loader::values) loader_;
+  bool multiplies_;
+  bool gated_;
+  TmaBox box_ = {};
+  Divisor k_tiles_per_tap_;
+};
+
+}  // namespace
+
+Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
+  const Sm90Choice& choice = kernel.choice;
+  const GemmFrame& frame = kernel.frame;
+  const int tile_k = kernel.tile_k(), blocks = choice.multicast_blocks();
+  const OperandTile a{frame.a.type, frame.a.order, choice.tile_m, tile_k, frame.output.site.a_halves()};
+  const OperandTile b{frame.b.type, frame.b.order, choice.tile_n, tile_k, frame.output.site.b_runs()};
+  const auto by_tma = [&](const TmaLoaderConfig& matrix, bool is_callers_b) {
+    return problem.order_for_groups(is_callers_b) == Order::any ? Sm90Loader{matrix} : Sm90Loader{RaggedTmaLoaderConfig{matrix}};
+  };
+  // Blocks side by side share their A, and blocks one above another their B.
+  kernel.a = by_tma({a, choice.cluster_n, choice.cluster_n > 1 ? choice.cluster_m : 1, blocks}, choice.swapped);
+  kernel.b = by_tma({b, choice.cluster_m, 1, blocks}, !choice.swapped);
+  if (problem.packed) {
+    if (choice.cluster_n > 1) return {"a packed weight is not multicast"};
+    const bool is_read_once = !problem.for_stand_in && as_even_batch(problem).m <= choice.tile_n;
+    kernel.a.values = PackedTmaLoaderConfig{{for_kernel(*problem.packed), a.rows, tile_k, a.halves}, choice.evict_first.value_or(is_read_once && false)};
+  }
+  if (const Refusal why = problem.a_map.plain() ? Refusal{} : choose_gathering(kernel, problem, choice.swapped ? b : a))
+    return why;
+  if (auto* const scaled = std::get_if<BlockScaledWgmmaMainloopConfig>(&kernel.mainloop)) {
+    const int threads = kernel.threads_gather() ? 128 : 32;
+    kernel.a.scales = block_scales_loader(problem, choice.swapped, a, 64, threads);
+    kernel.b.scales = block_scales_loader(problem, !choice.swapped, b, scaled->product_cols(), threads);
+    scaled->column_span = kernel.b.scales ? kernel.b.scales->span : b.rows;
+  }
+  if (const Refusal why = check_part(kernel.a.values)) return why;
+  return check_part(kernel.b.values);
+}
+
+PartSource part_source(const Sm90Loader& loader) {
+  if (!loader.scales) return part_source(loader.values);
+  PartSource with_scales = part_source(*loader.scales);
+  return with_scales += part_source(loader.values);
+}
+
+decltype(ProductKernel::add_loader_arguments) loader_arguments(const Sm90Kernel& kernel, const GemmProblem& problem) {
+  return [of_a = OperandArguments(kernel.a, kernel, problem, kernel.choice.swapped),
+          of_b = OperandArguments(kernel.b, kernel, problem, !kernel.choice.swapped)](
+             Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& a, const LoadedOperand& b) {
+    of_a.add(parameters, queue, call, a);
+    of_b.add(parameters, queue, call, b);
+  };
+}
+
+}  // namespace heddle::ops
