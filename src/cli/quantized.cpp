@@ -1,69 +1,17 @@
 // heddle quantized: a product by a random packed weight, or of fp8 with block scales, verified and timed.
-#include <bit>
-#include <random>
-
 #include "cli/gemm_operation.hpp"
 #include "cli/json.hpp"
 #include "cli/plan_choices.hpp"
-#include "harness/numbers.hpp"
+#include "harness/quantized.hpp"
 #include "ops/gemm/pack.hpp"
 
 namespace heddle::cli {
 namespace {
 
-using Words = std::vector<std::int32_t>;
-
-/// Fills so many words with a run of `next()` that repeats, since drawing each of a large weight's would take seconds.
-template <class Next>
-void fill_words(std::int32_t* words, std::int64_t count, Next next) {
-  constexpr std::int64_t period = 65521;
-  std::generate_n(words, std::min(count, period), next);
-  for (std::int64_t done = period; done < count; done += period)
-    std::copy_n(words, std::min(period, count - done), words + done);
-}
-
-/// The bytes of a valid weight. Its values are from a normal distribution, or uniform if they are integers.
-Words random_packed(const PackedWeight& weight, std::uint64_t seed) {
-  const PackedFormat& format = weight.format;
-  const ops::PackedParts parts = ops::parts_of(weight);
-  std::mt19937_64 random(seed);
-  Words words(parts.bytes_each / 4);
-  const auto fill = [&](const ConstMatrixView& part, int width, auto field) {
-    const auto word = [&] {
-      std::uint64_t fields = 0;
-      for (int shift = 0; shift < 32; shift += width) fields |= std::uint64_t{field()} << shift;
-      return static_cast<std::int32_t>(fields);
-    };
-    const auto first = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(part.data));
-    fill_words(words.data() + first / 4, detail::bytes_of(part.type, part.rows * part.cols) / 4, word);
-  };
-  const auto any_bits = [&](int width) { return random() >> (64 - width); };
-  const int width = bits(format.values);
-  fill(parts.planes[0], width, [&] {
-    return width == 4 || is_integer(format.values) ? any_bits(width) : harness::encode(format.values, std::normal_distribution()(random));
-  });
-  if (format.sparse) {
-    fill(parts.planes[1], 4, [&] { return std::array{4U, 8U, 9U, 12U, 13U, 14U}[random() % 6] ^ detail::flipped_metadata % 16; });
-  } else if (format.scales == Type::e8m0) {
-    fill(parts.planes[1], 8, [&] { return 124 + any_bits(2); });
-  } else {
-    const double unit = format.values == Type::u8 ? 1.0 / 64 : 0.25;
-    fill(parts.planes[1], bits(format.scales), [&] { return harness::encode(format.scales, unit * std::uniform_real_distribution(0.5, 1.5)(random)); });
-  }
-  fill(parts.planes[2], 8, [&] { return any_bits(width); });
-  fill(parts.factors, 32, [&] { return std::bit_cast<std::uint32_t>(any_bits(1) == 0 ? 1.0F : 2.0F); });
-  return words;
-}
-
 /// Scales of 1 and 2 leave every fp8 value exact, so the product can be held to that of plain fp8 matrices.
 InputMatrix random_block_scales(std::int64_t rows, std::int64_t cols) {
-  const auto make = [count = rows * cols](std::uint64_t seed) {
-    std::mt19937_64 random(seed);
-    Words words(count);
-    fill_words(words.data(), count, [&] { return std::bit_cast<std::int32_t>(random() % 2 == 0 ? 1.0F : 2.0F); });
-    return words;
-  };
-  return {.shape = {Type::s32, rows, cols, Order::row, harness::Pitch::tight}, .integers = make};
+  return {.shape = {Type::s32, rows, cols, Order::row, harness::Pitch::tight},
+          .integers = std::bind_front(harness::random_ones_and_twos, rows * cols)};
 }
 
 class QuantizedOperation final : public GemmOperation {
@@ -150,30 +98,18 @@ class Quantized final : public OperationOptions {
     GemmInputs inputs = random_inputs(problem, 0);
     if (has_blocks) {
       if (!detail::is_fp8(problem.type)) throw Error("--weights fp8-blocks needs --type e4m3 or e5m2");
+      if (variant_.gather) throw Error("--gather does not go with --weights fp8-blocks");
       inputs.a_scale = random_block_scales(problem.m, ceil_div(problem.k, 128));
       inputs.b_scale = random_block_scales(ceil_div(problem.k, 128), ceil_div(problem.n, 128));
       return std::make_shared<const QuantizedOperation>(variant_, inputs, output, std::nullopt);
     }
-    const PackedWeight weight{.format = format(problem.type), .n = problem.n, .k = problem.k};
+    const PackedWeight weight{.format = harness::packed_format(weights_, problem.type, group_.value_or(128), zeros_), .n = problem.n, .k = problem.k};
     ops::as_factor("the weight", weight, "--type", problem.type);
-    const auto words = static_cast<std::int64_t>(packed_bytes(weight) / 4);
-    inputs.b = {.shape = {Type::s32, words / 32, 32, Order::row, harness::Pitch::tight}, .integers = std::bind_front(random_packed, weight)};
+    inputs.b = {.shape = harness::words_of(weight), .integers = std::bind_front(harness::random_packed, weight)};
     return std::make_shared<const QuantizedOperation>(variant_, inputs, output, weight);
   }
 
  private:
-  [[nodiscard]] PackedFormat format(Type inputs) const {
-    if (weights_ == "sparse") return {inputs, true};
-    if (weights_ == "mxfp4") return {.values = Type::e2m1, .group = 32, .scales = Type::e8m0};
-    if (weights_ == "nvfp4") return {.values = Type::e2m1, .group = 16, .scales = Type::e4m3, .factors = true};
-    const int group = group_.value_or(128);
-    return {.values = weights_ == "int4" ? Type::u4 : weights_ == "int8" ? Type::u8 : Type::e4m3,
-            .group = group,
-            .scales = group == 0 || bits(inputs) != 16 ? Type::f16 : inputs,
-            .zeros = zeros_,
-            .factors = group == 0};
-  }
-
   std::vector<std::string> shapes_;
   std::string weights_ = "int4", type_;
   std::optional<int> group_;

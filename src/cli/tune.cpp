@@ -107,7 +107,9 @@ struct Tuner {
 
     out["timed"] =
         std::ranges::count_if(row.entries, [](const Entry& entry) { return entry.outcome.microseconds.has_value(); });
+    out["times"] = Json::array();
     for (const Entry& entry : row.entries) {
+      out["times"].push_back({{"plan", entry.name}, {"us", or_null(entry.outcome.microseconds)}});
       if (const std::string fault = trouble(entry.outcome); !fault.empty())
         out["errors"].push_back(entry.name + ": " + fault);
     }

@@ -206,6 +206,19 @@ TEST(TensorCores, CutOffSmallProductsAsTheHardwareDoes) {
   EXPECT_EQ(first_sum("3300"), 0x3F800003);
 }
 
+TEST(TensorCores, SparseMetadataMustNameTwoPositionsInOrder) {
+  const auto outcome = [](const std::string& form, const std::string& metadata) {
+    return run("mov.b32 %r1, 0; mov.b32 %r3, " + metadata + "; mma." + form +
+               ".sync.aligned.m16n8k32.row.col.f32.f16.f16.f32 {%r4, %r5, %r6, %r7}, {%r1, %r1, %r1, %r1}, "
+               "{%r1, %r1, %r1, %r1}, {0, 0, 0, 0}, %r3, 0;")
+        .outcome;
+  };
+  EXPECT_EQ(outcome("sp::ordered_metadata", "0xE4DC9844"), Outcome::completed);
+  EXPECT_EQ(outcome("sp", "0x44444441"), Outcome::completed);
+  EXPECT_EQ(outcome("sp::ordered_metadata", "0x44444441"), Outcome::illegal);
+  EXPECT_EQ(outcome("sp", "0x44445444"), Outcome::illegal);
+}
+
 TEST(TensorCores, WmmaMultipliesInEveryShapeAndOrder) {
   for (const auto& [m, n] : {std::pair{16, 16}, {32, 8}, {8, 32}}) {
     for (const bool by_rows : {true, false}) {

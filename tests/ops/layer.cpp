@@ -4,6 +4,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "harness/quantized.hpp"
 #include "ops/chain/chain.hpp"
 #include "ops/conv/conv.hpp"
 #include "ops/grouped/moe.hpp"
@@ -31,7 +32,7 @@ std::string to_string(const Layer& layer) {
         << (layer.gathers ? " gathers" : "") << (layer.scatters ? " scatters" : "")
         << (layer.fast_fp8 ? " fast_fp8" : "")
         << word(layer.reduce, {"", " reduce=none", " reduce=sliced", " reduce=split", " reduce=stream"})
-        << word(layer.sum_order, {"", " invariant", " atomic"}) << " sm_" << layer.arch;
+        << word(layer.sum_order, {"", " invariant", " atomic"}) << " sm_" << layer.arch << ' ' << layer.weights;
   return words.str();
 }
 
@@ -82,6 +83,19 @@ Layer random_layer_with_groups(std::mt19937& random) {
   layer.axis = any_of(random, {m, m, m, n, k, masked_m});
   if (layer.axis != m) layer.gathers = layer.scatters = false;
   if (layer.finish == Finish::gated && (layer.axis == n || layer.axis == k)) layer.finish = Finish::none;
+  return layer;
+}
+
+Layer random_quantized_layer(std::mt19937& random) {
+  using enum Finish;
+  Layer layer{.operation = any_of(random, {Operation::gemm, Operation::gemm, Operation::grouped}),
+              .output = Type::bf16,
+              .finish = any_of(random, {none, none, bias, activation, gated}),
+              .arch = any_of(random, {90, 90, 89}),
+              .weights = any_of(random, {"int4", "int8", "fp8", "mxfp4", "nvfp4", "sparse", "fp8-blocks"})};
+  layer.type = layer.weights == "fp8-blocks" ? Type::e4m3 : any_of(random, {Type::bf16, Type::f16});
+  if (layer.weights == "sparse") layer.type = any_of(random, {layer.type, Type::e4m3, Type::s8});
+  if (layer.operation == Operation::grouped) layer.batch = 8;
   return layer;
 }
 
@@ -150,6 +164,7 @@ void LayerCall::set_up_gemm() {
   };
   a_ = input(layer_.type, m, layer_.k, layer_.a_order, batch_for(GroupsOf::n));
   b_ = input(layer_.type, layer_.k, wide, layer_.b_order, batch_for(GroupsOf::m));
+  if (!layer_.weights.empty()) set_up_weights(wide, b_.batch);
   layer_.batch = batch_for(GroupsOf::k);
   d_ = output(layer_.output, m, n, layer_.d_order);
   gemm_.epilogue = epilogue(layer_.finish, m, wide);
@@ -168,6 +183,23 @@ void LayerCall::set_up_gemm() {
   }
   if (layer_.gathers) gemm_.a_rows = Indices{indices(m), m};
   if (layer_.scatters) gemm_.d_rows = Indices{indices(m), m};
+}
+
+void LayerCall::set_up_weights(i64 cols, i64 batch) {
+  if (layer_.weights == "fp8-blocks") {
+    gemm_.a_scale = input(Type::f32, layer_.m, ceil_div(layer_.k, 128));
+    gemm_.b_scale = input(Type::f32, ceil_div(layer_.k, 128), ceil_div(cols, 128), Order::col, batch);
+    return;
+  }
+  packed_ = {.format = harness::packed_format(layer_.weights, layer_.type), .n = cols, .k = layer_.k};
+  const harness::MatrixShape words = harness::words_of(*packed_);
+  const MatrixView all = input(words.type, words.rows, words.cols, words.order, batch);
+  for (i64 i = 0; device_ != nullptr && i < batch; ++i) {
+    device_->upload(static_cast<std::int32_t*>(all.data) + i * all.batch_stride,
+                    harness::random_packed(*packed_, ++slots_).data(), words.bytes());
+  }
+  packed_->data = all.data;
+  packed_->batch = batch;
 }
 
 void LayerCall::set_up_chain() {
@@ -221,9 +253,10 @@ void LayerCall::set_up_moe() {
 
 template <class Visit>
 auto LayerCall::with_call(Visit visit) const {
-  if (layer_.operation == Operation::gemm) return visit(ops::gemm_call(a_, b_, d_, gemm_));
+  const ops::RightFactor b = packed_ ? ops::RightFactor(*packed_) : ops::RightFactor(b_);
+  if (layer_.operation == Operation::gemm) return visit(ops::gemm_call(a_, b, d_, gemm_));
   if (layer_.operation == Operation::chain) return visit(ops::ChainCall{a_, b_, second_b_, d_, chain_});
-  if (layer_.operation == Operation::grouped) return visit(ops::grouped_call(a_, b_, d_, groups_, gemm_));
+  if (layer_.operation == Operation::grouped) return visit(ops::grouped_call(a_, b, d_, groups_, gemm_));
   if (layer_.operation == Operation::moe) return visit(ops::MoeCall{a_, b_, second_b_, experts_, weights_, d_, moe_});
   return visit(ops::ConvCall(x_, w_, y_, conv_));
 }
@@ -243,10 +276,10 @@ void LayerCall::call(Stream stream, std::optional<Workspace> workspace) {
   gemm_.stream = chain_.stream = conv_.stream = moe_.stream = stream;
   gemm_.workspace = chain_.workspace = conv_.workspace = moe_.workspace = workspace;
   switch (layer_.operation) {
-    case Operation::gemm: return gemm(a_, b_, d_, gemm_);
+    case Operation::gemm: return packed_ ? gemm(a_, *packed_, d_, gemm_) : gemm(a_, b_, d_, gemm_);
     case Operation::chain: return chain(a_, b_, second_b_, d_, chain_);
     case Operation::conv: return conv(x_, w_, y_, conv_);
-    case Operation::grouped: return grouped_gemm(a_, b_, d_, groups_, gemm_);
+    case Operation::grouped: return packed_ ? grouped_gemm(a_, *packed_, d_, groups_, gemm_) : grouped_gemm(a_, b_, d_, groups_, gemm_);
     case Operation::moe: return moe(a_, b_, second_b_, experts_, weights_, d_, moe_);
   }
 }

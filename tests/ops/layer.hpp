@@ -9,7 +9,7 @@
 #include "harness/matrix.hpp"
 #include "heddle/chain.hpp"
 #include "heddle/conv.hpp"
-#include "heddle/moe.hpp"
+#include "heddle/packed.hpp"
 #include "ops/core/planner.hpp"
 
 namespace heddle::test {
@@ -49,6 +49,7 @@ struct Layer {
   ShareK reduce = ShareK::automatic;
   SumOrder sum_order = SumOrder::repeatable;
   int arch = 90;
+  std::string weights = {};  ///< For a GEMM or groups of rows, a name that `heddle quantized --weights` takes.
 };
 
 std::string to_string(const Layer& layer);
@@ -62,6 +63,8 @@ T any_of(std::mt19937& random, std::initializer_list<T> list) {
 Layer random_layer(std::mt19937& random);
 /// The same for a grouped product or a mixture of experts.
 Layer random_layer_with_groups(std::mt19937& random);
+/// The same for a product by a packed or block-scaled weight.
+Layer random_quantized_layer(std::mt19937& random);
 
 /// A layer's arguments.
 class LayerCall {
@@ -84,6 +87,7 @@ class LayerCall {
   const int* indices(i64 count);
   Epilogue epilogue(Finish finish, i64 rows, i64 cols);
   void set_up_gemm();
+  void set_up_weights(i64 cols, i64 batch);
   void set_up_chain();
   void set_up_conv();
   void set_up_groups();
@@ -97,6 +101,7 @@ class LayerCall {
   std::deque<harness::DeviceMatrix> inputs_, outputs_;
   std::deque<runtime::Buffer> indices_;
   MatrixView a_, b_, second_b_, weights_, d_;
+  std::optional<PackedWeight> packed_;
   IndexView experts_;
   Groups groups_;
   ImageView x_, w_, y_;

@@ -106,6 +106,11 @@ TEST(StandIn, GroupsAndExperts) {
                {{.operation = moe, .m = 20, .n = 40, .k = 136, .batch = 3, .inner = 40, .finish = gated}, {""}}});
 }
 
+TEST(StandIn, QuantizedWeights) {
+  compare_all({{{.m = 9, .n = 40, .k = 1100, .weights = "int4"}, {"64x16,swap,tile_k=128,cluster_k=3"}},
+               {{.m = 9, .n = 40, .k = 300, .type = Type::e4m3, .weights = "fp8-blocks"}, {"64x16,swap"}}});
+}
+
 /// Of the candidates that a call could take, one for each of a few ways to split K.
 std::vector<std::string> varied_plans(const Layer& layer, std::mt19937& random) {
   runtime::Device& on = device(layer.arch);

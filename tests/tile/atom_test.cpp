@@ -2,6 +2,7 @@
 // every width; the emulator, which has less time, at a few.
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@ using Kind = MmaAtom::Kind;
 
 constexpr const char* kernel_text = R"(
 #include "heddle/tile.cuh"
+#include "heddle/tile/sparse.cuh"
 using namespace heddle;
 
 // Operands arrive as floats. Fragments with a plain ownership convert them and put them in shared memory.
@@ -35,10 +37,11 @@ __device__ __forceinline__ void product(const float* a, const float* b, float* d
   constexpr int atoms = 128 / Atom.threads();
   constexpr StaticAtom<Atom.kind, Atom.m, Atom.n, Atom.k, Atom.c, Atom.a, Atom.b> atom;
   constexpr auto mma = tiled_mma(atom, grid<(atoms > 1 ? atoms / 2 : 1), (atoms > 1 ? 2 : 1)>);
-  constexpr auto a_layout = lift([] { return hardware_layout(M, K, bits(Atom.a), AOrder, Line); });
+  constexpr int kept = Atom.is_sparse() ? K / 2 : K;
+  constexpr auto a_layout = lift([] { return hardware_layout(M, kept, bits(Atom.a), AOrder, Line); });
   constexpr auto b_layout = lift([] { return hardware_layout(N, K, bits(Atom.b), BOrder, Line); });
   struct Shared {
-    SharedTile<ElementOf<Atom.a>, M, K, a_layout> a;
+    SharedTile<ElementOf<Atom.a>, M, kept, a_layout> a;
     SharedTile<ElementOf<Atom.b>, N, K, b_layout> b;
   };
   const Shared& shared = dynamic_shared<Shared>();
@@ -48,7 +51,14 @@ __device__ __forceinline__ void product(const float* a, const float* b, float* d
   __syncthreads();
   auto sum = mma.template accumulator<M, N>();
   fill(sum, 3);
-  if constexpr (AInRegisters) {
+  if constexpr (Atom.is_sparse()) {
+    const auto metadata = cast<u4>(load(global_tensor(a + M * kept, M, K / 4).template tile<M, K / 4>(0, 0), mma.e));
+    if constexpr (AInRegisters) {
+      mma.multiply(sum, sparse(load(shared.a, mma.a), metadata), shared.b);
+    } else {
+      mma.multiply(sum, sparse(shared.a, metadata), shared.b);
+    }
+  } else if constexpr (AInRegisters) {
     mma(sum, load(shared.a, mma.a), shared.b);
   } else {
     mma(sum, shared.a, shared.b);
@@ -99,14 +109,28 @@ std::vector<float> small_integers(int count, Type type, std::mt19937& random) {
   return values;
 }
 
+/// Makes two of every four elements zero. It returns the others, and then the metadata of each four.
+std::vector<float> prune(std::vector<float>& dense, std::mt19937& random) {
+  std::vector<float> kept, metadata;
+  for (std::size_t four = 0; four < dense.size(); four += 4) {
+    const std::size_t first = random() % 3, second = first + 1 + random() % (3 - first);
+    kept.insert(kept.end(), {dense[four + first], dense[four + second]});
+    metadata.push_back(static_cast<float>(first + 4 * second));
+    for (std::size_t i = 0; i < 4; ++i) dense[four + i] *= i == first || i == second ? 1 : 0;
+  }
+  kept.insert(kept.end(), metadata.begin(), metadata.end());
+  return kept;
+}
+
 void run_case(const Case& test, const runtime::Kernel& kernel, int which) {
   std::mt19937 random(which);
-  const std::vector<float> a = small_integers(test.m * test.k, test.atom.a, random);
+  std::vector<float> a = small_integers(test.m * test.k, test.atom.a, random);
+  const std::vector<float> stored = test.atom.is_sparse() ? prune(a, random) : a;
   const std::vector<float> b = small_integers(test.n * test.k, test.atom.b, random);
   std::vector<float> d(static_cast<std::size_t>(test.m) * test.n);
-  const runtime::Buffer left(test::device(), 4 * a.size()), right(test::device(), 4 * b.size()),
+  const runtime::Buffer left(test::device(), 4 * stored.size()), right(test::device(), 4 * b.size()),
       out(test::device(), 4 * d.size());
-  left.upload(a.data());
+  left.upload(stored.data());
   right.upload(b.data());
   out.fill(0xff);
   runtime::launch(test::device(), kernel, {.block = {128}}, left.data(), right.data(), out.data(), which);
@@ -158,6 +182,17 @@ TEST(Atoms, WgmmaOfEveryTypeAndWidth) {
       if (test::on_gpu() || sampled)
         cases.push_back({atoms[i], 64, n, 2 * atoms[i].k, false, false, 128, (i + n / 8) % 2 == 0});
     }
+  }
+  run_all(cases);
+}
+
+TEST(Atoms, SparseInstructionsOfEveryType) {
+  std::vector<Case> cases;
+  for (const auto& [kind, m, n] : {std::tuple{Kind::sparse_mma, 16, 8}, {Kind::sparse_wgmma, 64, 24}}) {
+    const std::vector<MmaAtom> atoms = atoms_of(kind, m, n);
+    EXPECT_GE(atoms.size(), 11U);
+    for (std::size_t i = 0; i < atoms.size(); i += test::on_gpu() ? 1 : 3)
+      cases.push_back({atoms[i], 64, std::lcm(n, m == 16 ? 16 : 8), 2 * atoms[i].k, false, false, 128, i % 2 == 0});
   }
   run_all(cases);
 }

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "harness/kernels.hpp"
+#include "harness/quantized.hpp"
 #include "harness/timer.hpp"
 #include "harness/verify.hpp"
 #include "shape.hpp"
@@ -87,6 +88,10 @@ class Buffers {
     copies = static_cast<int>(std::clamp<std::size_t>(2 * gpu.info().l2_bytes / bytes + 1, 2, 256));
     for (const harness::MatrixShape& matrix : row.shape.matrices())
       matrices.emplace_back(gpu, matrix, copies).randomize(matrices.size());
+    if (const auto& weight = row.shape.packed()) {
+      const std::vector<std::int32_t> words = harness::random_packed(*weight, 1);
+      for (int copy = 0; copy < copies; ++copy) gpu.upload(matrices[2].view(copy).data, words.data(), 4 * words.size());
+    }
     for (const ops::Plan& plan : row.plans) workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes());
     workspace = runtime::Buffer(gpu, workspace_bytes);
   }

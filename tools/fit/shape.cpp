@@ -3,6 +3,8 @@
 #include <map>
 #include <sstream>
 
+#include "harness/quantized.hpp"
+
 namespace heddle::fit {
 namespace {
 
@@ -33,6 +35,8 @@ Shape::Shape(const std::string& words) {
       epilogue_ = word;
     } else if (word == "ampere") {
       family_ = KernelFamily::ampere;
+    } else if (word.starts_with("weights=")) {
+      weights_ = word.substr(word.find('=') + 1);
     } else if (word.starts_with("batch=")) {
       batch = std::stoll(word.substr(word.find('=') + 1));
     } else {
@@ -41,6 +45,7 @@ Shape::Shape(const std::string& words) {
   }
   if (operation_ == "gemm" && extents_.size() == 3 && orders.size() == 2) {
     add_gemm_matrices(harness::parse_type(type), orders[0], orders[1], batch);
+    if (!weights_.empty()) quantize_gemm_matrices();
   } else if (operation_ == "chain" && extents_.size() == 4) {
     add_chain_matrices(harness::parse_type(type));
   } else if (operation_ == "conv" && extents_.size() == 6 && extents_[5] > 0) {
@@ -57,6 +62,17 @@ void Shape::add_gemm_matrices(Type type, Order a, Order b, std::int64_t batch) {
                {type, m, k, a, tight, batch},
                {type, k, n, b, tight, batch},
                {result, epilogue_ == "residual" ? m : 1, n, Order::row, tight}};
+}
+
+void Shape::quantize_gemm_matrices() {
+  const std::int64_t m = extents_[0], n = extents_[1], k = extents_[2];
+  if (weights_ == "fp8-blocks") {
+    matrices_.push_back({Type::f32, m, ceil_div(k, 128), Order::col, tight});
+    matrices_.push_back({Type::f32, ceil_div(k, 128), ceil_div(n, 128), Order::col, tight});
+  } else {
+    packed_ = {.format = harness::packed_format(weights_, matrices_[1].type), .n = n, .k = k};
+    matrices_[2] = harness::words_of(*packed_);
+  }
 }
 
 void Shape::add_chain_matrices(Type type) {
@@ -83,9 +99,14 @@ Epilogue Shape::epilogue_with(const ConstMatrixView& input) const {
 void Shape::with_call(const std::vector<MatrixView>& views, const std::optional<Workspace>& workspace, Stream stream,
                       const std::function<void(AnyCall)>& visit) const {
   if (operation_ == "gemm") {
-    const GemmOptions options{
-        .kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views[3]), .stream = stream};
-    const ops::GemmCall call = ops::gemm_call(views[1], views[2], views[0], options);
+    GemmOptions options{.kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views[3]), .stream = stream};
+    if (weights_ == "fp8-blocks") {
+      options.a_scale = views[4];
+      options.b_scale = views[5];
+    }
+    std::optional<PackedWeight> weight = packed_;
+    if (weight) weight->data = views[2].data;
+    const ops::GemmCall call = ops::gemm_call(views[1], weight ? ops::RightFactor(*weight) : ops::RightFactor(views[2]), views[0], options);
     visit(&call);
   } else if (operation_ == "chain") {
     const ChainOptions options{.first = epilogue_with(views[4]),

@@ -24,7 +24,9 @@ class Shape {
   /// All the call's matrices, with its result first. A GEMM's A and B follow.
   [[nodiscard]] const std::vector<harness::MatrixShape>& matrices() const { return matrices_; }
   /// Whether it is D = A * B and no more.
-  [[nodiscard]] bool is_plain_product() const { return operation_ == "gemm" && epilogue_.empty(); }
+  [[nodiscard]] bool is_plain_product() const { return operation_ == "gemm" && epilogue_.empty() && weights_.empty(); }
+  /// The packed weight whose words take the place of B, if there is one.
+  [[nodiscard]] const std::optional<PackedWeight>& packed() const { return packed_; }
 
   /// `views` has one for each of `matrices()`. The call lasts until `visit` returns.
   void with_call(const std::vector<MatrixView>& views, const std::optional<Workspace>& workspace, Stream stream,
@@ -34,6 +36,7 @@ class Shape {
 
  private:
   void add_gemm_matrices(Type type, Order a, Order b, std::int64_t batch);
+  void quantize_gemm_matrices();
   void add_chain_matrices(Type type);
   void add_conv_matrices(Type type);
   [[nodiscard]] Epilogue epilogue_with(const ConstMatrixView& input) const;
@@ -41,6 +44,8 @@ class Shape {
   std::string operation_;
   std::vector<std::int64_t> extents_;
   std::string epilogue_;
+  std::string weights_;
+  std::optional<PackedWeight> packed_;
   KernelFamily family_ = KernelFamily::automatic;
   std::vector<harness::MatrixShape> matrices_;
 };

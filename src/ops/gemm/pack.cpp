@@ -52,8 +52,6 @@ CodeMatrix code_matrix(const char* name, const Codes& codes, Type type, std::int
 /// All of the kernel's arguments that describe its source, which this checks.
 PackArguments source_arguments(const QuantizedWeight& weight, const WeightNames& names) {
   const std::int64_t n = weight.n, batch = weight.values.words.batch;
-  if (weight.group < 0 || (group_count(weight) > 1 && weight.group % 16 != 0))
-    refuse("a group has ", i64{weight.group}, " elements, but must have a multiple of 16");
   PackArguments arguments;
   arguments.values = code_matrix(names.values, weight.values, weight.type, n, weight.k, batch);
   // A signed byte is stored as the unsigned one that is 128 more.
@@ -120,6 +118,8 @@ PackedWeight packed_form(const QuantizedWeight& weight, bool permuted, const Wei
                       .k = weight.k,
                       .batch = weight.values.words.batch};
   check_format(names.values, packed);
+  if (weight.group < 0 || (group_count(weight) > 1 && weight.group % 16 != 0))
+    refuse("a group has ", i64{weight.group}, " elements, but must have a multiple of 16");
   // A larger group is stored as several that have the same scale.
   const bool has_groups = weight.scales && (group_count(weight) > 1 || weight.zeros);
   if (has_groups) packed.format.group = group_count(weight) > 1 ? static_cast<int>(std::gcd(weight.group, 128)) : 128;

@@ -240,7 +240,8 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
   const auto deferrable = [&](int registers) {
     return subtiles == nullptr ? 0 : std::clamp(registers / subtiles->registers(), 0, subtiles->full_count());
   };
-  if (!choice.deferred) choice.deferred = deferrable(spare);
+  // Deferring adds instructions to the mainloop, and those are what a narrow tile of a packed weight is bound by.
+  if (!choice.deferred) choice.deferred = problem.packed && choice.tile_n <= 64 ? 0 : deferrable(spare);
   if (*choice.deferred > deferrable(spare + slack))
     return {"at most {} subtiles of this tile can be deferred", {deferrable(spare + slack)}};
   if (subtiles != nullptr) subtiles->deferred = *choice.deferred;

@@ -41,7 +41,7 @@ struct QuantizeBlocks {
 
   HEDDLE_DEVICE void run() const {
     using Value = ElementOf<Config.output.values>;
-    __shared__ BlockScratch<128> scratch;
+    __shared__ BlockScratch<1024> scratch;
     const Place block = begin_quantizing(arguments);
     const auto x = matrix_of<const ElementOf<Config.input>, Order::any>(arguments.x, block.batch);
     const auto values = matrix_of<Value, Order::any>(arguments.values, block.batch);
@@ -61,7 +61,7 @@ struct QuantizeBlocks {
     const i64 top = i64{block.row} * arguments.block_rows, left = i64{block.col} * arguments.block_cols;
     const auto rows = static_cast<u32>(min(i64{arguments.block_rows}, arguments.x.rows - top));
     const auto cols = static_cast<u32>(min(i64{arguments.block_cols}, arguments.x.cols - left));
-    const u32 lanes = min(cols, u32{Config.threads}), rows_at_once = Config.threads / lanes;
+    const u32 lanes = min(cols, static_cast<u32>(Config.threads)), rows_at_once = Config.threads / lanes;
     if (threadIdx.x >= lanes * rows_at_once) return;
     for (u32 row = threadIdx.x / lanes; row < rows; row += rows_at_once) {
 #pragma unroll 4

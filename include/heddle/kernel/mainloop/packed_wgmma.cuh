@@ -1,6 +1,7 @@
 // The Hopper mainloop for a packed weight, which each consumer unpacks into registers as wgmma's A.
 //
 // While the wgmmas of one k-block run, the consumer unpacks the next. CUTLASS's mixed-input GEMM is the source of that.
+// A stage is released with no proxy fence, because all that was loaded from it went into wgmmas that have finished.
 #pragma once
 
 #include "heddle/kernel/mainloop/packed.hpp"
@@ -42,13 +43,13 @@ struct PackedWgmmaMainloop : WgmmaProduct<Config.tile> {
       const auto& stage = ring.wait();
       start(stage, 0);
       Mma::template wait<1>(accumulator);
-      if (k_tile > 0) ring.release();
+      if (k_tile > 0) ring.release_after_wgmma();
       start(stage, 1);
       meanwhile(k_tile);
       Mma::template wait<1>(accumulator);
     } while (++k_tile < k_tiles);
     Mma::wait(accumulator);
-    ring.release();
+    ring.release_after_wgmma();
   }
 };
 

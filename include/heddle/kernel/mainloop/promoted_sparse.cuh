@@ -28,7 +28,7 @@ struct PromotedSparseMainloop : PackedWgmmaMainloop<Config.packed, SparseWeights
         Mma::start(product, weights.unpacked(), stage.b.template tile<cols, depth>(0, position.slice), false);
         if (group + 1 == row_groups) meanwhile(k_tile);
         Mma::wait(product);
-        if (group + 1 == row_groups) ring.release();
+        if (group + 1 == row_groups) ring.release_after_wgmma();
         accumulator.set_tile(group, 0, accumulator.template tile<64, cols>(group, 0) + product);
       }
     }
