@@ -89,7 +89,7 @@ TEST_F(Arguments, Types) {
   EXPECT_TRUE(refused([](Call& call) { call.a.type = std::bit_cast<Type>(99); }, {"A"}));
   EXPECT_TRUE(refused([](Call& call) { call.d.type = Type::u4; }, {"D", "u4"}));
   EXPECT_TRUE(refused([](Call& call) { call.options.c->type = Type::s4; }, {"C", "s4"}));
-  EXPECT_TRUE(refused([](Call& call) { call.options.a_scale->type = Type::f16; }, {"a_scale", "f32"}));
+  EXPECT_TRUE(refused([](Call& call) { call.options.a_scale->type = Type::s32; }, {"a_scale", "f32"}));
 }
 
 TEST_F(Arguments, PointersAndStrides) {

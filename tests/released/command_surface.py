@@ -49,6 +49,9 @@ grouped 4096x512x512 --groups 8 --explain
 moe 8x16x16 --experts 3 --top 2 --kernel ampere --device emulator -o y.npy
 moe 8x16x16 --experts 3 --top 2 --kernel ampere --device gpu
 moe 512x512x256 --experts 8 --top 2 --explain
+quantized 8x16x32 --kernel ampere --device emulator -o d.npy
+quantized 8x16x32 --kernel ampere --device gpu
+quantized 16x512x512 --explain
 bench suite.tsv --list
 bench suite.tsv --kernel ampere --quick
 bench 16x16x64 --kernel ampere --sustained
@@ -57,6 +60,7 @@ tune chain 16x16x16x16 --kernel ampere --candidates 1 -o new.tsv
 tune conv 1x4x4x16 16x1x1x16 --kernel ampere --candidates 1 -o new.tsv
 tune grouped 8x16x16 --groups 3 --kernel ampere --candidates 1 -o new.tsv
 tune moe 8x16x16 --experts 3 --top 2 --kernel ampere --candidates 1 -o new.tsv
+tune quantized 8x16x32 --kernel ampere --candidates 1 -o new.tsv
 precompile 16x16x64 --kernel ampere
 check faulty.cu
 check faulty.cu --suppressions suppressions.txt

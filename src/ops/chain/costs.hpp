@@ -7,11 +7,11 @@ namespace heddle::ops {
 /// measurement of the quantity that it is named for.
 struct ChainCosts {
   /// From the end of one kernel to the first loads of the next, and from the last store to the end.
-  double launch_time = 4254;
+  double launch_time = 4253;
   /// What each repacking kernel adds, apart from its bytes.
   double repack_time = 2000;
   /// The time of one cycle of the Hopper kernel.
-  double cycle_time = 0.5318;
+  double cycle_time = 0.532;
   /// The same for the Ampere kernel.
   double ampere_cycle_time = 0.69;
   /// The share of the memory's peak that streaming reaches.
@@ -19,21 +19,21 @@ struct ChainCosts {
   /// What a load from memory takes.
   double memory_latency = 897.7;
   /// What a load from L2 takes.
-  double l2_latency = 455.3;
+  double l2_latency = 455.1;
   /// The rate at which one SM can load from L2.
-  double l2_bytes_per_ns = 67.13;
+  double l2_bytes_per_ns = 67.22;
   /// What each byte that is loaded takes from the products, in power and in shared memory's time.
   double loaded_byte_time = 0.001502;
   /// How much slower blocks are that wait for one another's share of the loads.
   double cluster_factor = 1.042;
   /// What each chunk of the intermediate adds.
-  double chunk_time = 150.2;
+  double chunk_time = 150.1;
   /// What each tile of Y adds.
   double y_tile_time = 60.86;
   /// What each k-tile of the intermediate adds to g.
-  double inner_k_tile_time = 69.12;
+  double inner_k_tile_time = 69.11;
   /// What each subtile of Y takes to store.
-  double subtile_time = 259.5;
+  double subtile_time = 259.3;
 };
 
 }  // namespace heddle::ops

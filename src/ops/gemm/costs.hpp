@@ -7,155 +7,169 @@ namespace heddle::ops {
 /// measurement of the quantity that it is named for.
 struct GemmCosts {
   /// From the end of one kernel to the first loads of the next, and from the last store to the end.
-  double launch_time = 2846;
+  double launch_time = 2907;
   /// What launching in clusters adds.
-  double cluster_launch_time = 277.8;
+  double cluster_launch_time = 279.1;
   /// What a grid adds that leaves no SM idle for the next kernel to start on.
-  double full_device_time = 177.4;
+  double full_device_time = 176.5;
   /// What a block with several consumers takes longer to start.
-  double setmaxnreg_time = 64.01;
+  double setmaxnreg_time = 65.8;
   /// What is saved where the reduction kernel's blocks can start beside the product's.
-  double shared_sm_time = 168.6;
+  double shared_sm_time = 164.2;
   /// What the reduction kernel adds, apart from its bytes.
-  double reduction_time = 896.2;
+  double reduction_time = 890.9;
   /// The rate at which partial accumulators are written and read again.
-  double slot_bytes_per_ns = 2649;
+  double slot_bytes_per_ns = 2674;
   /// What the repacking kernel adds, apart from its bytes.
-  double repack_time = 2593;
+  double repack_time = 2612;
   /// The share of the memory's peak that streaming reaches.
-  double memory_efficiency = 0.9083;
+  double memory_efficiency = 0.9141;
   /// The time for which each byte in flight holds its place in a stage.
-  double memory_latency = 958.3;
+  double memory_latency = 1010;
   /// What an operand's bytes cost more if two tiles ask for them while they are on their way.
-  double refetch_cost = 0.08154;
+  double refetch_cost = 0.08315;
   /// What they cost more again if many tiles do.
-  double refetch_cost_of_many = 0.1977;
+  double refetch_cost_of_many = 0.2101;
   /// The cost of each read from L2, as a share of one from memory.
-  double reread_cost = 0.0005706;
+  double reread_cost = 0.000572;
   /// How much slower memory is for each share of the SMs that asks for nothing.
-  double idle_sm_cost = 0.2013;
+  double idle_sm_cost = 0.191;
   /// How much slower it is for each share by which the busiest block exceeds the mean.
-  double uneven_cost = 0.2214;
+  double uneven_cost = 0.2199;
   /// How much slower it is for each further box that a row of an N-major tile is cut into.
-  double short_read_cost = 0.1967;
+  double short_read_cost = 0.1993;
   /// How much slower it is for each share of a stage that TMA fills with zeros.
-  double empty_stage_cost = 0.1313;
+  double empty_stage_cost = 0.1334;
   /// The share of the partial accumulators that L2 writes back to memory.
-  double slot_write_share = 0.4865;
+  double slot_write_share = 0.4649;
   /// The share of L2's time for sending that also holds up memory.
-  double crowding_cost = 0.03057;
+  double crowding_cost = 0.03071;
   /// What L2 takes to send 128 bytes to any SM.
-  double l2_line_time = 0.02023;
+  double l2_line_time = 0.02055;
   /// The share of their common requests that a GPC's SMs merge, if their tiles are scattered.
-  double scattered_merge_share = 0.5073;
+  double scattered_merge_share = 0.5131;
   /// The same for clusters.
-  double cluster_merge_share = 0.4525;
+  double cluster_merge_share = 0.4438;
   /// The share of launches in which adjacent blocks start on one GPC.
-  double adjacent_share = 0.8677;
+  double adjacent_share = 0.8914;
   /// The same after a repacking.
-  double adjacent_share_after_repack = 0.2005;
+  double adjacent_share_after_repack = 0.2012;
   /// How quickly adjacent blocks fall out of step, with the logarithm of their tiles.
-  double drift = 0.2077;
+  double drift = 0.1968;
   /// How much slower a cluster of 2 x 1 is than the rest of the model says.
-  double tall_pair_factor = 1.009;
+  double tall_pair_factor = 1.007;
   /// What a line that is multicast asks of L2, over one that is not.
-  double multicast_line_factor = 1.022;
+  double multicast_line_factor = 0.9928;
   /// The time of one cycle of the counts below. Power limits the clock, so this is no clock period.
-  double cycle_time = 0.4122;
+  double cycle_time = 0.3899;
   /// What every 128 bytes that an SM loads cost it in clock rate, through the power that they take.
-  double line_energy = 0.1122;
+  double line_energy = 0.1357;
   /// What they cost more if the SM asks for them itself, and gets them by no multicast.
-  double request_energy = 0.04198;
+  double request_energy = 0.04715;
   /// What it takes a consumer to start and to end a tile.
-  double job_time = 82.7;
+  double job_time = 80.09;
   /// The least that a k-tile takes.
-  double least_k_tile_cycles = 247;
+  double least_k_tile_cycles = 252.3;
   /// The same for 64 rows whose product is waited for and then promoted.
-  double least_promoting_cycles = 501.1;
+  double least_promoting_cycles = 499.4;
   /// What a consumer loses by waiting for its wgmmas when no other fills the gap.
-  double lone_wait_cycles = 287.2;
+  double lone_wait_cycles = 292.8;
   /// What shared memory takes to accept 128 bytes from TMA.
-  double line_cycles = 1.894;
+  double line_cycles = 1.924;
   /// What the producer's threads take over each vector that they gather.
   double gathered_vector_cycles = 0.201;
   /// The share of wgmma's reading of shared memory that its products do not hide.
-  double shared_read_share = 0.5076;
+  double shared_read_share = 0.5695;
   /// How much promotion slows the products down.
-  double promotion_factor = 1.045;
+  double promotion_factor = 1.05;
   /// The same with a second product in flight.
-  double overlapped_promotion_factor = 1.187;
+  double overlapped_promotion_factor = 1.197;
   /// How much loading A into registers slows them down.
-  double register_a_factor = 1.087;
+  double register_a_factor = 1.094;
+  /// What each instruction takes that unpacks 32 weights, on a scheduler that has other warps to turn to.
+  double unpacking_cycles = 2.592;
+  /// The share of that time which the products do not hide.
+  double unpacking_share = 0.4928;
+  /// How much longer it takes where only one consumer multiplies at a time.
+  double lone_unpacking_factor = 1.45;
+  /// What a consumer spends on each k-tile of a packed weight, whatever its length.
+  double packed_k_tile_cycles = 100;
+  /// How much longer a sparse product takes than half of a dense one.
+  double sparse_factor = 1.062;
+  /// How much block scales slow promotion down.
+  double block_scale_factor = 1.05;
+  /// The same where each of the tile's columns has a scale of its own.
+  double column_scale_factor = 1.3;
   /// How much slower stream-K's k-tiles are, since shares that start at different k share less in L2.
-  double stream_factor = 1.834;
+  double stream_factor = 1.75;
   /// What TMA takes over each row of 128 bytes that a block asks for.
-  double aligned_line_time = 1.053;
+  double aligned_line_time = 0.956;
   /// The same for a row that lies across two cache lines.
-  double straddling_line_time = 1.456;
+  double straddling_line_time = 1.442;
   /// The same for one that also starts within a sector.
-  double split_sector_line_time = 2.389;
+  double split_sector_line_time = 2.382;
   /// What it takes longer over a row outside the matrix, which it fills with zeros.
-  double empty_line_time = 3.996;
+  double empty_line_time = 4.035;
   /// How much a slow tile at the matrix's edge holds up its whole wave.
-  double edge_of_wave = 0.06353;
+  double edge_of_wave = 0.07402;
   /// What each subtile takes to store, apart from its bytes.
-  double subtile_time = 119.4;
+  double subtile_time = 118.2;
   /// What each row of a narrower subtile adds.
-  double remainder_line_time = 0.02907;
+  double remainder_line_time = 0.02908;
   /// What each byte of D takes.
-  double output_byte_time = 0.0004316;
+  double output_byte_time = 0.0004312;
   /// How much longer those bytes take in rows of under 128 bytes.
-  double short_store_factor = 5.503;
+  double short_store_factor = 5.506;
   /// What rounding one element takes, which no deferring hides.
-  double rounding_time = 0.02881;
+  double rounding_time = 0.02873;
   /// What one instruction of an epilogue takes for one element.
-  double instruction_time = 0.00499;
+  double instruction_time = 0.005025;
   /// What each bit takes that an epilogue moves for one element.
-  double epilogue_bit_time = 0.001273;
+  double epilogue_bit_time = 0.00127;
   /// What nothing hides of each byte that threads store.
-  double thread_store_byte_time = 0.02052;
+  double thread_store_byte_time = 0.02045;
   /// The same in short rows.
-  double short_thread_store_byte_time = 0.09954;
+  double short_thread_store_byte_time = 0.09487;
   /// What such a byte takes longer in a block's last tile.
-  double last_thread_store_byte_time = 0.03103;
+  double last_thread_store_byte_time = 0.03111;
   /// What nothing hides of each byte where two tiles write parts of one sector.
-  double split_sector_byte_time = 0.04708;
+  double split_sector_byte_time = 0.04703;
   /// What a subtile at the edge of interleaved rows takes, which threads store element by element.
   double interleaved_edge_time = 1340;
   /// What each byte of interleaved rows takes longer if they start within a sector.
   double interleaved_split_sector_byte_time = 0.00547;
   /// What a reduction on chip takes, apart from its blocks and bytes.
-  double on_chip_time = 909.7;
+  double on_chip_time = 991.2;
   /// What each block of the cluster adds to it.
-  double on_chip_block_time = 9.395;
+  double on_chip_block_time = 9.568;
   /// What each byte of a block's accumulators adds to it.
-  double on_chip_byte_time = 0.04663;
+  double on_chip_byte_time = 0.03631;
   /// What a block takes over each byte that it writes to a slot.
-  double slot_byte_time = 0.01574;
+  double slot_byte_time = 0.01633;
   /// The time of one cycle of the Ampere kernel.
-  double ampere_cycle_time = 0.4511;
+  double ampere_cycle_time = 0.4498;
   /// What its barrier costs for each k-tile, if no other block shares the SM.
-  double ampere_k_tile_cycles = 236.9;
+  double ampere_k_tile_cycles = 239.5;
   /// What it takes to start and to end a tile.
-  double ampere_tile_time = 1524;
+  double ampere_tile_time = 1520;
   /// The time for which a cp.async holds its stage.
-  double ampere_load_latency = 983.3;
+  double ampere_load_latency = 970.9;
   /// What each byte of D takes it.
-  double ampere_output_byte_time = 0.01083;
+  double ampere_output_byte_time = 0.0108;
   /// The same where D's rows start anywhere, and are stored element by element.
-  double ampere_unaligned_byte_time = 0.1131;
+  double ampere_unaligned_byte_time = 0.1128;
   /// How much slower memory is for it, since a block loads nothing while it stores.
   double ampere_memory_factor = 1.182;
   /// The bytes that its loads move in a cycle, for each byte of their alignment.
-  double narrow_load_bytes = 12.96;
+  double narrow_load_bytes = 12.98;
   /// What each cycle of such loads takes without cp.async, when the block waits for them.
-  double narrow_load_time = 2.655;
+  double narrow_load_time = 2.657;
   /// What each of those waits takes.
-  double narrow_load_latency = 128.8;
+  double narrow_load_latency = 128.6;
   /// How much slower memory is for such loads.
-  double narrow_memory_factor = 2.074;
+  double narrow_memory_factor = 2.077;
   /// The multiply-adds of f64 that mma.sync does in one cycle of an H100's SM.
-  double f64_rate_on_hopper = 135.7;
+  double f64_rate_on_hopper = 135.2;
 };
 
 }  // namespace heddle::ops

@@ -23,14 +23,16 @@ struct KTileWork {
   double multiplying;  ///< In cycles, with any unpacking that the tensor cores must wait for.
 };
 
-KTileWork work_of(const GemmProblem& problem, int tile_m, int tile_n) {
+KTileWork work_of(const GemmProblem& problem, const GemmCosts& costs, int tile_m, int tile_n, bool is_lone) {
   const double rows = tile_m, products = rows * tile_n / 32;
   if (!problem.packed) return {rows, lines_read(rows, tile_n), std::max(products, lines_read(rows, tile_n))};
   const double a_lines = rows * bits_per_weight(*problem.packed) / bits(problem.b.type);
   const double reading = a_lines + rows / 64 * tile_n;
-  // Each of an SM's four schedulers issues one instruction in a cycle, for 32 weights.
-  const double unpacking = rows * 64 * unpacking_instructions(problem) / 128;
-  return {a_lines, reading, longest({problem.packed->sparse ? products / 2 : products, reading, 1.5 * unpacking})};
+  if (problem.packed->sparse) return {a_lines, reading, longest({costs.sparse_factor * products / 2, reading})};
+  // Each of an SM's four schedulers unpacks 32 weights at a time.
+  const double instructions = rows * 64 * unpacking_instructions(problem) / 128;
+  const double unpacking = costs.unpacking_cycles * instructions * (is_lone ? costs.lone_unpacking_factor : 1);
+  return {a_lines, reading, longest({products + costs.unpacking_share * unpacking, reading, unpacking})};
 }
 
 class Model : FrameCost {
@@ -41,7 +43,7 @@ class Model : FrameCost {
         choice_(kernel.choice),
         schedule_(frame.schedule),
         load_(load_of(schedule_, schedule_.at_once)),
-        work_(work_of(problem, choice_.tile_m, choice_.tile_n)),
+        work_(work_of(problem, costs, choice_.tile_m, choice_.tile_n, is_lone())),
         length_(1.0 * kernel.tile_k() / kernel.product.tile_k()),
         a_lines_(length_ * work_.a_lines),
         b_lines_(length_ * choice_.tile_n),
@@ -69,6 +71,9 @@ class Model : FrameCost {
   enum class Placement : std::uint8_t { adjacent, scattered, clusters };
   enum class Edge : std::uint8_t { none, bottom, side };
 
+  /// Whether no other consumer multiplies while one waits.
+  [[nodiscard]] bool is_lone() const { return kernel_.product.consumers == 1 || choice_.ping_pong; }
+
   /// The longest of the tensor cores', shared memory's and the producer's.
   [[nodiscard]] double k_tile_cycles() const {
     const WgmmaTile& product = kernel_.product;
@@ -78,7 +83,9 @@ class Model : FrameCost {
     if (kernel_.promotes() && !waits_to_promote) multiplying *= costs.overlapped_promotion_factor;
     if (waits_to_promote && product.consumers < 3) multiplying *= costs.promotion_factor;
     if (product.a_from_registers()) multiplying *= costs.register_a_factor;
-    if (product.consumers == 1 || choice_.ping_pong) {
+    if (problem.packed) multiplying += costs.packed_k_tile_cycles;
+    if (kernel_.b.scales) multiplying *= kernel_.b.scales->span == 1 ? costs.column_scale_factor : costs.block_scale_factor;
+    if (is_lone()) {
       if (waits_to_promote) multiplying += product.accumulator_registers() + costs.lone_wait_cycles * rows / 64;
       if (product.a_from_registers()) multiplying += costs.lone_wait_cycles;
     }
@@ -273,7 +280,7 @@ double estimate_us(const GemmChoice& tile, const GemmProblem& problem, const run
   const double tiles = std::max(down * across * static_cast<double>(problem.batch), 1.0);
   const double k_tiles = std::ceil(static_cast<double>(bytes_of(problem.a.type, problem.k)) / 128);
 
-  const auto [a_lines, reading, multiplying] = work_of(problem, tile.tile_m, tile.tile_n);
+  const auto [a_lines, reading, multiplying] = work_of(problem, costs, tile.tile_m, tile.tile_n, tile.tile_m == 64);
   const double loading = a_lines + tile_n * boxes_per_line(tile.swapped ? problem.a : problem.b, tile.tile_n);
   const double cycles = std::max({multiplying, costs.line_cycles * loading, problem.packed ? 0 : costs.least_k_tile_cycles});
   const double empty_lines = (down * tile_m - rows) / down * a_lines / tile_m + (across * tile_n - cols) / across;

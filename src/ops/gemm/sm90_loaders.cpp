@@ -112,12 +112,13 @@ Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
   if (problem.packed) {
     if (choice.cluster_n > 1) return {"a packed weight is not multicast"};
     const bool is_read_once = !problem.for_stand_in && as_even_batch(problem).m <= choice.tile_n;
-    kernel.a.values = PackedTmaLoaderConfig{{for_kernel(*problem.packed), a.rows, tile_k, a.halves}, choice.evict_first.value_or(is_read_once && false)};
+    kernel.a.values = PackedTmaLoaderConfig{{for_kernel(*problem.packed), a.rows, tile_k, a.halves}, choice.evict_first.value_or(is_read_once)};
   }
   if (const Refusal why = problem.a_map.plain() ? Refusal{} : choose_gathering(kernel, problem, choice.swapped ? b : a))
     return why;
   if (auto* const scaled = std::get_if<BlockScaledWgmmaMainloopConfig>(&kernel.mainloop)) {
-    const int threads = kernel.threads_gather() ? 128 : 32;
+    // The caller's A usually has a scale for each row, and one warp is too slow for more than 128 of them.
+    const int threads = kernel.threads_gather() ? 128 : (choice.swapped ? b : a).rows > 128 ? 64 : 32;
     kernel.a.scales = block_scales_loader(problem, choice.swapped, a, 64, threads);
     kernel.b.scales = block_scales_loader(problem, !choice.swapped, b, scaled->product_cols(), threads);
     scaled->column_span = kernel.b.scales ? kernel.b.scales->span : b.rows;

@@ -26,7 +26,8 @@ namespace heddle::detail {
 template <class Schedule>
 concept HasNoMixedJobs = !Schedule::persistent || requires { requires Schedule::all_or_no_jobs_empty; };
 
-/// A loader may promise that its threads copy only scales, which saves the consumers a proxy fence.
+/// A loader may promise that its threads copy only scales. Other warps than the leader's then do that, so that TMA's
+/// copies need not wait for them, and the consumers need no proxy fence.
 template <class Loader>
 concept ThreadsCopyOperand = Loader::threads > 1 && !requires { requires Loader::threads_copy_only_scales; };
 
@@ -36,6 +37,7 @@ struct Sm90Gemm {
   static constexpr int threads = 128 * (consumers + 1);
   static constexpr bool ping_pong = Mainloop::ping_pong;
   static constexpr int loading_threads = greater(LoadA::threads, LoadB::threads);
+  static constexpr bool threads_copy_operand = ThreadsCopyOperand<LoadA> || ThreadsCopyOperand<LoadB>;
 
   struct Stage {
     typename LoadA::Stage a;
@@ -46,7 +48,7 @@ struct Sm90Gemm {
                                              .consumer_threads = ping_pong ? 128 : 128 * consumers,
                                              .blocks = Config.multicast_blocks,
                                              .copying_threads = loading_threads > 1 ? loading_threads : 0,
- .wgmma_reads_copies = ThreadsCopyOperand<LoadA> || ThreadsCopyOperand<LoadB>}>;
+ .wgmma_reads_copies = threads_copy_operand}>;
 
   struct Shared {
     Ring ring;
@@ -77,8 +79,10 @@ struct Sm90Gemm {
 
     if (warpgroup == consumers) {
       if constexpr (Config.producer_registers > 0) lower_registers_to<Config.producer_registers>();
-      if constexpr (loading_threads > 1) {
+      if constexpr (threads_copy_operand) {
         if (group_index<32>() % 4 < loading_threads / 32) produce(shared, is_producers_leader);
+      } else if (loading_threads > 1 && group_index<32>() % 4 >= 4 - loading_threads / 32) {
+        produce(shared, false);
       } else if (is_producers_leader) {
         produce(shared, true);
       }
@@ -112,7 +116,7 @@ struct Sm90Gemm {
         a.load(ring, stage.a, k_tile, is_leader);
         b.load(ring, stage.b, k_tile, is_leader);
         if constexpr (loading_threads > 1) {
-          ring.commit_group(is_leader);
+          is_leader && !threads_copy_operand ? ring.commit() : ring.commit_group(is_leader);
         } else {
           ring.commit();
         }

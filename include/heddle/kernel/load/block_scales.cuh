@@ -17,29 +17,41 @@ struct StageWithScales {
   SharedTile<float, Config.count(), 1> scales;
 };
 
-/// The scales of one tile's rows.
-template <BlockScalesLoaderConfig Config, class Arguments>
-struct ScaleRows {
-  const Arguments& arguments;
-  int row;
-  int batch;
-
+/// The scales of one tile's rows. A producer's warp runs alone, so each instruction costs it several cycles. That is why
+/// a thread finds its rows once for the tile, and only adds an offset for each k-tile.
+template <BlockScalesLoaderConfig Config>
+class ScaleRows {
+ public:
   /// Past an edge of the matrix the last scale serves again, since the values there are zeros or are never stored.
-  template <class Tile>
-  HEDDLE_DEVICE void copy_to(const Tile& stage, int k_tile) const {
+  template <class Arguments>
+  HEDDLE_DEVICE ScaleRows(const Arguments& arguments, const OperandRange& range) : scales_(arguments.scales) {
     constexpr int in_half = Config.count() / Config.halves;
-    const MatrixArgument& scales = arguments.scales;
-    const float* const column = static_cast<const float*>(scales.data) + batch * scales.batch_stride +
-                                min(k_tile, static_cast<int>(scales.cols) - 1) * scales.col_stride;
+    const float* const matrix = static_cast<const float*>(scales_.data) + range.batch * scales_.batch_stride;
 #pragma unroll
-    for (int first = 0; first < Config.count(); first += Config.threads) {
-      const int i = first + thread_in_group<Config.threads>();
-      const int half = Config.halves > 1 && i >= in_half ? 1 : 0;
-      const int at = (row + half * arguments.half_offset + (i - half * in_half) * Config.span) >> arguments.row_shift;
-      if (first + Config.threads <= Config.count() || i < Config.count())
-        copy_async(column + min(at, static_cast<int>(scales.rows) - 1) * scales.row_stride, stage(i, 0));
+    for (int slot = 0; slot < slots; ++slot) {
+      const int i = index_of(slot), half = Config.halves > 1 && i >= in_half ? 1 : 0;
+      const int row = range.row + half * arguments.half_offset + (i - half * in_half) * Config.span;
+      rows_[slot] = ptx::opaque(matrix + min(row >> arguments.row_shift, static_cast<int>(scales_.rows) - 1) * scales_.row_stride);
     }
   }
+
+  template <class Tile>
+  HEDDLE_DEVICE void copy_to(const Tile& stage, int k_tile) const {
+    const i64 offset = static_cast<u32>(min(k_tile, static_cast<int>(scales_.cols) - 1)) * scales_.col_stride;
+#pragma unroll
+    for (int slot = 0; slot < slots; ++slot) {
+      if ((slot + 1) * Config.threads <= Config.count() || index_of(slot) < Config.count())
+        copy_async(rows_[slot] + offset, stage(index_of(slot), 0));
+    }
+  }
+
+ private:
+  static constexpr int slots = ceil_div(Config.count(), Config.threads);
+
+  HEDDLE_DEVICE static int index_of(int slot) { return slot * Config.threads + thread_in_group<Config.threads>(); }
+
+  const MatrixArgument& scales_;
+  const float* rows_[slots];
 };
 
 /// For the Hopper skeleton.
@@ -53,7 +65,7 @@ struct BlockScalesLoader : BlockScalesLoaderArguments<Loader> {
   template <class ValueRows>
   struct Rows {
     ValueRows values;
-    ScaleRows<Config, BlockScalesLoader> scales;
+    ScaleRows<Config> scales;
 
     HEDDLE_DEVICE void prefetch(int k_tile) const {
       if (thread_in_group<128>() == 0) values.prefetch(k_tile);
@@ -61,13 +73,13 @@ struct BlockScalesLoader : BlockScalesLoaderArguments<Loader> {
     template <class Producer>
     HEDDLE_DEVICE void load(Producer& ring, const Stage& stage, int k_tile, bool is_leader) const {
       values.load(ring, stage.values, k_tile, is_leader);
-      scales.copy_to(stage.scales, k_tile);
+      if (!threads_copy_only_scales || !is_leader) scales.copy_to(stage.scales, k_tile);
     }
   };
 
   HEDDLE_DEVICE void prefetch_descriptor() const { this->values.prefetch_descriptor(); }
   HEDDLE_DEVICE auto rows_at(const OperandRange& range) const {
-    return Rows<decltype(this->values.rows_at(range))>{this->values.rows_at(range), {*this, range.row, range.batch}};
+    return Rows<decltype(this->values.rows_at(range))>{this->values.rows_at(range), {*this, range}};
   }
 };
 
@@ -82,7 +94,7 @@ struct InOrderBlockScalesLoader : BlockScalesLoaderArguments<Loader> {
   template <class ValueRows>
   struct Rows {
     ValueRows values;
-    ScaleRows<Config, InOrderBlockScalesLoader> scales;
+    ScaleRows<Config> scales;
     int next;
 
     HEDDLE_DEVICE int interior_k_tiles() const { return values.interior_k_tiles(); }
@@ -95,7 +107,7 @@ struct InOrderBlockScalesLoader : BlockScalesLoaderArguments<Loader> {
 
   HEDDLE_DEVICE auto rows_at(const OperandRange& range) const {
     return Rows<decltype(this->values.rows_at(range))>{
-        this->values.rows_at(range), {*this, range.row, range.batch}, range.first_k_tile};
+        this->values.rows_at(range), {*this, range}, range.first_k_tile};
   }
 };
 

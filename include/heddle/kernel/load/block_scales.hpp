@@ -18,7 +18,7 @@ struct BlockScalesLoaderConfig {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int count() const { return rows / span; }
   /// The stage's next tile starts at the alignment of its swizzle.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const {
-    return {.stage_bytes = round_up(4 * count(), 1024), .producer_registers = 10};
+    return {.stage_bytes = round_up(4 * count(), 1024), .producer_registers = threads == 128 ? 10 : 0};
   }
 };
 
