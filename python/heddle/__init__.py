@@ -1,7 +1,7 @@
 """Tensor-core kernels that derive their own data movement.
 
-`matmul`, `linear`, `chain`, `conv`, `grouped_matmul` and `moe` take PyTorch, CuPy, JAX and NumPy arrays, and
-`heddle.torch` has a drop-in layer. `PackedWeight` and `quantize` are for narrow numbers.
+`matmul`, `linear`, `chain`, `conv`, `grouped_matmul`, `moe` and `attention` take PyTorch, CuPy, JAX and NumPy arrays,
+and `heddle.torch` has a drop-in layer. `PackedWeight` and `quantize` are for narrow numbers.
 `check` runs a PTX, CUDA or Triton kernel on the CPU and finds its races.
 The rest is the layout algebra with its atoms, solver and pictures. Importing heddle imports no array library.
 """
@@ -48,6 +48,7 @@ from heddle._algebra import (
     zipped_product,
 )
 from heddle._atoms import CopyAtom, MmaAtom, Partition, atom, atoms, partition
+from heddle._attention import attention, paged_attention
 from heddle._check.arguments import TensorMap
 from heddle._check.checker import Checker, check
 from heddle._check.report import CheckReport, Finding, LineCost
@@ -82,6 +83,7 @@ __all__ = [
     "append",
     "atom",
     "atoms",
+    "attention",
     "banks",
     "blocked_product",
     "chain",
@@ -115,6 +117,7 @@ __all__ = [
     "matmul",
     "max_common_vector",
     "moe",
+    "paged_attention",
     "partition",
     "prepend",
     "quantize",

@@ -133,6 +133,14 @@ def run_moe(arrays: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
 run_packed_moe = run_moe
 
 
+def run_attention(arrays: tuple[Any, ...], out: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    return _core.attention(_library_for(arrays, out, options), arrays, out, options)
+
+
+def run_paged_attention(arrays: tuple[Any, ...], out: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    return _core.paged_attention(_library_for(arrays, out, options), arrays, out, options)
+
+
 def run_packed_product(x: Any, data: Any, out: Any, options: dict[str, Any]) -> Any:
     if "offsets" in options:
         return run_grouped_matmul(x, data, options["offsets"], out, options)

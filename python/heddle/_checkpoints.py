@@ -70,8 +70,8 @@ def _group_size(name: str, k: int, groups: int, given: int | None) -> int:
     size = 1 << max(_ceil_div(k, max(groups, 1)) - 1, 15).bit_length()
     if _ceil_div(k, size) != groups:
         raise ValueError(
-            f"{name} has {groups} groups, but {k} columns make {_ceil_div(k, 128)} of 128 and {_ceil_div(k, 32)} of 32; "
-            "for another multiple of 16, give group_size"
+            f"{name} has {groups} groups, but {k} columns make {_ceil_div(k, 128)} of 128 and {_ceil_div(k, 32)} "
+            "of 32; for another multiple of 16, give group_size"
         )
     return size
 
@@ -226,7 +226,15 @@ def fp4(values: Named, scales: Named, factors: Named, divides: bool = False) -> 
     if factors[1] is not None:
         factors = _as_columns(*factors, stack, n)
     return _described(
-        "e2m1", n, 2 * pairs, values=values, packing=ALONG_K, scales=scales, group=group, factors=factors, factors_divide=divides
+        "e2m1",
+        n,
+        2 * pairs,
+        values=values,
+        packing=ALONG_K,
+        scales=scales,
+        group=group,
+        factors=factors,
+        factors_divide=divides,
     )
 
 

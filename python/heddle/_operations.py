@@ -118,7 +118,12 @@ def _as_for_matmul(b_scale: Any, weight: Any) -> Any:
 
 
 def linear(
-    x: Array, weight: Array | PackedWeight, bias: Array | None = None, *, out: Array | None = None, **options: Unpack[Options]
+    x: Array,
+    weight: Array | PackedWeight,
+    bias: Array | None = None,
+    *,
+    out: Array | None = None,
+    **options: Unpack[Options],
 ) -> Array:
     """x @ weight.T + bias, as torch.nn.functional.linear has it. The weight may be a PackedWeight.
 

@@ -48,7 +48,7 @@ class PackedWeight:
 
     @classmethod
     def from_int4(cls, values: Any, scales: Any, zeros: Any = None, *, group_size: int | None = None) -> PackedWeight:
-        """(values - zeros) * scales. `values` is N x K from 0 to 15, the others N x groups, and the zero 8 by default."""
+        """(values - zeros) * scales. `values` is N x K from 0 to 15, and the others N x groups. The usual zero is 8."""
         return cls._packed(_checkpoints.plain("int4", values, scales, zeros, group_size))
 
     @classmethod
@@ -63,7 +63,14 @@ class PackedWeight:
 
     @classmethod
     def from_gptq(
-        cls, qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None, version: int = 1, *, group_size: int | None = None
+        cls,
+        qweight: Any,
+        qzeros: Any,
+        scales: Any,
+        g_idx: Any = None,
+        version: int = 1,
+        *,
+        group_size: int | None = None,
     ) -> PackedWeight:
         """GPTQ's tensors, of 4 or 8 bits. `version` is 2 for "gptq_v2". `g_idx` may be in any order."""
         return cls._packed(_checkpoints.gptq(qweight, qzeros, scales, g_idx, version, group_size))
@@ -96,7 +103,9 @@ class PackedWeight:
                 )
             )
         return cls._packed(
-            _checkpoints.compressed(weight_packed, weight_scale, weight_shape, weight_zero_point, weight_g_idx, group_size)
+            _checkpoints.compressed(
+                weight_packed, weight_scale, weight_shape, weight_zero_point, weight_g_idx, group_size
+            )
         )
 
     @classmethod

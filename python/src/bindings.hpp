@@ -11,6 +11,7 @@ namespace nb = nanobind;
 
 void bind_analysis(nb::module_& module);
 void bind_arrays(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_chain(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_conv(nb::module_& module);

@@ -76,13 +76,16 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   const Product inputs = grouped_shape(m, b_view.cols, count, true);
   const Product product = grouped_shape(m, b_view.cols, count, axis == GroupsOf::k || axis == GroupsOf::masked_m);
   Product result = product.after(options.epilogue);
-  const Array d = result_array(call, out, result, keywords, usual_product_type(a.type, is_scaled(keywords) || (weights.packed && weights.packed->format.factors)));
+  const Array d = result_array(
+      call, out, result, keywords,
+      usual_product_type(a.type, is_scaled(keywords) || (weights.packed && weights.packed->format.factors)));
   if (options.d_rows && d.rank == 2) result.extents[0] = result.m = d.extents[0];
   written("out", d, result);
 
   for_each_scale_and_addend(call, keywords, "c", out, inputs, a.type, options,
                             [&](const Operand& operand, ConstMatrixView& view) { view = view_of(operand, inputs); });
-  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result)) options.d_scale = view_of(*scales, result);
+  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result))
+    options.d_scale = view_of(*scales, result);
   if (options.c) options.c->rows = m;  // gemm repeats no row of C, but takes a stride of 0.
   read_epilogue(keywords, options.epilogue, all_wanted,
                 [&]<class View>(const char* name, nb::handle object, View& view) {
@@ -98,8 +101,8 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   const double flops = 2.0 * static_cast<double>(a_view.rows * a_view.cols) * static_cast<double>(b_view.cols);
   call.run(flops, [&](runtime::Device& device, Stream stream) {
     options.stream = stream;
-    const ops::GemmCall product_call =
-        ops::grouped_call(a_view, weights.factor(), matrices_of("out", d), groups, options, {"grouped_matmul", "a", "b", "out"});
+    const ops::GemmCall product_call = ops::grouped_call(a_view, weights.factor(), matrices_of("out", d), groups,
+                                                         options, {"grouped_matmul", "a", "b", "out"});
     call.lend(options.workspace, [&] { return ops::workspace_bytes(device, product_call); });
     ops::run(device, product_call);
   });
@@ -141,7 +144,8 @@ nb::object moe(const Library& library, const nb::tuple& arrays, nb::object out, 
   }
   const Product result = grouped_shape(x.rows, down.cols, 0, false);
   const Array y = result_array(call, out, result, keywords, x.type);
-  const ops::MoeCall layer = ops::moe_call(x, first.factor(), second.factor(), experts, weights, written("out", y, result).matrix, options);
+  const ops::MoeCall layer =
+      ops::moe_call(x, first.factor(), second.factor(), experts, weights, written("out", y, result).matrix, options);
 
   const auto for_each_choice = static_cast<double>(gate_up.rows * gate_up.cols + down.rows * down.cols);
   call.run(2 * for_each_choice * static_cast<double>(experts.rows * experts.cols),

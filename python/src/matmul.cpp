@@ -22,7 +22,8 @@ nb::object matmul(const Library& library, nb::handle a_object, nb::handle b_obje
   if (keywords["form"].is_valid()) packed = packed_weight(b_name, b, keywords["form"]);
   if (packed && b.rank != 1) raise_value_error("weight is a stack, which grouped_matmul and moe take");
   if (!packed) require_multipliable(a.type, b.type);
-  const Product product = packed ? product_of(a.shape(), std::array{packed->n, packed->k}, true) : product_of(a.shape(), b.shape(), transposed);
+  const Product product = packed ? product_of(a.shape(), std::array{packed->n, packed->k}, true)
+                                 : product_of(a.shape(), b.shape(), transposed);
   const Product result = product.after(options.epilogue);
   const Type usual = usual_product_type(a.type, is_scaled(keywords) || (packed && packed->format.factors));
   const Array d = result_array(call, out, result, keywords, usual);
@@ -35,7 +36,8 @@ nb::object matmul(const Library& library, nb::handle a_object, nb::handle b_obje
   operands.add(written("out", d, result), d_view);
   for_each_scale_and_addend(call, keywords, transposed ? "bias" : "c", out, product, a.type, options,
                             [&](const Operand& operand, ConstMatrixView& view) { operands.add(operand, view); });
-  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result)) operands.add(*scales, options.d_scale.emplace());
+  if (const std::optional<Operand> scales = out_scale_of(call, keywords, result))
+    operands.add(*scales, options.d_scale.emplace());
   operands.add_epilogue(keywords, options.epilogue, product);
 
   const bool as_tf32 = a.type == Type::f32 && !packed && keywords.flag("tf32");
@@ -45,8 +47,9 @@ nb::object matmul(const Library& library, nb::handle a_object, nb::handle b_obje
     if (options.c) options.c->rows = d_view.rows;
     if (as_tf32) a_view.type = b_view.type = Type::tf32;
     options.stream = stream;
-    const ops::GemmCall product_call = packed ? ops::gemm_call(a_view, *packed, d_view, options, {"linear", "x", "weight", "out"})
-                                              : ops::gemm_call(a_view, b_view, d_view, options);
+    const ops::GemmCall product_call =
+        packed ? ops::gemm_call(a_view, *packed, d_view, options, {"linear", "x", "weight", "out"})
+               : ops::gemm_call(a_view, b_view, d_view, options);
     call.lend(options.workspace, [&] { return ops::workspace_bytes(device, product_call); });
     ops::run(device, product_call);
   };

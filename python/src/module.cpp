@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {
     return static_cast<int>(heddle::cli::run_program(std::move(copied)));
   });
   bind_arrays(module);
+  bind_attention(module);
   bind_chain(module);
   bind_check(module);
   bind_conv(module);

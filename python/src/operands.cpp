@@ -164,7 +164,8 @@ void for_each_scale_and_addend(Call& call, const Keywords& keywords, const char*
                                const std::function<void(const Operand&, ConstMatrixView&)>& place) {
   const nb::handle c = keywords["c"], a_scale = keywords["a_scale"], b_scale = keywords["b_scale"];
   if (c.is_valid() && !c.is(out)) place(addend(c_name, call.input(c_name, c), product), options.c.emplace());
-  if (a_scale.is_valid()) place(row_scales(call.input("a_scale", a_scale), product, detail::is_fp8(inputs)), options.a_scale.emplace());
+  if (a_scale.is_valid())
+    place(row_scales(call.input("a_scale", a_scale), product, detail::is_fp8(inputs)), options.a_scale.emplace());
   if (b_scale.is_valid()) {
     Operand scales = operand_of("b_scale", call.input("b_scale", b_scale), true, true, product);
     scales.has_m = false;
@@ -176,7 +177,8 @@ std::optional<Operand> out_scale_of(Call& call, const Keywords& keywords, const 
   if (!keywords["outputs"].is_valid()) return std::nullopt;
   const auto outputs = nb::borrow<nb::dict>(keywords["outputs"]);
   if (!outputs.contains(out_scale_name)) return std::nullopt;
-  return written("out_scale", call.output("out_scale", outputs[out_scale_name]), result.with_cols(ceil_div(result.n, 128)));
+  return written("out_scale", call.output("out_scale", outputs[out_scale_name]),
+                 result.with_cols(ceil_div(result.n, 128)));
 }
 
 Array result_array(Call& call, nb::object& out, const Product& result, const Keywords& keywords, Type usual) {

@@ -17,7 +17,8 @@ nb::tuple form_of(const PackedWeight& weight) {
 PackedWeight weight_of_form(nb::handle form) {
   if (nb::len(form) != 9) raise_value_error("a packed weight's form has 9 numbers");
   const auto at = [&](int index) { return nb::cast<int>(form[index]); };
-  return {.format = {static_cast<Type>(at(2)), at(3) != 0, at(4), static_cast<Type>(at(5)), at(6) != 0, at(7) != 0, at(8) != 0},
+  return {.format = {static_cast<Type>(at(2)), at(3) != 0, at(4), static_cast<Type>(at(5)), at(6) != 0, at(7) != 0,
+                     at(8) != 0},
           .n = at(0),
           .k = at(1)};
 }
@@ -52,7 +53,8 @@ nb::tuple pack(const Library& library, const nb::dict& given) {
     names[3] = string_of(keywords["group_indices"][0]);
     weight.group_indices = call.indices(names[3].c_str(), keywords["group_indices"][1], 2);
   }
-  const ops::WeightNames called{names[0].c_str(), names[1].c_str(), names[2].c_str(), names[3].c_str(), names[4].c_str()};
+  const ops::WeightNames called{names[0].c_str(), names[1].c_str(), names[2].c_str(), names[3].c_str(),
+                                names[4].c_str()};
 
   PackedWeight packed;
   call.run(0, [&](runtime::Device& device, Stream /*stream*/) { packed = ops::packed_like(device, weight, called); });
@@ -94,7 +96,8 @@ nb::tuple quantize(const Library& library, nb::handle x_object, nb::handle dtype
                    std::int64_t block_rows, std::int64_t block_cols) {
   Call call(library, x_object);
   const Array x = call.input("x", x_object);
-  if (x.rank < 2) raise_value_error("x has the shape ", shape_text(x.shape()).c_str(), ", but must have rows and columns");
+  if (x.rank < 2)
+    raise_value_error("x has the shape ", shape_text(x.shape()).c_str(), ", but must have rows and columns");
   if (block_rows < 1 || block_cols < 1)
     raise_value_error("block is (", i64{block_rows}, ", ", i64{block_cols}, "), but its extents must be positive");
   const Product whole{.batch_rank = x.rank - 2, .extents = x.extents, .m = x.shape().end()[-2], .n = x.shape().back()};

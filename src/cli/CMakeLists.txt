@@ -10,7 +10,7 @@ heddle_compile_together(heddle_commands tiles analysis_options.cpp atom.cpp bank
                         explain.cpp json.cpp line_reader.cpp option_names.cpp partition.cpp solve.cpp tile_output.cpp)
 heddle_compile_together(heddle_commands products bench_chart.cpp bench_report.cpp chart_results.cpp bench.cpp
                         bench_run.cpp chart.cpp precompile.cpp tune.cpp workload.cpp)
-heddle_compile_together(heddle_commands operations chain.cpp conv.cpp gemm.cpp gemm_inputs.cpp gemm_operation.cpp
+heddle_compile_together(heddle_commands operations attention.cpp chain.cpp conv.cpp gemm.cpp gemm_inputs.cpp gemm_operation.cpp
                         grouped.cpp grouped_sizes.cpp moe.cpp operation.cpp operation_report.cpp operation_run.cpp
                         quantized.cpp)
 heddle_compile_together(heddle_commands checks check.cpp check_build.cpp check_kernel.cpp check_libraries.cpp

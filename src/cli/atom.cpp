@@ -44,8 +44,8 @@ void print_mma(const NamedAtom& atom) {
   const MmaAtom& mma = atom.mma;
   const analysis::MmaLayouts layouts = analysis::mma_layouts(atom);
   fmt::print("{}\nM = {}, N = {}, K = {}, by {}, on sm_{}{}. CuTe: {}\n\n", str(mma), mma.m, mma.n, mma.k,
-             counted(mma.threads(), "thread"), layouts.first_arch,
-             mma.is_wgmma() ? "a" : " and later", layouts.cute_name);
+             counted(mma.threads(), "thread"), layouts.first_arch, mma.is_wgmma() ? "a" : " and later",
+             layouts.cute_name);
   fmt::print("(thread, value) -> row + rows*col, where A is MxK, B is NxK and C is MxN:\n");
   print_operand(mma, Operand::a, layouts.a);
   print_operand(mma, Operand::b, layouts.b);
@@ -74,7 +74,8 @@ void print_list() {
     if (!atom.is_wgmma()) {
       fmt::print("{:<40}{}\n", str(atom), str(cute_name(atom)));
     } else if (atom.n == 8) {
-      fmt::print("{:<40}N = {}\n", str(atom.is_sparse() ? "wgmma.sp" : "wgmma", ".m64nNk", atom.k, '.', atom.c, '.', atom.a, '.', atom.b),
+      fmt::print("{:<40}N = {}\n",
+                 str(atom.is_sparse() ? "wgmma.sp" : "wgmma", ".m64nNk", atom.k, '.', atom.c, '.', atom.a, '.', atom.b),
                  is_integer(atom.a) ? "8, 16, 24, and 32 to 256 by 16" : "8 to 256 by 8");
     }
   }

@@ -1,8 +1,8 @@
 // heddle quantized: a product by a random packed weight, or of fp8 with block scales, verified and timed.
+#include "harness/quantized.hpp"
 #include "cli/gemm_operation.hpp"
 #include "cli/json.hpp"
 #include "cli/plan_choices.hpp"
-#include "harness/quantized.hpp"
 #include "ops/gemm/pack.hpp"
 
 namespace heddle::cli {
@@ -17,10 +17,13 @@ InputMatrix random_block_scales(std::int64_t rows, std::int64_t cols) {
 class QuantizedOperation final : public GemmOperation {
  public:
   /// Without a weight, both operands are fp8 with block scales.
-  QuantizedOperation(const GemmVariant& variant, GemmInputs inputs, const std::string& output, std::optional<PackedWeight> weight)
+  QuantizedOperation(const GemmVariant& variant, GemmInputs inputs, const std::string& output,
+                     std::optional<PackedWeight> weight)
       : GemmOperation(variant, inputs, variant.read_epilogue(inputs, output)), weight_(weight) {}
 
-  [[nodiscard]] std::string label() const override { return problem().shape() + " " + name(problem().type) + " " + weights(); }
+  [[nodiscard]] std::string label() const override {
+    return problem().shape() + " " + name(problem().type) + " " + weights();
+  }
   [[nodiscard]] Items description() const override {
     return {{"problem", product_in_words(problem())}, {"weights", weights()}};
   }
@@ -50,7 +53,8 @@ class QuantizedOperation final : public GemmOperation {
       return plain(packed);
     };
     if (!weight_) call.a = scaled(call.a, *call.options.a_scale);
-    call.b = (weight_ ? plain(*call.packed) : scaled(call.b.transposed(), call.options.b_scale->transposed())).transposed();
+    call.b =
+        (weight_ ? plain(*call.packed) : scaled(call.b.transposed(), call.options.b_scale->transposed())).transposed();
     call.options.a_scale = call.options.b_scale = std::nullopt;
     return [buffers, verify = verifier_of(placement, call)](const ops::Plan& plan, const std::function<void()>& run) {
       return verify(plan, run);
@@ -80,8 +84,10 @@ class Quantized final : public OperationOptions {
     arguments.add("SHAPE", shapes_, "MxNxK").required();
     arguments.add("--weights", weights_, "Their format (default int4); fp8-blocks has scales on both operands")
         .choices({"int4", "int8", "fp8", "mxfp4", "nvfp4", "sparse", "fp8-blocks"});
-    arguments.add("--type", type_, "The inputs' (default bf16, or e4m3 for fp8-blocks)").choices({"f16", "bf16", "e4m3", "e5m2", "s8", "u8"});
-    arguments.add("--group", group_, "Of integers or fp8: 16, 32, 64 or 128 (the default), or 0 for a row's own scale").value("N");
+    arguments.add("--type", type_, "The inputs' (default bf16, or e4m3 for fp8-blocks)")
+        .choices({"f16", "bf16", "e4m3", "e5m2", "s8", "u8"});
+    arguments.add("--group", group_, "Of integers or fp8: 16, 32, 64 or 128 (the default), or 0 for a row's own scale")
+        .value("N");
     arguments.add("--zeros", zeros_, "Give each group of integers a zero point");
     variant_.declare(arguments);
     add_kernel_choice(arguments, variant_.options.kernel);
@@ -103,7 +109,9 @@ class Quantized final : public OperationOptions {
       inputs.b_scale = random_block_scales(ceil_div(problem.k, 128), ceil_div(problem.n, 128));
       return std::make_shared<const QuantizedOperation>(variant_, inputs, output, std::nullopt);
     }
-    const PackedWeight weight{.format = harness::packed_format(weights_, problem.type, group_.value_or(128), zeros_), .n = problem.n, .k = problem.k};
+    const PackedWeight weight{.format = harness::packed_format(weights_, problem.type, group_.value_or(128), zeros_),
+                              .n = problem.n,
+                              .k = problem.k};
     ops::as_factor("the weight", weight, "--type", problem.type);
     inputs.b = {.shape = harness::words_of(weight), .integers = std::bind_front(harness::random_packed, weight)};
     return std::make_shared<const QuantizedOperation>(variant_, inputs, output, weight);

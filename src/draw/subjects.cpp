@@ -160,12 +160,12 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
     const int across = detail::col_axis(operand);
     // A column of a sparse A stands for two of K, and one of its metadata for four.
     const int stands_for = atom_extents[across] / atom.cols(operand);
-    Tile& own = picture.tiles.emplace_back(make_tile(extents[down], extents[across] / stands_for, bits(atom.type(operand))));
+    Tile& own =
+        picture.tiles.emplace_back(make_tile(extents[down], extents[across] / stands_for, bits(atom.type(operand))));
     own.name = str(operand);
     own.row_axis = axes[down];
     own.col_axis = stands_for == 1 ? axes[across] : stands_for == 2 ? "kept" : "four";
-    const bool in_place =
-        atom.is_wgmma() && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
+    const bool in_place = atom.is_wgmma() && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
     const Ownership owners = in_place ? detail::shared_ownership(mma, operand, own.rows, own.cols)
                                       : ownership(mma, operand, own.rows, own.cols);
     if (!owners.ok()) throw Error(text("operand ", operand, ": ", owners.tv.refusal));
@@ -191,7 +191,8 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
   picture.notes = {str("Tile ", extents[0], 'x', extents[1], 'x', extents[2], ", ") + counted(mma.threads(), "thread") +
                    (size(mma.grid) > 1 ? str(", atoms ", mma.grid) : "") + permuted + "."};
   if (atom.is_sparse())
-    picture.notes.emplace_back("A has the two that are kept of each four along K, and an element of E has their positions.");
+    picture.notes.emplace_back(
+        "A has the two that are kept of each four along K, and an element of E has their positions.");
   return picture;
 }
 

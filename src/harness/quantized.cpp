@@ -40,15 +40,18 @@ Words random_packed(const PackedWeight& weight, std::uint64_t seed) {
   const auto any_bits = [&](int width) { return random() >> (64 - width); };
   const int width = bits(format.values);
   fill(parts.planes[0], width, [&] {
-    return width == 4 || is_integer(format.values) ? any_bits(width) : encode(format.values, std::normal_distribution()(random));
+    return width == 4 || is_integer(format.values) ? any_bits(width)
+                                                   : encode(format.values, std::normal_distribution()(random));
   });
   if (format.sparse) {
-    fill(parts.planes[1], 4, [&] { return std::array{4U, 8U, 9U, 12U, 13U, 14U}[random() % 6] ^ detail::flipped_metadata % 16; });
+    fill(parts.planes[1], 4,
+         [&] { return std::array{4U, 8U, 9U, 12U, 13U, 14U}[random() % 6] ^ detail::flipped_metadata % 16; });
   } else if (format.scales == Type::e8m0) {
     fill(parts.planes[1], 8, [&] { return 124 + any_bits(2); });
   } else {
     const double unit = format.values == Type::u8 ? 1.0 / 64 : 0.25;
-    fill(parts.planes[1], bits(format.scales), [&] { return encode(format.scales, unit * std::uniform_real_distribution(0.5, 1.5)(random)); });
+    fill(parts.planes[1], bits(format.scales),
+         [&] { return encode(format.scales, unit * std::uniform_real_distribution(0.5, 1.5)(random)); });
   }
   fill(parts.planes[2], 8, [&] { return any_bits(width); });
   fill(parts.factors, 32, [&] { return std::bit_cast<std::uint32_t>(any_bits(1) == 0 ? 1.0F : 2.0F); });
@@ -70,7 +73,9 @@ PackedFormat packed_format(std::string_view name, Type inputs, int group, bool z
   if (name == "sparse") return {inputs, true};
   if (name == "mxfp4") return {.values = Type::e2m1, .group = 32, .scales = Type::e8m0};
   if (name == "nvfp4") return {.values = Type::e2m1, .group = 16, .scales = Type::e4m3, .factors = true};
-  return {.values = name == "int4" ? Type::u4 : name == "int8" ? Type::u8 : Type::e4m3,
+  return {.values = name == "int4"   ? Type::u4
+                    : name == "int8" ? Type::u8
+                                     : Type::e4m3,
           .group = group,
           .scales = group == 0 || bits(inputs) != 16 ? Type::f16 : inputs,
           .zeros = zeros,

@@ -10,6 +10,7 @@ target_compile_options(heddle PRIVATE $<$<CONFIG:Release>:-O2>)
 heddle_compile_together(heddle core core/*.cpp)
 heddle_compile_together(heddle chain chain/*.cpp conv/*.cpp)
 heddle_compile_together(heddle grouped grouped/*.cpp)
+heddle_compile_together(heddle attention attention/*.cpp)
 # The two families' files use the same names for the same steps.
 heddle_compile_together(heddle gemm gemm/*.cpp EXCEPT gemm/sm80_*.cpp)
 heddle_compile_together(heddle sm80 gemm/sm80_*.cpp)

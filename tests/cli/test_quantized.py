@@ -7,9 +7,12 @@ from program import ProgramTest
 
 class Quantized(ProgramTest):
     def test_a_packed_weight_and_block_scales(self):
-        for options, weights in ("--weights int4 --group 64 --zeros", "u4,group:64,bf16,zeros"), (
-            "--weights fp8-blocks",
-            "blocks",
+        for options, weights in (
+            ("--weights int4 --group 64 --zeros", "u4,group:64,bf16,zeros"),
+            (
+                "--weights fp8-blocks",
+                "blocks",
+            ),
         ):
             with self.subTest(options):
                 report = self.run_json(f"quantized 9x40x300 {options}")

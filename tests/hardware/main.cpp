@@ -31,7 +31,7 @@ constexpr std::array<Family, 14> families{{{"integer", integer_cases},
                                            {"mma", mma_cases},
                                            {"wgmma", wgmma_cases},
                                            {"sparse", sparse_cases},
-{"rounding", rounding_cases},
+                                           {"rounding", rounding_cases},
                                            {"tma", tma_cases},
                                            {"program", program_cases}}};
 

@@ -97,8 +97,9 @@ Cases sparse_mma_cases() {
   Cases cases = cases_of({"m16n8k32.row.col.<f16.f16.f16.f16|f32.f16.f16.f32|f32.bf16.bf16.f32>",
                           "m16n8k64.row.col.<f32.e4m3.e4m3.f32|f32.e5m2.e4m3.f32|s32.s8.s8.s32|s32.u8.s8.s32>"},
                          {Inputs::exact}, "mma.sp<|::ordered_metadata>.sync.aligned.");
-  const Cases rounding = cases_of({"m16n8k32.row.col.<f32.f16.f16.f32|f32.bf16.bf16.f32>"},
-                                  {Inputs::narrow, Inputs::wide, Inputs::special}, "mma.sp::ordered_metadata.sync.aligned.");
+  const Cases rounding =
+      cases_of({"m16n8k32.row.col.<f32.f16.f16.f32|f32.bf16.bf16.f32>"},
+               {Inputs::narrow, Inputs::wide, Inputs::special}, "mma.sp::ordered_metadata.sync.aligned.");
   cases.insert(cases.end(), rounding.begin(), rounding.end());
   return cases;
 }

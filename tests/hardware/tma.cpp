@@ -129,9 +129,9 @@ add.u32 j, base, {};
 cp.async.bulk.commit_group;
 cp.async.bulk.wait_group 0;
 )",
-                                   buffer_bytes, copy.shared_offset, plain ? "" : ".reduce", copy.coordinates.size(),
-                                   plain ? "" : "." + copy.operation,
-                                   copy.map.lower.empty() ? ".tile" : ".im2col_no_offs", list(copy.coordinates));
+                     buffer_bytes, copy.shared_offset, plain ? "" : ".reduce", copy.coordinates.size(),
+                     plain ? "" : "." + copy.operation, copy.map.lower.empty() ? ".tile" : ".im2col_no_offs",
+                     list(copy.coordinates));
 }
 
 Bytes random_elements(std::size_t bytes, const Format& format, Random& random) {

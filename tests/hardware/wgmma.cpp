@@ -54,9 +54,12 @@ struct Wgmma {
 };
 
 std::string instruction_text(const Wgmma& w, const MatrixInstruction& mma, unsigned d_words) {
-  std::string text = fmt::format("wgmma.mma_async{}.sync.aligned.{} {}, {}, b_descriptor, {}q", mma.sparse ? ".sp" : "", w.name.substr(mma.sparse ? 3 : 0),
-                                 register_list('d', d_words), w.a ? "a_descriptor" : register_list('a', 4),
-                                 !mma.sparse ? "" : mma.types[1].bits == 16 && w.a ? "e0, 1, " : "e0, 0, ");
+  std::string text = fmt::format("wgmma.mma_async{}.sync.aligned.{} {}, {}, b_descriptor, {}q", mma.sparse ? ".sp" : "",
+                                 w.name.substr(mma.sparse ? 3 : 0), register_list('d', d_words),
+                                 w.a ? "a_descriptor" : register_list('a', 4),
+                                 !mma.sparse                      ? ""
+                                 : mma.types[1].bits == 16 && w.a ? "e0, 1, "
+                                                                  : "e0, 0, ");
   if (mma.types[1].is_float()) text += fmt::format(", {}, {}", w.a && w.a->negated ? -1 : 1, w.b.negated ? -1 : 1);
   if (mma.types[1].bits == 16) {
     if (w.a) text += w.a->transposed ? ", 1" : ", 0";
@@ -169,7 +172,8 @@ Cases wgmma_cases() {
 
 Cases sparse_cases() {
   Cases cases = sparse_mma_cases();
-  for (const std::string& name : expand("sp.m64n24k<32.f16.f16.f16|32.f32.f16.f16|32.f32.bf16.bf16|64.f32.e4m3.e5m2|64.s32.s8.u8>")) {
+  for (const std::string& name :
+       expand("sp.m64n24k<32.f16.f16.f16|32.f32.f16.f16|32.f32.bf16.bf16|64.f32.e4m3.e5m2|64.s32.s8.u8>")) {
     add(cases, {name, Operand{128}, {128}});
     add(cases, {name, std::nullopt, {64}});
   }
@@ -179,7 +183,8 @@ Cases sparse_cases() {
   }
   add(cases, {"sp.m64n16k32.f32.f16.f16", std::nullopt, {.swizzle = 128, .start = 64}});
   for (const std::string& name : expand("sp.m64n32k<32.f32.f16.f16|32.f32.bf16.bf16|64.f32.e4m3.e4m3>")) {
-    for (const Inputs inputs : {Inputs::narrow, Inputs::wide, Inputs::special}) add(cases, {.name = name, .b = {64}, .inputs = inputs});
+    for (const Inputs inputs : {Inputs::narrow, Inputs::wide, Inputs::special})
+      add(cases, {.name = name, .b = {64}, .inputs = inputs});
   }
   return cases;
 }

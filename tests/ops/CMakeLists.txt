@@ -14,6 +14,7 @@ heddle_add_test(epilogue_test epilogue_test.cpp LIBRARIES gemm_rig SHIP)
 heddle_add_test(conv_test conv_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(grouped_test grouped_test.cpp list_test.cpp moe_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(packed_test packed_test.cpp LIBRARIES heddle test_device SHIP)
+heddle_add_test(attention_test attention_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(gemm_plan_test gemm_plan_test.cpp LIBRARIES heddle)
 heddle_add_test(chain_test chain_test.cpp LIBRARIES heddle heddle_harness test_device SHIP)
 

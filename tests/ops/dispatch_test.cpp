@@ -135,7 +135,7 @@ TEST_F(Dispatch, ACallFromTheProgressOfAWarmUpLaunches) {
 }
 
 TEST_F(Dispatch, CallsLaunchAgainAfterAWarmUpThatThrew) {
-  EXPECT_TRUE(throws([] { warm_up([] { gemm({nullptr, Type::bf16, 2, 3}, {}, {}); }); }, "gemm"));
+  EXPECT_TRUE(throws([] { warm_up([] { gemm({nullptr, Type::bf16, 2, 3}, ConstMatrixView{}, {}); }); }, "gemm"));
   const int launches = mock_record()->launches;
   LayerCall({.m = 1, .n = 64, .k = 64}, &gpu()).call();
   EXPECT_GT(mock_record()->launches, launches);

@@ -279,7 +279,8 @@ void LayerCall::call(Stream stream, std::optional<Workspace> workspace) {
     case Operation::gemm: return packed_ ? gemm(a_, *packed_, d_, gemm_) : gemm(a_, b_, d_, gemm_);
     case Operation::chain: return chain(a_, b_, second_b_, d_, chain_);
     case Operation::conv: return conv(x_, w_, y_, conv_);
-    case Operation::grouped: return packed_ ? grouped_gemm(a_, *packed_, d_, groups_, gemm_) : grouped_gemm(a_, b_, d_, groups_, gemm_);
+    case Operation::grouped:
+      return packed_ ? grouped_gemm(a_, *packed_, d_, groups_, gemm_) : grouped_gemm(a_, b_, d_, groups_, gemm_);
     case Operation::moe: return moe(a_, b_, second_b_, experts_, weights_, d_, moe_);
   }
 }

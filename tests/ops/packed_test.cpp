@@ -54,7 +54,8 @@ class Int4Trial {
       y.fill([](i64, i64, i64) { return NAN; });
       ops::run(on_, call, text.empty() ? planner.best() : planner.complete(text));
       finish(on_);
-      for (i64 i = 0; i < y.view().rows * weight.n; ++i) y.set(0, i / weight.n, i % weight.n, sum(i / weight.n, i % weight.n));
+      for (i64 i = 0; i < y.view().rows * weight.n; ++i)
+        y.set(0, i / weight.n, i % weight.n, sum(i / weight.n, i % weight.n));
       EXPECT_TRUE(y.memory().matches());
     }
   }
@@ -77,7 +78,7 @@ class Int4Trial {
 
 TEST(PackedGemm, EveryWayToShareKOnHopper) {
   if (device().info().arch != 90) GTEST_SKIP() << "the GPU is not sm_90";
-  Int4Trial(13, 150, 1099).check({"", "128x16,swap,stream=3", "64x16,swap,slices=2"});
+  Int4Trial(13, 150, 1099).check({"", "128x16,swap,stream=3,stages=2", "64x16,swap,slices=2"});
 }
 
 TEST(PackedGemm, SplitKOnAmpere) { Int4Trial(13, 150, 1099, 80).check({"64x16,ampere,splits=3"}); }
@@ -96,7 +97,8 @@ TEST(PackedGemm, RefusesWhatCannotBeRight) {
   const PackedWeight weight = trial.pack(trial.source());
   ConstMatrixView wide = trial.x.view();
   wide.type = Type::f32;
-  EXPECT_TRUE(throws([&] { ops::gemm(device(), wide, weight, trial.y.view(), {}); }, "narrow weights multiply f16 or bf16"));
+  EXPECT_TRUE(
+      throws([&] { ops::gemm(device(), wide, weight, trial.y.view(), {}); }, "narrow weights multiply f16 or bf16"));
   EXPECT_TRUE(trial.y.memory().matches());
 
   trial.values.set(0, 7, 101, 16);

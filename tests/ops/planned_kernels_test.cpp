@@ -53,7 +53,8 @@ std::vector<std::string> features_of(const Sample& sample) {
   const char* const finishes[] = {"plain", "bias", "C", "scales", "activation", "gated", "heavy"};
   const std::string finish = finishes[static_cast<int>(layer.finish)];
   if (layer.operation == Operation::chain && sample.plan.text == "gemms") return {};
-  if (!layer.weights.empty()) return sample.stands_in ? std::vector<std::string>() : std::vector{family + layer.weights};
+  if (!layer.weights.empty())
+    return sample.stands_in ? std::vector<std::string>() : std::vector{family + layer.weights};
   if (has_groups(layer)) {
     const char* const axes[] = {"M", "N", "K", "M"};
     const std::string groups = family + "groups of " + axes[static_cast<int>(layer.axis)];
@@ -96,7 +97,9 @@ std::vector<Sample> choose_samples(int times, std::map<std::string, int>& taken)
   std::mt19937 random(static_cast<unsigned>(times));
   std::vector<std::pair<Sample, std::vector<std::string>>> pool;
   for (int round = 0; round < 1100 * times; ++round) {
-    const auto draw = round < 600 * times ? random_layer : round < 800 * times ? random_layer_with_groups : random_quantized_layer;
+    const auto draw = round < 600 * times   ? random_layer
+                      : round < 800 * times ? random_layer_with_groups
+                                            : random_quantized_layer;
     const Layer layer = with_sizes(draw(random), random);
     const runtime::DeviceInfo device = runtime::nominal_device(layer.arch);
     const ops::Planner planner = LayerCall(layer).planner(device);
@@ -104,7 +107,8 @@ std::vector<Sample> choose_samples(int times, std::map<std::string, int>& taken)
     Sample sample{layer, planner.complete(candidates[random() % candidates.size()].text)};
     if (round % 8 == 0) sample = {layer, sample.plan.stand_in().value(), true};
     std::vector<std::string> features = features_of(sample);
-    // Groups and quantised weights add some registers to parts that are sampled anyway, so only their large kernels are wanted.
+    // Groups and quantised weights add some registers to parts that are sampled anyway, so only their large kernels are
+    // wanted.
     if ((has_groups(layer) || !layer.weights.empty()) && !holds_much(sample)) continue;
     for (std::string& feature : features) {
       if (!sample.stands_in && layer.operation != Operation::chain && holds_much(sample)) feature += ", large";
@@ -144,9 +148,10 @@ TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
                   .finish = Finish::activation};
   samples.push_back({mlp, LayerCall(mlp).planner(runtime::nominal_device()).best()});
   for (const std::string family : {"hopper ", "ampere "}) {
-    for (const char* feature : {"bias, large", "activation, large", "gated, large", "heavy, large", "gathers, large",
-                                "scatters, large", "conv, large", "chain gated", "groups of M, large",
-                                "groups of K, large", "moe, large", "int4, large", "sparse, large", "fp8-blocks, large", "stand-in light", "stand-in heavy"})
+    for (const char* feature :
+         {"bias, large", "activation, large", "gated, large", "heavy, large", "gathers, large", "scatters, large",
+          "conv, large", "chain gated", "groups of M, large", "groups of K, large", "moe, large", "int4, large",
+          "sparse, large", "fp8-blocks, large", "stand-in light", "stand-in heavy"})
       EXPECT_GT(taken[family + feature], 0) << family << feature;
   }
 

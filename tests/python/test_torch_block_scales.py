@@ -37,7 +37,10 @@ def operand(device, integers):
     ],
 )
 def test_ragged_blocks_with_scales_in_any_strides(m, weight_rows, dtype, options, operand):
-    (x, of_x, plain_x), (w, of_w, plain_w) = operand(m, 600, dtype=dtype), operand(200, 600, rows_per_scale=weight_rows, dtype=dtype)
+    (x, of_x, plain_x), (w, of_w, plain_w) = (
+        operand(m, 600, dtype=dtype),
+        operand(200, 600, rows_per_scale=weight_rows, dtype=dtype),
+    )
     y = heddle.matmul(x, w.T, a_scale=of_x.T.contiguous().T, b_scale=of_w.T, out_dtype=F32, **options)
     assert torch.equal(y.double(), plain_x @ plain_w.T)
     assert torch.equal(heddle.linear(x, w, a_scale=of_x, b_scale=of_w, out_dtype=F32, **options), y)
@@ -53,7 +56,9 @@ def test_linear_takes_a_column_of_scales_beside_block_scaled_inputs(operand, dev
 def test_groups_and_a_gate_whose_halves_split_a_block(operand, device):
     (x, of_x, plain_x), (w, of_w, plain_w) = operand(30, 256), operand(2, 144, 256, rows_per_scale=128)
     ends = torch.tensor([11, 30], device=device)
-    y = heddle.grouped_matmul(x, w.mT, ends, a_scale=of_x, b_scale=of_w.mT, epilogue="gate(acc) - 2 * up(acc)", out_dtype=F32)
+    y = heddle.grouped_matmul(
+        x, w.mT, ends, a_scale=of_x, b_scale=of_w.mT, epilogue="gate(acc) - 2 * up(acc)", out_dtype=F32
+    )
     gate, up = torch.cat([plain_x[:11] @ plain_w[0].T, plain_x[11:] @ plain_w[1].T]).chunk(2, -1)
     assert torch.equal(y.double(), gate - 2 * up)
 
@@ -75,7 +80,9 @@ def assert_quantised(values, scales, x, block=(1, 128)):
         wanted = wanted.log2().ceil().exp2()
     assert torch.equal(scales.float(), wanted.to(scales.dtype).float())
     divided = (x.float() * unscaled(torch.ones_like(x), 1 / scales.float(), block).float()).clamp(-top, top)
-    assert torch.equal(values.float(), (divided.round() if values.dtype is torch.int8 else divided).to(values.dtype).float())
+    assert torch.equal(
+        values.float(), (divided.round() if values.dtype is torch.int8 else divided).to(values.dtype).float()
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +105,12 @@ def test_quantize_compiles_and_shows_a_nan_in_its_block(device):
 
 @pytest.mark.parametrize(
     ("m", "epilogue", "options"),
-    [(300, "acc + 99", {}), (5, "gate(acc) - up(acc) + 99", {}), (5, None, {"reduce": "split"}), (40, None, {"kernel": "ampere"})],
+    [
+        (300, "acc + 99", {}),
+        (5, "gate(acc) - up(acc) + 99", {}),
+        (5, None, {"reduce": "split"}),
+        (40, None, {"kernel": "ampere"}),
+    ],
 )
 def test_an_epilogue_quantises_as_a_pass_after_it_would(m, epilogue, options, operand, device):
     gated = epilogue is not None and "gate" in epilogue
@@ -113,5 +125,7 @@ def test_an_epilogue_quantises_as_a_pass_after_it_would(m, epilogue, options, op
 def test_a_packed_weight_gives_a_quantised_result_under_the_compiler(device, integers):
     weight, plain = checkpoints.packed(checkpoints.int4(200, 128), device)
     x, scales = integers(7, 128), torch.empty(7, 2, device=device)
-    run = torch.compile(lambda: heddle.linear(x, weight, out_dtype=E4M3, out_scale=scales), fullgraph=True, backend="aot_eager")
+    run = torch.compile(
+        lambda: heddle.linear(x, weight, out_dtype=E4M3, out_scale=scales), fullgraph=True, backend="aot_eager"
+    )
     assert_quantised(run(), scales, x.double() @ plain.T)

@@ -56,7 +56,9 @@ def test_the_reader_agrees_with_the_compressed_tensors_package(symmetric, device
         layer["weight_zero_point"] = torch.randint(-8, 8, (24, 3), dtype=torch.int8)
     saved = compressors.PackedQuantizationCompressor.compress(layer, scheme)
     weight = heddle.PackedWeight.from_compressed_tensors(**{name: x.to(device) for name, x in saved.items()})
-    assert_exact(weight.dequantize(F32).cpu(), compressors.PackedQuantizationCompressor.decompress(saved, scheme)["weight"])
+    assert_exact(
+        weight.dequantize(F32).cpu(), compressors.PackedQuantizationCompressor.decompress(saved, scheme)["weight"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,9 @@ def test_moe_and_its_gradients(interleaved, device, integers):
     pairs = [(y, want)]
     if not interleaved:
         seed = integers(5, 64, dtype=BF16)
-        pairs += zip(*(torch.autograd.grad(result, (x, weights), seed.to(result.dtype)) for result in (y, want)), strict=True)
+        pairs += zip(
+            *(torch.autograd.grad(result, (x, weights), seed.to(result.dtype)) for result in (y, want)), strict=True
+        )
     for got, right in pairs:
         torch.testing.assert_close(got.double(), right.double(), rtol=0, atol=right.abs().max().item() / 64)
 
@@ -147,9 +151,19 @@ def with_element(row, col, value):
         ("gptq", 3, lambda g: g.where(g < 2, 5), "g_idx must put 32 columns in each group from 0 to 2"),
         ("gptq", 0, lambda q: q.float(), "qweight is float32, but must be int32"),
         ("awq", 2, lambda s: s[:, 1:], r"scales has the shape \(2, 23\), but must have \(2, 24\)"),
-        ("mxfp4, as a stack", 0, lambda q: q[..., :8], r"blocks has the shape \(2, 9, 3, 8\), but must have \(2, 9, 3, 16\)"),
+        (
+            "mxfp4, as a stack",
+            0,
+            lambda q: q[..., :8],
+            r"blocks has the shape \(2, 9, 3, 8\), but must have \(2, 9, 3, 16\)",
+        ),
         ("fp8 blocks", 0, with_element(129, 5, torch.nan), "values is not finite in row 129, column 5"),
-        ("sparse", 0, with_element(slice(4, None), slice(9, 12), 1), "weight is not 2:4 sparse.* row 4, columns 8 to 11"),
+        (
+            "sparse",
+            0,
+            with_element(slice(4, None), slice(9, 12), 1),
+            "weight is not 2:4 sparse.* row 4, columns 8 to 11",
+        ),
     ],
 )
 def test_a_wrong_tensor_is_named(checkpoint, index, change, message, device):
@@ -196,14 +210,20 @@ def test_the_layer_compiles_and_its_operators_pass_opcheck(layer, integers):
     assert_exact(y, x.double() @ plain.T + layer.bias)
     assert_exact(torch.autograd.grad(y.sum(), x)[0], plain.sum(0).expand(9, 200))
     checks = "test_schema", "test_faketensor", "test_autograd_registration"
-    torch.library.opcheck(torch.ops.heddle.packed_matmul, (x, layer.packed, layer.bias), {"form": layer.form}, test_utils=checks)
+    torch.library.opcheck(
+        torch.ops.heddle.packed_matmul, (x, layer.packed, layer.bias), {"form": layer.form}, test_utils=checks
+    )
     torch.library.opcheck(torch.ops.heddle.dequantize, (layer.packed, layer.form, F16), test_utils=checks)
 
 
 def test_the_layer_copies_pickles_and_keeps_its_bytes_through_casts(layer, integers):
     layer, _ = layer
     x = integers(9, 200)
-    for twin in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer).float().half().to(x.device):
+    for twin in (
+        copy.deepcopy(layer),
+        pickle.loads(pickle.dumps(layer)),
+        copy.deepcopy(layer).float().half().to(x.device),
+    ):
         assert twin.packed.data_ptr() != layer.packed.data_ptr()
         assert torch.equal(twin(x), layer(x))
     assert layer.to("meta")(x.to("meta")).shape == (9, 40)
@@ -232,5 +252,5 @@ def test_a_state_dict_of_version_1_is_plain_and_still_loads(layer, device):
     layer.load_state_dict(saved)
     assert_exact(layer.weight.dequantize(F16), plain)
     saved["weight.format"][0] = 2
-    with pytest.raises(RuntimeError, match="weight.format has version 2, but this heddle reads version 1"):
+    with pytest.raises(RuntimeError, match=r"weight\.format has version 2, but this heddle reads version 1"):
         layer.load_state_dict(saved)

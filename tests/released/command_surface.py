@@ -52,6 +52,8 @@ moe 512x512x256 --experts 8 --top 2 --explain
 quantized 8x16x32 --kernel ampere --device emulator -o d.npy
 quantized 8x16x32 --kernel ampere --device gpu
 quantized 16x512x512 --explain
+attention 1x1x1x72 --page-size 8 --device emulator
+attention 1x1x16x64 --explain
 bench suite.tsv --list
 bench suite.tsv --kernel ampere --quick
 bench 16x16x64 --kernel ampere --sustained
@@ -80,7 +82,7 @@ def json_facts(path, value):
 
 
 def option_facts():
-    operations = "gemm", "chain", "conv", "grouped", "moe"
+    operations = "gemm", "chain", "conv", "grouped", "moe", "quantized", "attention"
     forms = [f"{command} {operation}" for command in ("tune", "precompile") for operation in operations]
     for command in re.findall(r"^  ([a-z]+) +[A-Z]", heddle("--help").stdout, re.MULTILINE) + forms:
         help_text = heddle(f"{command} --help").stdout

@@ -8,8 +8,8 @@ ROOT = Path(__file__).resolve().parents[2]
 HEADER_ROOMS = ["layout", "atom", "solve", "ptx", "tile", "kernel"]
 SOURCE_ROOMS = ["emulator", "runtime", "checker", "ops", "harness", "draw", "analysis", "cli"]
 HOST_ROOMS = HEADER_ROOMS[:3]
-KERNEL_ROOMS = ["schedule", "load", "mainloop", "epilogue", "store", "gemm", "chain"]
-OPS_ROOMS = ["core", "expression", "gemm", "chain", "conv", "grouped"]
+KERNEL_ROOMS = ["schedule", "load", "mainloop", "epilogue", "store", "gemm", "chain", "attention"]
+OPS_ROOMS = ["core", "expression", "gemm", "chain", "conv", "grouped", "attention"]
 
 # These stand in for the standard library, which NVRTC lacks, or read the table of types. None makes a kernel faster.
 PLAIN_HELPERS = {

@@ -99,14 +99,16 @@ Epilogue Shape::epilogue_with(const ConstMatrixView& input) const {
 void Shape::with_call(const std::vector<MatrixView>& views, const std::optional<Workspace>& workspace, Stream stream,
                       const std::function<void(AnyCall)>& visit) const {
   if (operation_ == "gemm") {
-    GemmOptions options{.kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views[3]), .stream = stream};
+    GemmOptions options{
+        .kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views[3]), .stream = stream};
     if (weights_ == "fp8-blocks") {
       options.a_scale = views[4];
       options.b_scale = views[5];
     }
     std::optional<PackedWeight> weight = packed_;
     if (weight) weight->data = views[2].data;
-    const ops::GemmCall call = ops::gemm_call(views[1], weight ? ops::RightFactor(*weight) : ops::RightFactor(views[2]), views[0], options);
+    const ops::GemmCall call =
+        ops::gemm_call(views[1], weight ? ops::RightFactor(*weight) : ops::RightFactor(views[2]), views[0], options);
     visit(&call);
   } else if (operation_ == "chain") {
     const ChainOptions options{.first = epilogue_with(views[4]),

@@ -33,8 +33,8 @@ HEDDLE_HOST_DEVICE constexpr TypeTraits type_table(Type type) {
       {"e5m2", 8, NumberKind::floating, 5, 2},   {"s4", 4, NumberKind::signed_integer},
       {"u4", 4, NumberKind::unsigned_integer},   {"s8", 8, NumberKind::signed_integer},
       {"u8", 8, NumberKind::unsigned_integer},   {"s32", 32, NumberKind::signed_integer},
-      {"u32", 32, NumberKind::unsigned_integer},
-      {"e2m1", 4, NumberKind::floating, 2, 1},   {"e8m0", 8, NumberKind::floating, 8, 0},
+      {"u32", 32, NumberKind::unsigned_integer}, {"e2m1", 4, NumberKind::floating, 2, 1},
+      {"e8m0", 8, NumberKind::floating, 8, 0},
   };
   return rows[static_cast<int>(type)];
 }

@@ -59,7 +59,8 @@ HEDDLE_HOST_DEVICE constexpr void write(Text& out, const MmaAtom& atom) {
     out << "fma." << atom.c;
     return;
   }
-  out << (atom.is_wgmma() ? "wgmma" : "mma") << (atom.is_sparse() ? ".sp.m" : ".m") << atom.m << 'n' << atom.n << 'k' << atom.k;
+  out << (atom.is_wgmma() ? "wgmma" : "mma") << (atom.is_sparse() ? ".sp.m" : ".m") << atom.m << 'n' << atom.n << 'k'
+      << atom.k;
   out << '.' << atom.c << '.' << atom.a << '.' << atom.b;
   if (!atom.is_wgmma()) out << '.' << atom.c;
 }
@@ -142,8 +143,9 @@ HEDDLE_HOST_DEVICE constexpr Layout metadata_layout(const MmaAtom& atom) {
   const bool wide = bits(atom.a) == 16;
   const i64 rows = atom.m;
   const Layout first(2, wide ? 4 * rows : 8), second(2, wide ? 0 : 8 * rows), down(8, 1);
-  return make_layout(atom.is_wgmma() ? make_layout(first, second, down, Layout(4, 16)) : make_layout(first, second, down),
-                     wide ? make_layout(Layout(4, rows), Layout(2, 8)) : Layout(8, rows));
+  return make_layout(
+      atom.is_wgmma() ? make_layout(first, second, down, Layout(4, 16)) : make_layout(first, second, down),
+      wide ? make_layout(Layout(4, rows), Layout(2, 8)) : Layout(8, rows));
 }
 
 }  // namespace detail
@@ -202,9 +204,8 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand op
   const Layout adjacent(run, rows);
   const Layout lower(rows == 8 ? 1 : 2, 8);
   const Layout further(cols / (4 * run), 4 * run * rows);
-  const Layout values = atom.is_wgmma() && operand == Operand::c
-                            ? make_layout(adjacent, lower, further)
-                            : detail::without_unit_modes(adjacent, lower, further);
+  const Layout values = atom.is_wgmma() && operand == Operand::c ? make_layout(adjacent, lower, further)
+                                                                 : detail::without_unit_modes(adjacent, lower, further);
   if (!atom.is_wgmma()) return {rows, cols, make_layout(make_layout(across, down), values)};
   return {rows, cols, make_layout(make_layout(across, down, Layout(4, 16)), values)};
 }

@@ -214,7 +214,8 @@ HEDDLE_HOST_DEVICE constexpr Text cute_name(const MmaAtom& atom) {
     return text("UniversalFMA<", atom.c == Type::f32 ? "float" : atom.c == Type::f64 ? "double" : "int32_t", '>');
   }
   const bool warpgroup = atom.is_wgmma();
-  Text out = text("SM", atom.is_volta() ? 70 : detail::first_arch(atom), atom.is_sparse() ? "_SPARSE_" : "_", atom.m, 'x', atom.n, 'x', atom.k, '_');
+  Text out = text("SM", atom.is_volta() ? 70 : detail::first_arch(atom), atom.is_sparse() ? "_SPARSE_" : "_", atom.m,
+                  'x', atom.n, 'x', atom.k, '_');
   const Text types = text(atom.c, atom.a, atom.b, warpgroup ? "" : name(atom.c));
   for (int i = 0; i < types.length; ++i) {
     out << static_cast<char>(types.chars[i] >= 'a' ? types.chars[i] - 'a' + 'A' : types.chars[i]);

@@ -92,7 +92,8 @@ HEDDLE_HOST_DEVICE constexpr WgmmaOperand wgmma_operand(const TiledMma& mma, Ope
     furthest += (leaf.extent - 1) * (leaf.stride * element_bits / 8 % (line_bytes > 16 ? 8 * line_bytes : 16));
     if (furthest % 16 != 0) break;
   }
-  const i64 used_bytes = detail::lesser<i64>(result.transposed ? 2 * extent : mma.atom.cols(operand) * element_bits / 8, line_bytes);
+  const i64 used_bytes =
+      detail::lesser<i64>(result.transposed ? 2 * extent : mma.atom.cols(operand) * element_bits / 8, line_bytes);
   if (furthest % 16 != 0 || furthest + used_bytes > line_bytes) {
     return {{"one wgmma's part would start {} bytes into a block of 8 lines of {} bytes, which no descriptor can say",
              {furthest, line_bytes}}};

@@ -66,10 +66,12 @@ HEDDLE_HOST_DEVICE constexpr bool operands_fit() {
   if constexpr (any_invalid<Acc, A, B> || is_tensor<A> || is_tensor<B>) {
     refuse_tensors<A, B>();
     return false;
-  } else if constexpr (A::rows != Acc::rows || B::rows != Acc::cols || A::cols * (atom.is_sparse() ? 2 : 1) != B::cols) {
+  } else if constexpr (A::rows != Acc::rows || B::rows != Acc::cols ||
+                       A::cols * (atom.is_sparse() ? 2 : 1) != B::cols) {
     HEDDLE_FAIL("heddle: the operands' sizes do not match", "a ", Acc::rows, 'x', Acc::cols, " sum needs A as ",
-                Acc::rows, atom.is_sparse() ? "xK/2 and B as " : "xK and B as ", Acc::cols, "xK, but they are ", A::rows, 'x', A::cols, " and ", B::rows, 'x',
-                B::cols, B::cols == Acc::cols && B::rows == A::cols ? "; pass B as .transposed()" : "");
+                Acc::rows, atom.is_sparse() ? "xK/2 and B as " : "xK and B as ", Acc::cols, "xK, but they are ",
+                A::rows, 'x', A::cols, " and ", B::rows, 'x', B::cols,
+                B::cols == Acc::cols && B::rows == A::cols ? "; pass B as .transposed()" : "");
     return false;
   } else if constexpr (!atom.is_wgmma() && first_arch(atom) > ptx::arch) {
     HEDDLE_FAIL("heddle: the architecture lacks this instruction", atom, " needs sm_", first_arch(atom), ", not sm_",

@@ -110,7 +110,10 @@ HEDDLE_HOST_DEVICE inline u32 encode_float(float value, Type type) {
   const int bias = (1 << (sign - fraction - 1)) - 1;
   const u32 all = (1U << sign) - 1;
   const u32 infinity = all >> fraction << fraction;
-  const u32 most = type == Type::e2m1 ? all : type == Type::e4m3 ? all - 1 : type == Type::e5m2 ? infinity - 1 : infinity;
+  const u32 most = type == Type::e2m1   ? all
+                   : type == Type::e4m3 ? all - 1
+                   : type == Type::e5m2 ? infinity - 1
+                                        : infinity;
   const u32 raw = bit_cast<u32>(value);
   const u32 magnitude = raw & 0x7fffffff;
   if (magnitude > 0x7f800000) return all;

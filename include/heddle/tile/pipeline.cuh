@@ -17,10 +17,10 @@ namespace heddle {
 
 /// The configuration of a Pipeline.
 struct PipelineShape {
-  int depth = 2;               ///< The number of stages.
-  int consumer_threads = 128;  ///< In each block, how many read one stage.
-  int blocks = 1;              ///< The cluster's size, if the copies are multicast.
-  int copying_threads = 0;     ///< If a group of threads fills part of each stage by cp.async, its size.
+  int depth = 2;                   ///< The number of stages.
+  int consumer_threads = 128;      ///< In each block, how many read one stage.
+  int blocks = 1;                  ///< The cluster's size, if the copies are multicast.
+  int copying_threads = 0;         ///< If a group of threads fills part of each stage by cp.async, its size.
   bool wgmma_reads_copies = true;  ///< Whether wgmma reads what those threads copy, which then takes a proxy fence.
 };
 

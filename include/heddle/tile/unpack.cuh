@@ -23,7 +23,8 @@ HEDDLE_DEVICE u32 unpack_pair(u32 word, u32 zero = 0) {
     constexpr int bias = (1 << (to.exponent_bits - 1)) - 1, shortfall = bias - ((1 << (from.exponent_bits - 1)) - 1);
     constexpr int shift = to.fraction_bits - from.fraction_bits;
     const u32 pair = (word << (16 - from.bits) & 0x8000 * both) | (word << shift & magnitude << shift);
-    return shortfall == 0 ? pair : detail::calculate_pair<'*', To>(pair, ((bias + shortfall) << to.fraction_bits) * both);
+    return shortfall == 0 ? pair
+                          : detail::calculate_pair<'*', To>(pair, ((bias + shortfall) << to.fraction_bits) * both);
   } else if constexpr (from.bits <= to.fraction_bits) {
     // An integer goes in the fraction of the float whose last place is worth 1, which is then subtracted.
     constexpr u32 base = type_of<To> == Type::bf16 ? 0x4300 : 0x6400;
@@ -33,7 +34,8 @@ HEDDLE_DEVICE u32 unpack_pair(u32 word, u32 zero = 0) {
     // A byte does not fit in bf16's fraction, so the same is done in f32. Its upper half then holds the result exactly.
     constexpr u32 base = 0x4b000000;
     const auto widened = [&](u32 byte) {
-      return __float_as_uint(__uint_as_float(ptx::permute_bytes(word, base, 0x7650 + byte)) - __uint_as_float(base + zero));
+      return __float_as_uint(__uint_as_float(ptx::permute_bytes(word, base, 0x7650 + byte)) -
+                             __uint_as_float(base + zero));
     };
     return ptx::permute_bytes(widened(0), widened(2), 0x7632);
   }

@@ -181,7 +181,7 @@ def _loop(
         picked = tree_map(lambda x, axis: x if axis is None else x.select(axis, index), arguments, axes)
         return overload(*picked, **flags)
 
-    return torch.stack([sample(index) for index in range(info.batch_size)]), 0
+    return tree_map(lambda *each: torch.stack(each), *(sample(index) for index in range(info.batch_size))), 0
 
 
 def _count_flops(packet: torch._ops.OpOverloadPacket, flops: Callable[..., int]) -> None:

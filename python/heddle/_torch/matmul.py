@@ -412,7 +412,9 @@ def _sharding(*operands: Any, **flags: Any) -> list[tuple[list[Any], list[Any]]]
         return [operand and place(operand, names) for operand, names in zip(operands, axes, strict=False)]
 
     strategies = [([Replicate()], along(None, 0))]
-    along_k = (a_scale and a_scale.ndim > 1 and a_scale.shape[-1] > 1) or (b_scale and b_scale.ndim > 1 and b_scale.shape[-2] > 1)
+    along_k = (a_scale and a_scale.ndim > 1 and a_scale.shape[-1] > 1) or (
+        b_scale and b_scale.ndim > 1 and b_scale.shape[-2] > 1
+    )
     if along_k or (b_scale and b_scale.ndim > 0 and b_scale.shape[-1] not in (1, shape[-1])):
         return strategies  # A rank's share of an operand need not end where a block of its scales does.
     strategies += [([Shard(i)], along(axis, shape[i])) for i, axis in enumerate(of_result) if shape[i] > 1]

@@ -20,7 +20,14 @@ from heddle._arrays import dtype_name, with_dtype_names
 from heddle._torch import grouped, matmul, moe, routes
 from heddle._torch.autocast import CASTABLE, any_autocast, autocast_dtype
 from heddle._torch.definition import Compute, Operator, define, options_of, single_level, without_gradient
-from heddle._torch.epilogues import RESULT_FLAGS, call_fused, define_fused, shape_after, typed_flags, with_traced_scalars
+from heddle._torch.epilogues import (
+    RESULT_FLAGS,
+    call_fused,
+    define_fused,
+    shape_after,
+    typed_flags,
+    with_traced_scalars,
+)
 from heddle._torch.tensors import LIBRARY, dtype_of, mark_changed
 
 _OPTIONAL = "c", "a_scale", "b_scale", "offsets", "a_rows"
@@ -67,7 +74,9 @@ def run_quantize(x: Tensor, dtype: Any, scale_dtype: Any, rows: int, cols: int) 
     return values, scales
 
 
-def _fake_quantize(x: Tensor, dtype: torch.dtype, scale_dtype: torch.dtype, rows: int, cols: int) -> tuple[Tensor, Tensor]:
+def _fake_quantize(
+    x: Tensor, dtype: torch.dtype, scale_dtype: torch.dtype, rows: int, cols: int
+) -> tuple[Tensor, Tensor]:
     blocks = *x.shape[:-2], (x.shape[-2] + rows - 1) // rows, (x.shape[-1] + cols - 1) // cols
     return x.new_empty(x.shape, dtype=dtype), x.new_empty(blocks, dtype=scale_dtype)
 
@@ -99,8 +108,14 @@ def run_packed_product(x: Tensor, data: Tensor, out: Tensor | None, options: dic
             mark_changed((out, *options.get("outputs", {}).values()))
         return result
     routes.check_operands(tensors, out, options)
-    if "d_rows" in options or "keep_rest" in options or any(isinstance(options.get(key), Tensor) for key in ("alpha", "beta")):
-        raise NotImplementedError("with a packed weight, d_rows, keep_rest and a tensor as alpha need a plain eager call")
+    if (
+        "d_rows" in options
+        or "keep_rest" in options
+        or any(isinstance(options.get(key), Tensor) for key in ("alpha", "beta"))
+    ):
+        raise NotImplementedError(
+            "with a packed weight, d_rows, keep_rest and a tensor as alpha need a plain eager call"
+        )
     if subject := matmul.lacks_gradient(x, out, options):
         routes.refuse_gradient(subject, tensors)
     return _call_operator(x, data, options) if out is None else routes.deliver(_call_operator, (x, data), out, options)
@@ -256,14 +271,23 @@ def _moe_autograd(compute: Compute, *given: Tensor | None, **flags: Any) -> Tens
 
 # The operators
 
-_OPERANDS = "Tensor x, Tensor data, Tensor? c{0}, Tensor? a_scale{0}, Tensor? b_scale{0}, Tensor? offsets{0}, Tensor? a_rows{0}"
+_OPERANDS = (
+    "Tensor x, Tensor data, Tensor? c{0}, Tensor? a_scale{0}, Tensor? b_scale{0}, Tensor? offsets{0}, Tensor? a_rows{0}"
+)
 _FLAGS = f"{matmul.PRODUCT_FLAGS}, int? expected_size=None"
 _product = functools.partial(Operator, kernel=_kernel, fake=_fake, flops=_flops, factors=0)
 
 _PACKED_MATMUL = define(
-    _product(name="packed_matmul", parameters=f"{_OPERANDS.format('=None')}, *, int[] form, {_FLAGS}", autograd=_autograd, launch=_kernel)
+    _product(
+        name="packed_matmul",
+        parameters=f"{_OPERANDS.format('=None')}, *, int[] form, {_FLAGS}",
+        autograd=_autograd,
+        launch=_kernel,
+    )
 )
-define_fused(_product(name="fused_packed_matmul", parameters=f'{_OPERANDS.format("")}, *, int[] form, str epilogue="", {_FLAGS}'))
+define_fused(
+    _product(name="fused_packed_matmul", parameters=f'{_OPERANDS.format("")}, *, int[] form, str epilogue="", {_FLAGS}')
+)
 
 _PACKED_MOE = define(
     Operator(
@@ -272,7 +296,9 @@ _PACKED_MOE = define(
         'Tensor? down_bias=None, *, int[] gate_up_form, int[] down_form, str activation="swiglu(acc)", '
         f'bool interleaved=False, {RESULT_FLAGS}, str sum_order="repeatable"',
         kernel=_moe_kernel,
-        fake=lambda x, *_, **flags: x.new_empty(x.shape[0], flags["down_form"][0], dtype=flags.get("out_dtype") or x.dtype),
+        fake=lambda x, *_, **flags: x.new_empty(
+            x.shape[0], flags["down_form"][0], dtype=flags.get("out_dtype") or x.dtype
+        ),
         flops=_moe_flops,
         factors=0,
         autograd=_moe_autograd,
@@ -296,7 +322,9 @@ _QUANTIZE = define(
         name="quantize",
         parameters="Tensor x, ScalarType dtype, ScalarType scale_dtype, int block_rows, int block_cols",
         results="(Tensor, Tensor)",
-        kernel=lambda x, dtype, scale_dtype, *block: _core.quantize(LIBRARY, x, dtype_name(dtype), dtype_name(scale_dtype), *block),
+        kernel=lambda x, dtype, scale_dtype, *block: _core.quantize(
+            LIBRARY, x, dtype_name(dtype), dtype_name(scale_dtype), *block
+        ),
         fake=_fake_quantize,
         flops=lambda *arguments, **flags: 0,
         factors=0,

@@ -25,7 +25,9 @@ def plain_tensors(weight: PackedWeight) -> dict[str, Tensor]:
     """The weight in the order of its rows and columns, with no trace of a kernel. docs/quantized.md has the format."""
     data, form = weight.data, Form(*weight.form)
     kind = _checkpoints.TYPES[form.values]
-    saved = {"format": torch.tensor([_VERSION, form.n, form.k, form.values, form.sparse, form.group], device=data.device)}
+    saved = {
+        "format": torch.tensor([_VERSION, form.n, form.k, form.values, form.sparse, form.group], device=data.device)
+    }
     values = unpack(data, form, _DTYPES[kind] if form.sparse else torch.uint8, as_stored=True)
     if kind in ("u4", "e2m1"):
         values = torch.nn.functional.pad(values, (0, form.k % 2))
@@ -120,14 +122,20 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
         else:
             keeps_device = self.packed.is_meta or local_metadata.get("assign_to_params_buffers", False)
             try:
-                weight = from_plain_tensors({key: x if keeps_device else x.to(self.packed.device) for key, x in saved.items()}, own)
+                weight = from_plain_tensors(
+                    {key: x if keeps_device else x.to(self.packed.device) for key, x in saved.items()}, own
+                )
                 if weight.shape != self.weight.shape:
-                    raise ValueError(f"{prefix}weight has the shape {weight.shape}, but the layer's is {self.weight.shape}")
+                    raise ValueError(
+                        f"{prefix}weight has the shape {weight.shape}, but the layer's is {self.weight.shape}"
+                    )
             except (TypeError, ValueError) as error:
                 error_msgs.append(str(error))
                 return
             # A captured graph keeps the address of the bytes, so they stay where they are if they can.
             self.packed = weight.data if keeps_device or weight.form != self.form else self.packed.copy_(weight.data)
             self.form = weight.form
-        rest = {key: x for key, x in state_dict.items() if key.removeprefix(own) not in saved or not key.startswith(own)}
+        rest = {
+            key: x for key, x in state_dict.items() if key.removeprefix(own) not in saved or not key.startswith(own)
+        }
         super()._load_from_state_dict(rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)

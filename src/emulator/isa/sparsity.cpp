@@ -29,8 +29,8 @@ std::array<U64, 16> read_positions(Warp& warp, const Instruction& in, const Row&
       const U32 both = metadata[lane] >> 4 * (wide ? row / 8 * 4 + four % 4 : four % 8) & 15;
       if (both % 4 == both / 4 || (sparsity.ordered && both % 4 > both / 4)) {
         stop(warp, in, Outcome::illegal,
-             text("{} gives sparse metadata with the positions {} and {}, which must {}", name_threads(warp, 1U << lane),
-                  both % 4, both / 4, sparsity.ordered ? "ascend" : "differ"));
+             text("{} gives sparse metadata with the positions {} and {}, which must {}",
+                  name_threads(warp, 1U << lane), both % 4, both / 4, sparsity.ordered ? "ascend" : "differ"));
       }
       positions[row] |= U64{both} << 4 * four;
     }

@@ -3,22 +3,23 @@
 
 #include <variant>
 
+#include "heddle/kernel/attention/decode.hpp"
 #include "heddle/kernel/chain/tiling.hpp"
 #include "heddle/kernel/epilogue/linear.hpp"
 #include "heddle/kernel/gemm/moe.hpp"
 #include "heddle/kernel/gemm/pack.hpp"
 #include "heddle/kernel/gemm/quantize.hpp"
-#include "heddle/kernel/load/block_scales.hpp"
-#include "heddle/kernel/load/packed.hpp"
-#include "heddle/kernel/mainloop/block_scaled.hpp"
-#include "heddle/kernel/mainloop/packed.hpp"
 #include "heddle/kernel/gemm/sm80.hpp"
 #include "heddle/kernel/gemm/sm90.hpp"
 #include "heddle/kernel/gemm/split_k_reduction.hpp"
+#include "heddle/kernel/load/block_scales.hpp"
 #include "heddle/kernel/load/cp_async.hpp"
 #include "heddle/kernel/load/gather.hpp"
 #include "heddle/kernel/load/im2col.hpp"
+#include "heddle/kernel/load/packed.hpp"
+#include "heddle/kernel/mainloop/block_scaled.hpp"
 #include "heddle/kernel/mainloop/mma_sync.hpp"
+#include "heddle/kernel/mainloop/packed.hpp"
 #include "heddle/kernel/mainloop/wgmma.hpp"
 #include "heddle/kernel/repack.hpp"
 #include "heddle/kernel/schedule/grouped.hpp"
@@ -91,7 +92,8 @@ HEDDLE_PART(PackedWgmmaMainloop, "mainloop/packed_wgmma.cuh", tile, format, tile
 HEDDLE_PART(PackedMmaSyncMainloop, "mainloop/packed_mma_sync.cuh", warps, format)
 HEDDLE_PART(PromotedSparseMainloop, "mainloop/promoted_sparse.cuh", packed)
 
-HEDDLE_PART(LinearEpilogue, "epilogue/linear.cuh", output, in_double, reads_c, c, c_order, c_is_row, a_scale, b_scale, a_scale_type, b_scale_type)
+HEDDLE_PART(LinearEpilogue, "epilogue/linear.cuh", output, in_double, reads_c, c, c_order, c_is_row, a_scale, b_scale,
+            a_scale_type, b_scale_type)
 HEDDLE_PART(QuantizingEpilogue, "epilogue/quantize.cuh", values, scales)
 
 HEDDLE_PART(TmaStore, "store/tma.cuh", subtiles)
@@ -114,6 +116,12 @@ HEDDLE_PART(QuantizeRows, "gemm/quantize.cuh", input, output)
 HEDDLE_PART(QuantizeBlocks, "gemm/quantize.cuh", input, output)
 HEDDLE_PART(Sm90Chain, "chain/sm90.cuh", tiling, cluster, interleaves)
 HEDDLE_PART(Sm80Chain, "chain/sm80.cuh", tiling, warps_m, warps_n, lead)
+HEDDLE_PART(AttentionForward, "attention/forward.cuh", type, size, queries, keys, stages)
+HEDDLE_PART(AttentionBackward, "attention/backward.cuh", type, size, queries, stages)
+HEDDLE_PART(QueryGradient, "attention/query_gradient.cuh", type, size, statistics_rows)
+HEDDLE_PART(AttentionDecode, "attention/decode.cuh", type, cache, size, alignment, keys, warps, stages)
+HEDDLE_PART(MergePieces, "attention/merge_pieces.cuh", type, size)
+HEDDLE_PART(CopyHeads, "attention/copy_heads.cuh", type)
 
 // These let a std::variant of configurations be used like any one of them.
 

@@ -32,7 +32,9 @@ inline int epilogue_bits(const GemmProblem& product) {
 inline double unpacking_instructions(const GemmProblem& problem) {
   if (!problem.packed || problem.packed->sparse) return 0;
   const PackedFormat& format = *problem.packed;
-  const double widening = !is_integer(format.values) ? 2.5 : bits(format.values) == 8 && problem.a.type == Type::bf16 ? 2.75 : 1.4;
+  const double widening = !is_integer(format.values)                                 ? 2.5
+                          : bits(format.values) == 8 && problem.a.type == Type::bf16 ? 2.75
+                                                                                     : 1.4;
   return widening + (format.group > 0 ? 0.5 + 8.0 / format.group : 0);
 }
 

@@ -24,7 +24,8 @@ SplitKReductionConfig reduction_for(const GemmFrame& frame, const GemmProblem& p
   if (problem.for_stand_in) return {frame.output};
   const int slots = frame.schedule.slots_per_tile();
   // With few slots, larger subtiles keep as many loads in flight, if the epilogue leaves registers for them.
-  const bool has_registers = problem.formula == nullptr && !problem.quantized && !problem.linear.reads_memory() && !problem.linear.in_double;
+  const bool has_registers =
+      problem.formula == nullptr && !problem.quantized && !problem.linear.reads_memory() && !problem.linear.in_double;
   return {frame.output, !has_registers || slots > 5 ? 128 : slots > 2 ? 256 : 512, warps_per_subtile(slots)};
 }
 
@@ -129,7 +130,8 @@ struct Launcher {
 
 Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, const GemmProblem& problem, Order needed) {
   // An N-major copy of gated weights could not have both of its halves aligned.
-  const bool stays_mn_major = operand.order == Order::col && bits(operand.type) == 16 && !problem.gated() && !problem.needs_k_major();
+  const bool stays_mn_major =
+      operand.order == Order::col && bits(operand.type) == 16 && !problem.gated() && !problem.needs_k_major();
   const Order to = needed != Order::any ? needed : stays_mn_major ? Order::col : Order::row;
   const std::int64_t length = to == Order::row ? problem.k : rows;
   const bool is_tiny = bytes_of(operand.type, length) <= 16 && operand.order != opposite(to) && !problem.for_stand_in;
@@ -143,7 +145,8 @@ Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, con
 
 Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem, bool can_persist) {
   const bool gathers_for_b = problem.packed && problem.d_map.plain();
-  if (problem.mapped() && choice.swapped && !gathers_for_b) return {"a product whose rows are gathered or scattered is not swapped"};
+  if (problem.mapped() && choice.swapped && !gathers_for_b)
+    return {"a product whose rows are gathered or scattered is not swapped"};
   if (!problem.a_map.plain() && choice.repack_a) return {"an A that is gathered is not repacked"};
   if (problem.interleaved && choice.swapped) return {"a product whose gate is interleaved is not swapped"};
   if (problem.packed && choice.repack_b) return {"a packed weight is not repacked"};
@@ -163,12 +166,13 @@ Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pro
                           : Refusal{})
     return why;
   if (choice.swapped) std::swap(frame.a, frame.b);
-  frame.output = {.accumulator = accumulator_type(problem.a.type),
-                  .tile_m = choice.tile_m,
-                  .tile_n = choice.tile_n,
-                  .site = {problem.output, choice.swapped, problem.gated(), problem.interleaved, problem.quantized.has_value()},
-                  .order = choice.swapped ? opposite(problem.d_order) : problem.d_order,
-                  .map = problem.d_map};
+  frame.output = {
+      .accumulator = accumulator_type(problem.a.type),
+      .tile_m = choice.tile_m,
+      .tile_n = choice.tile_n,
+      .site = {problem.output, choice.swapped, problem.gated(), problem.interleaved, problem.quantized.has_value()},
+      .order = choice.swapped ? opposite(problem.d_order) : problem.d_order,
+      .map = problem.d_map};
   if (problem.quantized && (choice.swapped ? frame.output.d_rows() : frame.output.d_cols()) % quantized_block != 0)
     return {"a tile of a quantised result has a multiple of {} of its columns", {quantized_block}};
   if (const Refusal why = choose_schedule(frame.schedule, choice, problem, frame.output, can_persist)) return why;

@@ -38,7 +38,8 @@ std::size_t heddle::gemm_workspace_bytes(const ConstMatrixView& a, const ConstMa
   return ops::gemm_workspace_bytes(runtime::current_gpu(options.stream), a, b, d, options);
 }
 
-void heddle::gemm(const ConstMatrixView& a, const PackedWeight& weight, const MatrixView& d, const GemmOptions& options) {
+void heddle::gemm(const ConstMatrixView& a, const PackedWeight& weight, const MatrixView& d,
+                  const GemmOptions& options) {
   ops::gemm(runtime::current_gpu(options.stream), a, weight, d, options);
 }
 

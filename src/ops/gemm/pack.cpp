@@ -18,10 +18,12 @@ std::int64_t group_count(const QuantizedWeight& weight) {
   return std::max<std::int64_t>(ceil_div(weight.k, group_size(weight)), 1);
 }
 
-void check_tensor(const char* name, const ConstMatrixView& view, std::int64_t rows, std::int64_t cols, std::int64_t batch) {
+void check_tensor(const char* name, const ConstMatrixView& view, std::int64_t rows, std::int64_t cols,
+                  std::int64_t batch) {
   if (static_cast<unsigned>(view.type) >= type_count || bits(view.type) < 8 || bits(view.type) > 32)
     refuse(name, " must have elements of 8 to 32 bits");
-  if (view.rows != rows || view.cols != cols) refuse(name, " is ", size_of(view), ", but must be ", i64{rows}, 'x', i64{cols});
+  if (view.rows != rows || view.cols != cols)
+    refuse(name, " is ", size_of(view), ", but must be ", i64{rows}, 'x', i64{cols});
   if (view.batch != batch && view.batch != 1)
     refuse(name, " has a batch of ", i64{view.batch}, ", but there are ", i64{batch}, " weights");
   if (!is_empty(view)) check_memory(name, view);
@@ -66,7 +68,8 @@ PackArguments source_arguments(const QuantizedWeight& weight, const WeightNames&
   }
   if (weight.zeros) {
     if (!weight.scales || weight.type == Type::s8) refuse(names.zeros, " needs scales, and values that are unsigned");
-    arguments.zeros = code_matrix(names.zeros, *weight.zeros, weight.type, weight.scales->rows, group_count(weight), batch);
+    arguments.zeros =
+        code_matrix(names.zeros, *weight.zeros, weight.type, weight.scales->rows, group_count(weight), batch);
   }
   if (weight.factors) {
     check_tensor(names.factors, *weight.factors, weight.factors->rows == 1 ? 1 : n, 1, batch);
@@ -138,8 +141,10 @@ PackedWeight packed_form(const QuantizedWeight& weight, bool permuted, const Wei
   if (weight.values.words.batch > 1) place << " of weight " << i64{index / weight.k / weight.n};
   const i64 col = index % weight.k, most = (1 << bits(weight.type)) - 1;
   switch (static_cast<PackingFault>(fault % 4)) {
-    case PackingFault::value: refuse(names.values, " is not a whole number that ", weight.type, " holds in ", place, ", column ", col);
-    case PackingFault::zero: refuse(names.zeros, " is not a whole number from 0 to ", most, " in ", place, ", group ", col);
+    case PackingFault::value:
+      refuse(names.values, " is not a whole number that ", weight.type, " holds in ", place, ", column ", col);
+    case PackingFault::zero:
+      refuse(names.zeros, " is not a whole number from 0 to ", most, " in ", place, ", group ", col);
     case PackingFault::not_finite: refuse(names.values, " is not finite in ", place, ", column ", col);
     default:
       refuse(names.values, " is not 2:4 sparse: more than two are not zero in ", place, ", columns ", col, " to ",
@@ -174,8 +179,9 @@ void pack(runtime::Device& device, const QuantizedWeight& weight, const PackedWe
     if (packed.format != form.format || packed.n != form.n || packed.k != form.k || packed.batch != form.batch)
       refuse("the packed weight is not the one that packed_like gives");
     check_memory("the packed weight", packed);
-    for (const ConstMatrixView& source : {weight.values.words, weight.scales.value_or(ConstMatrixView{}),
-                                          weight.zeros.value_or(Codes{}).words, weight.factors.value_or(ConstMatrixView{})}) {
+    for (const ConstMatrixView& source :
+         {weight.values.words, weight.scales.value_or(ConstMatrixView{}), weight.zeros.value_or(Codes{}).words,
+          weight.factors.value_or(ConstMatrixView{})}) {
       if (!is_empty(source) && overlap(source, memory_of(packed))) refuse("the packed weight overlaps its source");
     }
     if (is_empty(memory_of(packed))) return;
@@ -200,8 +206,9 @@ void pack(runtime::Device& device, const QuantizedWeight& weight, const PackedWe
                                .skeleton = part_source(PackConfig{packed.format}),
                                .values = {{"", "PackArguments"}},
                                .most_threads = threads};
-    run_kernel(device, key_of(kernel.entry, packed.format), [&] { return kernel_source(kernel); },
-               static_cast<std::int64_t>(ceil_div(arguments.work.count, PackingWork::warps)), threads, parameters, stream);
+    run_kernel(
+        device, key_of(kernel.entry, packed.format), [&] { return kernel_source(kernel); },
+        static_cast<std::int64_t>(ceil_div(arguments.work.count, PackingWork::warps)), threads, parameters, stream);
     std::uint64_t fault = 0;
     device.synchronize();
     device.download(&fault, fault_on_device.data(), sizeof fault);

@@ -1,8 +1,8 @@
 // Packing a weight and unpacking it, on any device. heddle/packed.hpp describes the calls.
 #pragma once
 
-#include "ops/gemm/packed.hpp"
 #include "ops/core/single_kernel.hpp"
+#include "ops/gemm/packed.hpp"
 
 namespace heddle::ops {
 
@@ -29,7 +29,9 @@ PackingWork packing_work(const PackedWeight& weight);
 /// The last of the key's numbers is left for the kernel's other choices.
 inline KernelKey key_of(const char* entry, const PackedFormat& format) {
   const auto& [values, sparse, group, scales, zeros, factors, permuted] = format;
-  return {entry, {static_cast<int>(values), int{sparse}, group, static_cast<int>(scales), int{zeros}, int{factors}, int{permuted}}};
+  return {entry,
+          {static_cast<int>(values), int{sparse}, group, static_cast<int>(scales), int{zeros}, int{factors},
+           int{permuted}}};
 }
 
 }  // namespace heddle::ops

@@ -29,7 +29,8 @@ PackedParts parts_of(const PackedWeight& weight) {
   }
   if (weight.format.factors) parts.factors = take(Type::f32, 1, weight.n);
   if (weight.format.permuted) parts.order = take(Type::s32, 1, weight.k);
-  for (ConstMatrixView* const part : {&parts.planes[0], &parts.planes[1], &parts.planes[2], &parts.factors, &parts.order})
+  for (ConstMatrixView* const part :
+       {&parts.planes[0], &parts.planes[1], &parts.planes[2], &parts.factors, &parts.order})
     *part = part->batched(weight.batch, elements_in(part->type, parts.bytes_each));
   return parts;
 }
@@ -50,7 +51,8 @@ ConstMatrixView memory_of(const PackedWeight& weight) {
 void check_format(const char* name, const PackedWeight& weight) {
   const PackedFormat& format = weight.format;
   check_extents_and_type(name, {nullptr, Type::u8, weight.n, weight.k, 0, 0, weight.batch});
-  const double elements = static_cast<double>(weight.n) * static_cast<double>(weight.k) * static_cast<double>(weight.batch);
+  const double elements =
+      static_cast<double>(weight.n) * static_cast<double>(weight.k) * static_cast<double>(weight.batch);
   if (weight.n > most_packed_rows || elements > most_packed_bytes)
     refuse(name, " is too large to pack: it may have 2^28 rows, and 2^40 elements in all");
   if (static_cast<unsigned>(format.values) >= type_count || static_cast<unsigned>(format.scales) >= type_count)
@@ -58,7 +60,8 @@ void check_format(const char* name, const PackedWeight& weight) {
   if (format.sparse) {
     if (!is_one_of(format.values, {Type::f16, Type::bf16, Type::e4m3, Type::e5m2, Type::s8, Type::u8}))
       refuse(name, " is ", format.values, ", but a sparse weight has a type of 8 or 16 bits");
-    if (format.group != 0 || format.permuted) refuse(name, " is sparse, so it may have a scale only for each whole row");
+    if (format.group != 0 || format.permuted)
+      refuse(name, " is sparse, so it may have a scale only for each whole row");
   } else if (!is_one_of(format.values, {Type::u4, Type::u8, Type::e2m1, Type::e4m3, Type::e5m2})) {
     refuse(name, " is ", format.values, ", but narrow weights are u4, u8, s8, e2m1, e4m3 or e5m2");
   }

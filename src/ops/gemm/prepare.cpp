@@ -22,7 +22,8 @@ ConstMatrixView permuted_a(const GemmProblem& problem, const std::byte* data) {
 ConstMatrixView widened_scales(const GemmProblem& problem, bool of_b, const std::byte* data) {
   const BlockScales& scales = of_b ? problem.b_scales : problem.a_scales;
   if (!scales.narrow) return {};
-  const std::int64_t rows = ceil_div(of_b ? problem.n : problem.m, scales.rows), cols = ceil_div(problem.k, scale_block);
+  const std::int64_t rows = ceil_div(of_b ? problem.n : problem.m, scales.rows),
+                     cols = ceil_div(problem.k, scale_block);
   return matrix_view(data, Type::f32, rows, cols, Order::col).batched(scales.batched ? problem.batch : 1, rows * cols);
 }
 
@@ -79,8 +80,8 @@ std::pair<LoadedOperand, LoadedOperand> queue_preparation(Queue& queue, const Ge
     Parameters parameters;
     for (LoadedOperand* const operand : {&a, &b}) {
       const ConstMatrixView copy = widened_scales(problem, operand == &b, queue.workspace(offset));
-      parameters.add(WidenedScales{typed_argument(operand->block_scales), reinterpret_cast<float*>(queue.workspace(offset)),
-                                   elements_of(copy)});
+      parameters.add(WidenedScales{typed_argument(operand->block_scales),
+                                   reinterpret_cast<float*>(queue.workspace(offset)), elements_of(copy)});
       offset += 4 * elements_of(copy);
       if (!is_empty(copy)) operand->block_scales = copy;
     }
@@ -89,8 +90,8 @@ std::pair<LoadedOperand, LoadedOperand> queue_preparation(Queue& queue, const Ge
   return {a, b};
 }
 
-std::optional<BlockScalesLoaderConfig> block_scales_loader(const GemmProblem& problem, bool of_b, const OperandTile& tile,
-                                                           int product_rows, int threads) {
+std::optional<BlockScalesLoaderConfig> block_scales_loader(const GemmProblem& problem, bool of_b,
+                                                           const OperandTile& tile, int product_rows, int threads) {
   const BlockScales& scales = of_b ? problem.b_scales : problem.a_scales;
   if (!scales) return std::nullopt;
   // The up half of gated weights may start anywhere in a block, and a stand-in serves every N.

@@ -25,12 +25,13 @@ std::pair<LoadedOperand, LoadedOperand> queue_preparation(Queue& queue, const Ge
 template <class Arguments>
 void add_with_scales(Parameters& parameters, const Arguments& values, const LoadedOperand& operand, bool gated) {
   if (is_empty(operand.block_scales)) return parameters.add(values);
-  parameters.add(BlockScalesLoaderArguments<Arguments>{values, argument(operand.block_scales), floor_log2(operand.rows_per_scale),
+  parameters.add(BlockScalesLoaderArguments<Arguments>{values, argument(operand.block_scales),
+                                                       floor_log2(operand.rows_per_scale),
                                                        gated ? static_cast<int>(operand.values.rows / 2) : 0});
 }
 
 /// The loader of one operand's block scales, for a tile whose mainloop scales `product_rows` of them at a time.
-std::optional<BlockScalesLoaderConfig> block_scales_loader(const GemmProblem& problem, bool of_b, const OperandTile& tile,
-                                                           int product_rows, int threads);
+std::optional<BlockScalesLoaderConfig> block_scales_loader(const GemmProblem& problem, bool of_b,
+                                                           const OperandTile& tile, int product_rows, int threads);
 
 }  // namespace heddle::ops

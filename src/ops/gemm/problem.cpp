@@ -135,7 +135,8 @@ void describe_packed(GemmProblem& problem, const GemmCall& call) {
   if (call.groups != nullptr && call.groups->axis != GroupsOf::m && call.groups->axis != GroupsOf::masked_m)
     refuse("a packed weight needs groups of rows");
   if (is_gated(call.options.epilogue.expression) && !call.interleaved && weight.n % (2 * packed_row_alignment) != 0)
-    refuse("a gated epilogue needs a packed weight's halves to have a multiple of 16 rows, and they have ", i64{weight.n / 2});
+    refuse("a gated epilogue needs a packed weight's halves to have a multiple of 16 rows, and they have ",
+           i64{weight.n / 2});
   if (weight.format.factors && call.options.b_scale)
     refuse("the packed weight has a factor for each row already, so it takes no b_scale");
   if (problem.k > 0) problem.packed = weight.format;
@@ -182,11 +183,12 @@ GemmProblem describe_product(const GemmCall& call) {
   if (!options.epilogue.empty()) {
     if (options.beta != 0 && !options.c && d.cols != b.cols)
       refuse("beta needs a C as wide as A times B, which D is not");
-    problem.formula = &fused_epilogue(scaled_epilogue(problem, d, options, call.packed), {.cols = b.cols,
-                                                                             .sum = accumulator_type(a.type),
-                                                                             .result = d,
-                                                                             .groups = batch,
-                                                                             .interleaved = call.interleaved});
+    problem.formula =
+        &fused_epilogue(scaled_epilogue(problem, d, options, call.packed), {.cols = b.cols,
+                                                                            .sum = accumulator_type(a.type),
+                                                                            .result = d,
+                                                                            .groups = batch,
+                                                                            .interleaved = call.interleaved});
   }
   for (const auto& [name, factor] : {std::pair{"alpha", options.alpha}, {"beta", options.beta}}) {
     if (!problem.linear.in_double && std::isfinite(factor) && std::abs(factor) > std::numeric_limits<float>::max()) {

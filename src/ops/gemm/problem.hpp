@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "heddle/atom/tensor_map.hpp"
-#include "heddle/kernel/epilogue/quantize.hpp"
-#include "heddle/packed.hpp"
 #include "heddle/kernel/epilogue/linear.hpp"
+#include "heddle/kernel/epilogue/quantize.hpp"
 #include "heddle/kernel/row_map.hpp"
+#include "heddle/packed.hpp"
 #include "ops/core/queue.hpp"
 #include "ops/expression/epilogue.hpp"
 #include "ops/gemm/grouping.hpp"

@@ -86,7 +86,8 @@ std::string tuning_key(const GemmProblem& problem) {
     key += ",taps:" + std::to_string(problem.windows.taps) + (problem.windows.suit_tma ? ",im2col" : "");
   key += " B=" + operand_key(problem.b, opposite(problem.b.order)) + blocks_key(problem.b_scales);
   if (problem.packed) key += ",packed:" + to_text(*problem.packed);
-  key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map) + (problem.quantized ? ",quantized" : "");
+  key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map) +
+         (problem.quantized ? ",quantized" : "");
   if (problem.unaligned_d) key += ",unaligned,pitch:" + std::to_string(std::min(problem.d_pitch_alignment, 32));
   if (linear.reads_c) key += " C=" + storage(linear.c, linear.c_order) + (linear.c_is_row ? ",bias" : "");
   return key + word(linear.a_scale, {"", " a_scale=one", " a_scale=rows"}) +

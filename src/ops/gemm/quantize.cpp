@@ -21,7 +21,8 @@ void check_quantize(const ConstMatrixView& x, const ConstMatrixView& values, con
   check_memory("x", x);
   check_memory("values", values);
   check_memory("scales", scales);
-  if (overlaps_itself(values) || overlaps_itself(scales) || overlap(values, scales) || overlap(values, x) || overlap(scales, x))
+  if (overlaps_itself(values) || overlaps_itself(scales) || overlap(values, scales) || overlap(values, x) ||
+      overlap(scales, x))
     refuse("values and scales must not overlap themselves, one another or x");
 }
 
@@ -48,13 +49,14 @@ void quantize(runtime::Device& device, const ConstMatrixView& x, const MatrixVie
   if (is_empty(x)) return;
   const bool by_rows = options.block_rows == 1 && options.block_cols == quantized_block && has_order(x, Order::row) &&
                        has_order(values, Order::row);
-  const QuantizeArguments arguments{argument(x),
-                                    argument(values),
-                                    argument(scales),
-                                    static_cast<int>(std::min(options.block_rows, x.rows)),
-                                    static_cast<int>(std::min(options.block_cols, x.cols)),
-                                    static_cast<u32>(by_rows ? ceil_div(x.rows, QuantizeRowsConfig::rows) : scales.rows),
-                                    static_cast<u32>(scales.cols)};
+  const QuantizeArguments arguments{
+      argument(x),
+      argument(values),
+      argument(scales),
+      static_cast<int>(std::min(options.block_rows, x.rows)),
+      static_cast<int>(std::min(options.block_cols, x.cols)),
+      static_cast<u32>(by_rows ? ceil_div(x.rows, QuantizeRowsConfig::rows) : scales.rows),
+      static_cast<u32>(scales.cols)};
   Parameters parameters;
   parameters.add(arguments);
   const KernelKey key{by_rows ? "heddle_quantize_rows" : "heddle_quantize_blocks",

@@ -22,7 +22,8 @@ BlockScales block_scales_of(const GemmProblem& problem, const GemmCall& call, bo
 
   const auto shape = [&](i64 down, i64 along_k) { return of_b ? text(along_k, 'x', down) : text(down, 'x', along_k); };
   const bool takes_blocks = is_fp8(call.a.type) && call.packed == nullptr;
-  const bool has_blocks = scales.cols == k_blocks && (scales.rows == rows || scales.rows == ceil_div(rows, scale_block));
+  const bool has_blocks =
+      scales.cols == k_blocks && (scales.rows == rows || scales.rows == ceil_div(rows, scale_block));
   if (!takes_blocks) {
     refuse(name, " is ", size_of(*given), ", but must be 1x1 or ", shape(rows, 1),
            has_blocks ? "; only plain fp8 operands have block scales" : "");
@@ -32,7 +33,8 @@ BlockScales block_scales_of(const GemmProblem& problem, const GemmCall& call, bo
            shape(rows, k_blocks), " or ", shape(ceil_div(rows, scale_block), k_blocks));
   }
   const int rows_per_scale = scales.rows == rows ? 1 : scale_block;
-  if (call.groups != nullptr && (problem.groups.axis != GroupAxis::m || (!of_b && rows_per_scale > 1 && !problem.groups.masked)))
+  if (call.groups != nullptr &&
+      (problem.groups.axis != GroupAxis::m || (!of_b && rows_per_scale > 1 && !problem.groups.masked)))
     refuse("with groups, block scales need the groups to divide M, and a_scale to have a row for each of A's");
   if (problem.k == 0) return {};
   return {rows_per_scale, scales.type != Type::f32, scales.batch > 1};
@@ -44,7 +46,8 @@ void describe_quantizing(GemmProblem& problem, const GemmCall& call) {
   if (!is_empty(d) && !has_order(d, Order::row)) refuse("a quantised result must be contiguous along its rows");
   if (call.options.d_rows || call.interleaved || (call.groups != nullptr && problem.groups.axis != GroupAxis::m))
     refuse("a quantised result is not scattered or interleaved, and its groups divide M");
-  if (call.options.beta != 0 && !call.options.c) refuse("with d_scale, beta needs a C, since D's old scales are not read");
+  if (call.options.beta != 0 && !call.options.c)
+    refuse("with d_scale, beta needs a C, since D's old scales are not read");
   problem.quantized = {d.type, scales.type};
   problem.linear.output = Type::f32;
 }

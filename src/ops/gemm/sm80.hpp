@@ -32,7 +32,8 @@ struct Sm80Kernel {
   /// The shared memory and registers that all the parts need together.
   [[nodiscard]] Needs needs() const {
     const auto of_scales = [](const auto& scales) { return scales ? scales->needs() : Needs{}; };
-    return needs_of(load_a) + needs_of(load_b) + of_scales(a_scales) + of_scales(b_scales) + needs_of(mainloop) + frame.stores.needs();
+    return needs_of(load_a) + needs_of(load_b) + of_scales(a_scales) + of_scales(b_scales) + needs_of(mainloop) +
+           frame.stores.needs();
   }
 };
 

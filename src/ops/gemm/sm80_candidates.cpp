@@ -107,7 +107,8 @@ void list_sm80(Ranking& ranking, const GemmProblem& problem, const runtime::Devi
       const bool is_tiny = even.m <= tile_m && even.n <= tile_n && even.batch > 1;
       if ((tile_m > least_rows && tile_m >= 2 * even.m) || (tile_n > least_cols && tile_n >= 2 * even.n)) continue;
       if (tile_m * tile_n < 1024 && !is_tiny) continue;
-      if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128 && !problem.packed && !problem.quantized) continue;
+      if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128 && !problem.packed && !problem.quantized)
+        continue;
       repacked.tile_m = tile_m;
       repacked.tile_n = tile_n;
       lister.add_tile({{.tile_m = tile_m, .tile_n = tile_n}});

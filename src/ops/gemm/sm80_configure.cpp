@@ -26,7 +26,9 @@ void choose_warps(MmaSyncMainloopConfig& mainloop, const GemmProblem& problem) {
   // Warps one above another would each unpack the same weights.
   const int preference = problem.packed ? 2 : 1;
   while (mainloop.warps() < 4 || mainloop.accumulator_registers() > most_registers) {
-    const bool down = (mainloop.warp_rows() > preference * mainloop.warp_cols() || (problem.packed && mainloop.warp_cols() <= 16)) && mainloop.warp_rows() > mainloop.least_warp_rows();
+    const bool down =
+        (mainloop.warp_rows() > preference * mainloop.warp_cols() || (problem.packed && mainloop.warp_cols() <= 16)) &&
+        mainloop.warp_rows() > mainloop.least_warp_rows();
     if (!down && mainloop.warp_cols() <= 16) break;
     (down ? mainloop.warps_m : mainloop.warps_n) *= 2;
   }
@@ -63,7 +65,8 @@ Refusal choose_mainloop(Sm80Kernel& kernel, const GemmProblem& problem, const ru
               .atom = choose_atom(a.type, b.type, choice.fma == true, problem.fast_fp8, device.arch),
               .slices = choice.slices};
   if (problem.packed && problem.packed->sparse) {
-    mainloop.atom = {MmaAtom::Kind::sparse_mma, 16, 8, elements_in(a.type, 64), accumulator_type(a.type), b.type, a.type};
+    mainloop.atom = {MmaAtom::Kind::sparse_mma, 16,     8,     elements_in(a.type, 64),
+                     accumulator_type(a.type),  b.type, a.type};
     if (is_fp8(a.type) && device.arch < 89) return {"a sparse fp8 weight needs sm_89, not sm_{}", {device.arch}};
   }
   choose_warps(mainloop, problem);
@@ -82,7 +85,8 @@ void choose_loaders_and_stores(Sm80Kernel& kernel, const GemmProblem& problem) {
   const int threads = 32 * mainloop.warps();
   kernel.load_b = CpAsyncLoaderConfig{mainloop.b, frame.b.alignment, threads};
   if (problem.packed) {
-    kernel.load_b = PackedCpAsyncLoaderConfig{{for_kernel(*problem.packed), mainloop.b.rows, mainloop.b.tile_k, mainloop.b.halves}, threads};
+    kernel.load_b = PackedCpAsyncLoaderConfig{
+        {for_kernel(*problem.packed), mainloop.b.rows, mainloop.b.tile_k, mainloop.b.halves}, threads};
   }
   kernel.a_scales = block_scales_loader(problem, false, mainloop.a, mainloop.warp_rows(), threads);
   kernel.b_scales = block_scales_loader(problem, true, mainloop.b, mainloop.warp_cols(), threads);
@@ -116,8 +120,8 @@ Refusal fit_sm(Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   if (registers > room)
     return {"a thread would hold {} registers of data, and there is room for {}", {registers, room}};
   // With 64 accumulators, FMAs and a narrow gather take every register, and leave none for the range of a split.
-  kernel.may_spill = kernel.warps.uses_fma() && kernel.warps.accumulator_registers() >= 64 && gathers_narrowly &&
-                     choice.splits > 1;
+  kernel.may_spill =
+      kernel.warps.uses_fma() && kernel.warps.accumulator_registers() >= 64 && gathers_narrowly && choice.splits > 1;
 
   // Four warps leave the tensor cores idle at every barrier, unless another block shares the SM.
   const int warps = kernel.warps.warps();

@@ -32,13 +32,16 @@ double predict_us(const Sm80Kernel& kernel, const GemmProblem& problem, const ru
                              rate(mainloop.atom, device.arch, costs) * std::max(4 / (mainloop.warps() * per_sm), 1.0);
   const double b_share = problem.packed ? bits_per_weight(*problem.packed) / bits(problem.b.type) : 1;
   // Each of an SM's four schedulers issues one instruction in a cycle.
-  const double unpacking = mainloop.warps_m * mainloop.b.rows * mainloop.a.tile_k * unpacking_instructions(problem) / 128;
+  const double unpacking =
+      mainloop.warps_m * mainloop.b.rows * mainloop.a.tile_k * unpacking_instructions(problem) / 128;
   const double reading =
-      row_bytes * mainloop.warps_m * mainloop.warps_n * (mainloop.warp_rows() + b_share * mainloop.warp_cols()) / 128 + unpacking;
+      row_bytes * mainloop.warps_m * mainloop.warps_n * (mainloop.warp_rows() + b_share * mainloop.warp_cols()) / 128 +
+      unpacking;
   const auto fetching = [&](double rows, int alignment) {
     return rows * row_bytes / std::min(64.0, costs.narrow_load_bytes * alignment);
   };
-  const double loading = fetching(mainloop.a.rows, frame.a.alignment) + fetching(b_share * mainloop.b.rows, frame.b.alignment);
+  const double loading =
+      fetching(mainloop.a.rows, frame.a.alignment) + fetching(b_share * mainloop.b.rows, frame.b.alignment);
   // Without cp.async, a block waits for each operand's loads as it makes them.
   const int waits = (frame.a.alignment < 4 ? 1 : 0) + (frame.b.alignment < 4 ? 1 : 0);
   const double latency = waits > 0 ? waits * costs.narrow_load_latency + loading * costs.narrow_load_time
@@ -53,7 +56,8 @@ double predict_us(const Sm80Kernel& kernel, const GemmProblem& problem, const ru
   const double byte_time = problem.unaligned_d ? costs.ampere_unaligned_byte_time : costs.ampere_output_byte_time;
   const double stores = load.whole_jobs * (ends + byte_time * common.output_bytes() + common.formula_time()) +
                         load.split_jobs * (ends + costs.slot_byte_time * accumulator_bytes);
-  const double in_flight = resident * (kernel.skeleton.stages - 1) * (mainloop.a.bytes() + b_share * mainloop.b.bytes());
+  const double in_flight =
+      resident * (kernel.skeleton.stages - 1) * (mainloop.a.bytes() + b_share * mainloop.b.bytes());
   const double streaming =
       (waits > 0 ? costs.narrow_memory_factor : costs.ampere_memory_factor) * common.streaming_time(in_flight);
   return common.total_us(longest({load.k_tiles * k_tile + stores / per_sm, streaming}));

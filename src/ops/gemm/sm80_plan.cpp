@@ -31,7 +31,8 @@ void exchange(PlanWords& words, Sm80Choice& choice, bool& ping_pong) {
   words.number("band", choice.raster_rows);
   words.number("band_cols", choice.raster_cols);
   words.number("blocks", choice.clusters);
-  words.ignore({"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col", "tile_k", "evict_first"});
+  words.ignore(
+      {"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col", "tile_k", "evict_first"});
 }
 
 PartSource with_scales(const PartSource& loader, const std::optional<BlockScalesLoaderConfig>& scales) {
@@ -56,7 +57,8 @@ std::string summary_of(const Sm80Kernel& kernel) {
 std::optional<Sm80Kernel> with_fixed_tile(const Sm80Choice& choice, const GemmProblem& any_size,
                                           const runtime::DeviceInfo& device) {
   // The last two are for results that are quantised, which take 128 of their columns at a time.
-  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}, {32, 128}, {32, 256}}) {
+  for (const auto& [rows, cols] :
+       {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}, {32, 128}, {32, 256}}) {
     Sm80Kernel kernel{choice};
     kernel.choice.tile_m = rows;
     kernel.choice.tile_n = cols;
@@ -164,11 +166,13 @@ std::optional<Sm80Kernel> sm80_stand_in(const Sm80Choice& choice, const GemmProb
 }
 
 ProductKernel product_kernel(const Sm80Kernel& kernel, const GemmProblem& problem) {
-  const auto add_loader_arguments = [gathers = !problem.a_map.plain(), packed = problem.packed.has_value(), gated = kernel.warps.b.halves == 2](
-                                        Parameters& parameters, const Queue& /*queue*/, const GemmCall& call,
-                                        const LoadedOperand& a, const LoadedOperand& b) {
+  const auto add_loader_arguments = [gathers = !problem.a_map.plain(), packed = problem.packed.has_value(),
+                                     gated = kernel.warps.b.halves == 2](Parameters& parameters, const Queue& /*queue*/,
+                                                                         const GemmCall& call, const LoadedOperand& a,
+                                                                         const LoadedOperand& b) {
     if (gathers) {
-      add_with_scales(parameters, GatherLoaderArguments{mapped_argument(a.values, call.a_rows), call.a_rows.map}, a, false);
+      add_with_scales(parameters, GatherLoaderArguments{mapped_argument(a.values, call.a_rows), call.a_rows.map}, a,
+                      false);
     } else {
       add_with_scales(parameters, CpAsyncLoaderArguments{argument(a.values)}, a, false);
     }
@@ -181,7 +185,8 @@ ProductKernel product_kernel(const Sm80Kernel& kernel, const GemmProblem& proble
           .skeleton = part_source(kernel.skeleton),
           .load_a = with_scales(part_source(kernel.load_a), kernel.a_scales),
           .load_b = with_scales(part_source(kernel.load_b), kernel.b_scales),
-          .mainloop = problem.packed ? with_weights(part_source(kernel.mainloop), *problem.packed) : part_source(kernel.mainloop),
+          .mainloop = problem.packed ? with_weights(part_source(kernel.mainloop), *problem.packed)
+                                     : part_source(kernel.mainloop),
           .tile_k = kernel.warps.a.tile_k,
           .threads = threads,
           .most_threads = threads,

@@ -51,7 +51,8 @@ struct Sm90Kernel {
   [[nodiscard]] int tile_k() const { return choice.tile_k.value_or(product.tile_k()); }
   /// Whether each k-tile's product is added to the accumulator by ordinary arithmetic.
   [[nodiscard]] bool promotes() const {
-    return !std::holds_alternative<WgmmaMainloopConfig>(mainloop) && !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop);
+    return !std::holds_alternative<WgmmaMainloopConfig>(mainloop) &&
+           !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop);
   }
   [[nodiscard]] bool threads_gather() const { return a.has<GatherLoaderConfig>() || b.has<GatherLoaderConfig>(); }
   [[nodiscard]] int stage_bytes() const { return (a.needs() + b.needs()).stage_bytes; }

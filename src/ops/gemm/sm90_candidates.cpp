@@ -24,7 +24,8 @@ std::vector<GemmChoice> tiles_for(const GemmProblem& problem) {
   std::vector<GemmChoice> tiles;
   tiles.reserve(256);
   // However few columns the product has, a tile takes so many: a whole block of a quantised result, or 64 packed rows.
-  const int whole = (problem.quantized ? quantized_block : 64) * (problem.gated() && (problem.quantized || problem.packed) ? 2 : 1);
+  const int whole =
+      (problem.quantized ? quantized_block : 64) * (problem.gated() && (problem.quantized || problem.packed) ? 2 : 1);
   for (const bool swapped : {false, true}) {
     const std::int64_t rows = problem.rows(swapped), cols = problem.cols(swapped);
     if (problem.packed ? !swapped : swapped && (problem.mapped() || problem.interleaved)) continue;
@@ -169,7 +170,8 @@ class Lister {
     const auto tiles = static_cast<int>(std::max<std::int64_t>(whole.tiles(), 1));
     for (choice.cluster_k = 1; choice.cluster_k <= 8; ++choice.cluster_k) {
       const int cluster = choice.cluster_k;
-      const int most = std::min(device_.resident_clusters(cluster) / tiles, whole.k_tiles / (std::max(whole.k_tiles_per_unit, 2) * cluster));
+      const int most = std::min(device_.resident_clusters(cluster) / tiles,
+                                whole.k_tiles / (std::max(whole.k_tiles_per_unit, 2) * cluster));
       if (most == 0 && !is_forced) break;
       if (cluster > 1 && (most >= 1 || cluster == 2)) add_with(1);
       if (cluster == 1 && is_forced && most < 2) add_with(2);

@@ -27,7 +27,8 @@ int choose_packed_k_tile(const Sm90Kernel& kernel, const GemmProblem& problem) {
   // Slices cut up each k-tile, and promotion rounds after each, so its size is then part of the order of the sums.
   if (product.slices() > 1 || is_fp8(product.a)) return least;
   const auto suits = [&](int tile_k) {
-    const int stage_bytes = PackedTile{*problem.packed, product.tile_m, tile_k}.bytes() + bytes_of(product.b, product.tile_n * tile_k);
+    const int stage_bytes =
+        PackedTile{*problem.packed, product.tile_m, tile_k}.bytes() + bytes_of(product.b, product.tile_n * tile_k);
     const int registers = PackedWgmmaMainloopConfig{product, *problem.packed, tile_k}.needs().mainloop_registers;
     return stage_bytes <= 44 << 10 && registers <= (product.consumers == 3 ? 112 : 152) &&
            (problem.a_map.plain() || product.tile_n * tile_k <= 8192);
@@ -65,7 +66,8 @@ Refusal choose_product(Sm90Kernel& kernel, const GemmProblem& problem) {
                             : choice.ping_pong ? ConsumerMode::ping_pong
                                                : ConsumerMode::cooperative;
   if (!choice.consumers) {
-    const bool must_hold_both_halves = frame.output.site.a_halves() == 2 && !reduces_on_chip(choice, problem) && choice.splits == 1;
+    const bool must_hold_both_halves =
+        frame.output.site.a_halves() == 2 && !reduces_on_chip(choice, problem) && choice.splits == 1;
     choice.consumers = mode != ConsumerMode::cooperative ? 2
                        : must_hold_both_halves           ? 1
                        : choice.tile_m % 128 == 0        ? 2
@@ -84,7 +86,8 @@ Refusal check_interleaving(const Sm90Kernel& kernel, const GemmProblem& problem)
   if (!is_power_of_two(sets) || sets > most_interleaved_sets || problem.rows(kernel.choice.swapped) % sets != 0)
     return {"combs is a power of two up to {} that divides the rows, not {}", {most_interleaved_sets, sets}};
   // The epilogue would see the rows' places within their sets, and not within D.
-  if (problem.formula != nullptr || problem.linear.reads_memory() || problem.mapped() || problem.needs_k_major() || problem.quantized)
+  if (problem.formula != nullptr || problem.linear.reads_memory() || problem.mapped() || problem.needs_k_major() ||
+      problem.quantized)
     return {"interleaved rows go with no epilogue but alpha, no row indices and no quantised operand"};
   if (frame.schedule.writes_slots || frame.stores.on_chip) return {"interleaved rows do not split K"};
   if (frame.a.order != Order::row || frame.b.order != Order::row || frame.output.order != Order::row)
@@ -182,8 +185,9 @@ bool can_share_sm(const Sm90Kernel& kernel) {
   const WgmmaTile& product = kernel.product;
   if (kernel.frame.schedule.writes_d) return false;
   return product.consumers == 1 ||
-         (product.consumers == 2 && !kernel.frame.stores.on_chip && !kernel.promotes() && !product.a_from_registers() && !kernel.a.has<PackedTmaLoaderConfig>() &&
-          !kernel.threads_gather() && product.accumulator_registers() <= (product.rows() == 64 ? 96 : 64));
+         (product.consumers == 2 && !kernel.frame.stores.on_chip && !kernel.promotes() && !product.a_from_registers() &&
+          !kernel.a.has<PackedTmaLoaderConfig>() && !kernel.threads_gather() &&
+          product.accumulator_registers() <= (product.rows() == 64 ? 96 : 64));
 }
 
 /// The epilogue and the store use the same registers, one after the other.
@@ -225,8 +229,8 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
   const bool has_gaps = product.consumers == 1 || choice.ping_pong || choice.tile_m * choice.tile_n <= 128 * 96 ||
                         (kernel.frame.stores.has<UnalignedStoreConfig>() && kernel.skeleton.stages >= 4);
   const int second_product = kernel.promotes() ? product.accumulator_registers() : 0;
-  const bool can_overlap =
-      !product.a_from_registers() && !problem.needs_k_major() && (!kernel.promotes() || (product.rows() == 64 && second_product <= spare));
+  const bool can_overlap = !product.a_from_registers() && !problem.needs_k_major() &&
+                           (!kernel.promotes() || (product.rows() == 64 && second_product <= spare));
   if (!choice.in_flight) choice.in_flight = has_gaps && can_overlap ? 1 : 0;
   if (*choice.in_flight > (can_overlap ? 1 : 0)) return {"this kernel can lag by at most {}", {can_overlap ? 1 : 0}};
   const auto set_in_flight = [&](auto& mainloop) {

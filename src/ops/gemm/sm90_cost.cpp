@@ -84,14 +84,17 @@ class Model : FrameCost {
     if (waits_to_promote && product.consumers < 3) multiplying *= costs.promotion_factor;
     if (product.a_from_registers()) multiplying *= costs.register_a_factor;
     if (problem.packed) multiplying += costs.packed_k_tile_cycles;
-    if (kernel_.b.scales) multiplying *= kernel_.b.scales->span == 1 ? costs.column_scale_factor : costs.block_scale_factor;
+    if (kernel_.b.scales)
+      multiplying *= kernel_.b.scales->span == 1 ? costs.column_scale_factor : costs.block_scale_factor;
     if (is_lone()) {
       if (waits_to_promote) multiplying += product.accumulator_registers() + costs.lone_wait_cycles * rows / 64;
       if (product.a_from_registers()) multiplying += costs.lone_wait_cycles;
     }
     const double loading = costs.line_cycles * (a_lines_ + b_lines_ * boxes_per_line(frame.b, choice_.tile_n));
     const double gathering =
-        kernel_.threads_gather() ? costs.gathered_vector_cycles * (choice_.swapped ? b_lines_ : rows) * 128 / problem.a_map.alignment : 0;
+        kernel_.threads_gather()
+            ? costs.gathered_vector_cycles * (choice_.swapped ? b_lines_ : rows) * 128 / problem.a_map.alignment
+            : 0;
     const double least =
         waits_to_promote ? costs.least_promoting_cycles * product.rows() / 64 : costs.least_k_tile_cycles;
     return std::max({multiplying, loading, gathering, least}) + costs.shared_read_share * reading;
@@ -282,7 +285,8 @@ double estimate_us(const GemmChoice& tile, const GemmProblem& problem, const run
 
   const auto [a_lines, reading, multiplying] = work_of(problem, costs, tile.tile_m, tile.tile_n, tile.tile_m == 64);
   const double loading = a_lines + tile_n * boxes_per_line(tile.swapped ? problem.a : problem.b, tile.tile_n);
-  const double cycles = std::max({multiplying, costs.line_cycles * loading, problem.packed ? 0 : costs.least_k_tile_cycles});
+  const double cycles =
+      std::max({multiplying, costs.line_cycles * loading, problem.packed ? 0 : costs.least_k_tile_cycles});
   const double empty_lines = (down * tile_m - rows) / down * a_lines / tile_m + (across * tile_n - cols) / across;
   const double k_tile =
       std::max(costs.cycle_time * (cycles + costs.shared_read_share * reading) + costs.line_energy * (a_lines + tile_n),

@@ -26,7 +26,9 @@ Refusal choose_gathering(Sm90Kernel& kernel, const GemmProblem& problem, const O
 class OperandArguments {
  public:
   OperandArguments(const Sm90Loader& loader, const Sm90Kernel& kernel, const GemmProblem& problem, bool is_callers_b)
-      : loader_(loader.values), multiplies_(problem.k > 0 && problem.batch > 0), gated_(problem.gated() && is_callers_b) {
+      : loader_(loader.values),
+        multiplies_(problem.k > 0 && problem.batch > 0),
+        gated_(problem.gated() && is_callers_b) {
     const auto box_of = [](const auto& config) -> TmaBox {
       if constexpr (requires { config.matrix; }) return config.matrix.box();
       if constexpr (requires { config.box(); }) return config.box();
@@ -45,11 +47,14 @@ class OperandArguments {
   }
 
  private:
-  [[nodiscard]] int half_offset(const ConstMatrixView& view) const { return gated_ ? static_cast<int>(view.rows / 2) : 0; }
+  [[nodiscard]] int half_offset(const ConstMatrixView& view) const {
+    return gated_ ? static_cast<int>(view.rows / 2) : 0;
+  }
 
   [[nodiscard]] TmaLoaderArguments matrix(const Queue& queue, const ConstMatrixView& view, bool ragged) const {
     if (!multiplies_) return {};
-    return {queue.encode(box_, view, ragged), true, argument(view).batch_stride != 0, half_offset(view), queue.starts_early()};
+    return {queue.encode(box_, view, ragged), true, argument(view).batch_stride != 0, half_offset(view),
+            queue.starts_early()};
   }
 
   [[nodiscard]] TmaLoaderArguments arguments(const TmaLoaderConfig& /*config*/, const Queue& queue,
@@ -60,8 +65,8 @@ class OperandArguments {
                                              const GemmCall& /*call*/, const ConstMatrixView& view) const {
     return matrix(queue, view, true);
   }
-  [[nodiscard]] Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue, const GemmCall& call,
-                                                const ConstMatrixView& /*view*/) const {
+  [[nodiscard]] Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue,
+                                                const GemmCall& call, const ConstMatrixView& /*view*/) const {
     TensorMapSpec windows = call.im2col;
     windows.box[0] = config.tile.tile_k;
     windows.box[1] = config.tile.rows;
@@ -72,8 +77,8 @@ class OperandArguments {
                                                   const GemmCall& call, const ConstMatrixView& view) const {
     return {matrix(queue, view, false), k_tiles_per_tap_, static_cast<int>(call.a_rows.map.channels.value)};
   }
-  static GatherLoaderArguments arguments(const GatherLoaderConfig& /*config*/, const Queue& /*queue*/, const GemmCall& call,
-                                         const ConstMatrixView& view) {
+  static GatherLoaderArguments arguments(const GatherLoaderConfig& /*config*/, const Queue& /*queue*/,
+                                         const GemmCall& call, const ConstMatrixView& view) {
     return {mapped_argument(view, call.a_rows), call.a_rows.map};
   }
   [[nodiscard]] PackedTmaLoaderArguments arguments(const PackedTmaLoaderConfig& config, const Queue& queue,
@@ -104,7 +109,8 @@ Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
   const OperandTile a{frame.a.type, frame.a.order, choice.tile_m, tile_k, frame.output.site.a_halves()};
   const OperandTile b{frame.b.type, frame.b.order, choice.tile_n, tile_k, frame.output.site.b_runs()};
   const auto by_tma = [&](const TmaLoaderConfig& matrix, bool is_callers_b) {
-    return problem.order_for_groups(is_callers_b) == Order::any ? Sm90Loader{matrix} : Sm90Loader{RaggedTmaLoaderConfig{matrix}};
+    return problem.order_for_groups(is_callers_b) == Order::any ? Sm90Loader{matrix}
+                                                                : Sm90Loader{RaggedTmaLoaderConfig{matrix}};
   };
   // Blocks side by side share their A, and blocks one above another their B.
   kernel.a = by_tma({a, choice.cluster_n, choice.cluster_n > 1 ? choice.cluster_m : 1, blocks}, choice.swapped);
@@ -112,7 +118,8 @@ Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
   if (problem.packed) {
     if (choice.cluster_n > 1) return {"a packed weight is not multicast"};
     const bool is_read_once = !problem.for_stand_in && as_even_batch(problem).m <= choice.tile_n;
-    kernel.a.values = PackedTmaLoaderConfig{{for_kernel(*problem.packed), a.rows, tile_k, a.halves}, choice.evict_first.value_or(is_read_once)};
+    kernel.a.values = PackedTmaLoaderConfig{{for_kernel(*problem.packed), a.rows, tile_k, a.halves},
+                                            choice.evict_first.value_or(is_read_once)};
   }
   if (const Refusal why = problem.a_map.plain() ? Refusal{} : choose_gathering(kernel, problem, choice.swapped ? b : a))
     return why;
@@ -136,7 +143,8 @@ PartSource part_source(const Sm90Loader& loader) {
 decltype(ProductKernel::add_loader_arguments) loader_arguments(const Sm90Kernel& kernel, const GemmProblem& problem) {
   return [of_a = OperandArguments(kernel.a, kernel, problem, kernel.choice.swapped),
           of_b = OperandArguments(kernel.b, kernel, problem, !kernel.choice.swapped)](
-             Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& a, const LoadedOperand& b) {
+             Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& a,
+             const LoadedOperand& b) {
     of_a.add(parameters, queue, call, a);
     of_b.add(parameters, queue, call, b);
   };

@@ -17,7 +17,8 @@ void unpack(runtime::Device& device, const PackedWeight& weight, const MatrixVie
     if (is_empty(result)) return;
     check_memory("the weight", weight);
     check_memory("the result", result);
-    if (overlaps_itself(result) || overlap(result, memory_of(weight))) refuse("the result overlaps itself or the weight");
+    if (overlaps_itself(result) || overlap(result, memory_of(weight)))
+      refuse("the result overlaps itself or the weight");
   });
   if (is_empty(result)) return;
   const UnpackArguments arguments{packing_work(weight), argument(weight), argument(result)};
@@ -32,8 +33,8 @@ void unpack(runtime::Device& device, const PackedWeight& weight, const MatrixVie
                           .values = {{"", "UnpackArguments"}},
                           .most_threads = threads});
   };
-  run_kernel(device, key, source, static_cast<std::int64_t>(ceil_div(arguments.work.count, PackingWork::warps)), threads,
-             parameters, stream);
+  run_kernel(device, key, source, static_cast<std::int64_t>(ceil_div(arguments.work.count, PackingWork::warps)),
+             threads, parameters, stream);
 }
 
 }  // namespace

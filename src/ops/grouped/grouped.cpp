@@ -76,12 +76,13 @@ std::size_t heddle::grouped_gemm_workspace_bytes(const ConstMatrixView& a, const
   return ops::workspace_bytes(runtime::current_gpu(options.stream), ops::grouped_call(a, b, d, groups, options));
 }
 
-void heddle::grouped_gemm(const ConstMatrixView& a, const PackedWeight& weights, const MatrixView& d, const Groups& groups,
-                          const GemmOptions& options) {
+void heddle::grouped_gemm(const ConstMatrixView& a, const PackedWeight& weights, const MatrixView& d,
+                          const Groups& groups, const GemmOptions& options) {
   ops::run(runtime::current_gpu(options.stream), ops::grouped_call(a, weights, d, groups, options));
 }
 
-std::size_t heddle::grouped_gemm_workspace_bytes(const ConstMatrixView& a, const PackedWeight& weights, const MatrixView& d,
-                                                 const Groups& groups, const GemmOptions& options) {
+std::size_t heddle::grouped_gemm_workspace_bytes(const ConstMatrixView& a, const PackedWeight& weights,
+                                                 const MatrixView& d, const Groups& groups,
+                                                 const GemmOptions& options) {
   return ops::workspace_bytes(runtime::current_gpu(options.stream), ops::grouped_call(a, weights, d, groups, options));
 }

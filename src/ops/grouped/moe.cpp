@@ -138,13 +138,15 @@ std::size_t heddle::moe_workspace_bytes(const ConstMatrixView& x, const ConstMat
                               ops::MoeCall{x, gate_up, down, experts, weights, y, options});
 }
 
-void heddle::moe(const ConstMatrixView& x, const PackedWeight& gate_up, const PackedWeight& down, const IndexView& experts,
-                 const ConstMatrixView& weights, const MatrixView& y, const MoeOptions& options) {
+void heddle::moe(const ConstMatrixView& x, const PackedWeight& gate_up, const PackedWeight& down,
+                 const IndexView& experts, const ConstMatrixView& weights, const MatrixView& y,
+                 const MoeOptions& options) {
   ops::run(runtime::current_gpu(options.stream), ops::moe_call(x, gate_up, down, experts, weights, y, options));
 }
 
 std::size_t heddle::moe_workspace_bytes(const ConstMatrixView& x, const PackedWeight& gate_up, const PackedWeight& down,
                                         const IndexView& experts, const ConstMatrixView& weights, const MatrixView& y,
                                         const MoeOptions& options) {
-  return ops::workspace_bytes(runtime::current_gpu(options.stream), ops::moe_call(x, gate_up, down, experts, weights, y, options));
+  return ops::workspace_bytes(runtime::current_gpu(options.stream),
+                              ops::moe_call(x, gate_up, down, experts, weights, y, options));
 }

@@ -108,11 +108,19 @@ GemmOptions first_options(const MoeCall& call, const MoeBuffers& buffers) {
 
 }  // namespace
 
-MoeCall moe_call(const ConstMatrixView& x, const RightFactor& gate_up, const RightFactor& down, const IndexView& experts,
-                 const ConstMatrixView& weights, const MatrixView& y, const MoeOptions& options) {
+MoeCall moe_call(const ConstMatrixView& x, const RightFactor& gate_up, const RightFactor& down,
+                 const IndexView& experts, const ConstMatrixView& weights, const MatrixView& y,
+                 const MoeOptions& options) {
   return within("moe", [&] {
-    return MoeCall{x, gate_up.view("gate_up", "x", x.type), down.view("down", "x", x.type), experts, weights, y, options,
-                   gate_up.packed, down.packed};
+    return MoeCall{x,
+                   gate_up.view("gate_up", "x", x.type),
+                   down.view("down", "x", x.type),
+                   experts,
+                   weights,
+                   y,
+                   options,
+                   gate_up.packed,
+                   down.packed};
   });
 }
 
@@ -147,7 +155,8 @@ MoeProducts::MoeProducts(const MoeCall& call, const MoeBuffers& buffers)
               .zero_rest = !call.options.activation.outputs.empty()},
       first_options_(first_options(call, buffers)),
       second_options_(product_options(call.options, call.options.down_bias, buffers.hidden.rows)),
-      first(grouped_call(call.x, call.first_factor(), buffers.hidden, groups_, first_options_, {"moe", "x", "gate_up"})),
+      first(
+          grouped_call(call.x, call.first_factor(), buffers.hidden, groups_, first_options_, {"moe", "x", "gate_up"})),
       second(grouped_call(buffers.hidden, call.second_factor(), buffers.results, groups_, second_options_,
                           {"moe", "the activation", "down"})) {
   first.interleaved = call.options.interleaved;

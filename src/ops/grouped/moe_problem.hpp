@@ -18,13 +18,16 @@ struct MoeCall {
   const PackedWeight* packed_gate_up = nullptr;  ///< With this, the view has only the extents and a type.
   const PackedWeight* packed_down = nullptr;
 
-  [[nodiscard]] RightFactor first_factor() const { return packed_gate_up != nullptr ? RightFactor(*packed_gate_up) : gate_up; }
+  [[nodiscard]] RightFactor first_factor() const {
+    return packed_gate_up != nullptr ? RightFactor(*packed_gate_up) : gate_up;
+  }
   [[nodiscard]] RightFactor second_factor() const { return packed_down != nullptr ? RightFactor(*packed_down) : down; }
 };
 
 /// For weights of which either may be packed.
-MoeCall moe_call(const ConstMatrixView& x, const RightFactor& gate_up, const RightFactor& down, const IndexView& experts,
-                 const ConstMatrixView& weights, const MatrixView& y, const MoeOptions& options);
+MoeCall moe_call(const ConstMatrixView& x, const RightFactor& gate_up, const RightFactor& down,
+                 const IndexView& experts, const ConstMatrixView& weights, const MatrixView& y,
+                 const MoeOptions& options);
 
 /// What the kernels of a layer leave for one another, at the start of the workspace.
 struct MoeBuffers {

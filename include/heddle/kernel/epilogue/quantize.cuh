@@ -21,7 +21,8 @@ HEDDLE_DEVICE ElementOf<Config.scales> scale_for(float largest) {
 template <QuantizingEpilogueConfig Config, class Tile, class Scales>
 HEDDLE_DEVICE auto quantize_rows(const Tile& tile, int cols, const Scales& scales) {
   const auto magnitude = [cols](float x, int /*row*/, int col) { return col < cols ? fabsf(x) : 0.0F; };
-  const auto largest = reduce(map_with_coordinates(magnitude, tile), each_row, [](float a, float b) { return maximum(a, b); });
+  const auto largest =
+      reduce(map_with_coordinates(magnitude, tile), each_row, [](float a, float b) { return maximum(a, b); });
   const auto scale = map([](float x) { return scale_for<Config>(x); }, largest);
   copy(scale, scales);
   return tile * map([](float x) { return 1 / x; }, cast<float>(scale));

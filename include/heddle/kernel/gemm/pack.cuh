@@ -47,7 +47,8 @@ struct Pack {
     const u32 mask = (1U << codes.bits) - 1;
     if (codes.row_shift + codes.col_shift == 0 && codes.words.type != format.values) {
       const float number = number_at(codes.words, batch, row, col) + static_cast<float>(codes.offset);
-      if (!(number >= 0 && number <= static_cast<float>(mask) && number == floorf(number))) report(fault, batch, row, col);
+      if (!(number >= 0 && number <= static_cast<float>(mask) && number == floorf(number)))
+        report(fault, batch, row, col);
       return number_cast<u32>(number) & mask;
     }
     const int field = (row & ((1 << codes.row_shift) - 1)) + (col & ((1 << codes.col_shift) - 1));
@@ -96,7 +97,8 @@ struct Pack {
     const int i = row / arguments.scale_rows, j = k / arguments.scale_cols, line = k / format.group;
     element_at<Scale>(arguments.to.planes[1], batch, line, row) = inside ? bits_at(arguments.scales, batch, i, j) : 0;
     if constexpr (format.zeros)
-      element_at<u8>(arguments.to.planes[2], batch, line, row) = inside ? read(arguments.zeros, PackingFault::zero, batch, i, j) : 0;
+      element_at<u8>(arguments.to.planes[2], batch, line, row) =
+          inside ? read(arguments.zeros, PackingFault::zero, batch, i, j) : 0;
   }
 
   /// A scale that serves a whole row is applied to the sum, which is cheaper and rounds no weight.

@@ -17,7 +17,8 @@ struct PackedLine {
   static constexpr int fields = Format.sparse ? 1 : 16 / width;
   using Code = Either<in_bytes, u8, u16>;
   /// Every MMA spreads its A over a warp in this way, so the shortest instruction stands for all.
-  using Mma = decltype(tiled_mma(Either<in_bytes, decltype(mma_atom<16, 8, 16, int, u8>), decltype(mma_atom<16, 8, 8, float, f16>)>{}));
+  using Mma = decltype(tiled_mma(
+      Either<in_bytes, decltype(mma_atom<16, 8, 16, int, u8>), decltype(mma_atom<16, 8, 8, float, f16>)>{}));
   using Codes = decltype(fragment<Code, 16, cols>(Mma::a));
 
   int batch;

@@ -30,7 +30,8 @@ struct PermuteColumnsKernel {
 
   HEDDLE_DEVICE void run() const {
     let_later_kernels_start();
-    const auto row = static_cast<int>(blockIdx.x % arguments.to.rows), batch = static_cast<int>(blockIdx.x / arguments.to.rows);
+    const auto row = static_cast<int>(blockIdx.x % arguments.to.rows),
+               batch = static_cast<int>(blockIdx.x / arguments.to.rows);
     wait_for_earlier_kernels();
     const int weight = arguments.groups > 0 ? group_of(row) : batch;
     const int source = arguments.picked_rows == nullptr ? row : arguments.picked_rows[row];
@@ -38,7 +39,8 @@ struct PermuteColumnsKernel {
 #pragma unroll 4
     for (int col = threadIdx.x; col < arguments.to.cols; col += preparing_threads) {
       const int from = element_at<const int>(arguments.order, weight, 0, col);
-      element_at<u16>(arguments.to, batch, row, col) = has_source ? element_at<const u16>(arguments.from, batch, source, from) : 0;
+      element_at<u16>(arguments.to, batch, row, col) =
+          has_source ? element_at<const u16>(arguments.from, batch, source, from) : 0;
     }
   }
 

@@ -15,7 +15,7 @@ struct WidenedScales {
 };
 
 struct PermuteColumnsArguments {
-  MatrixArgument from;   ///< Its elements have 16 bits. If its rows are picked, it is the matrix that they come from.
+  MatrixArgument from;  ///< Its elements have 16 bits. If its rows are picked, it is the matrix that they come from.
   MatrixArgument to;
   MatrixArgument order;  ///< For each weight, the column of `from` that each column of `to` takes.
   const int* picked_rows = nullptr;

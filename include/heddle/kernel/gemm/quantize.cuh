@@ -47,12 +47,16 @@ struct QuantizeBlocks {
     const auto values = matrix_of<Value, Order::any>(arguments.values, block.batch);
 
     auto mine = fragment<float, 1, Config.threads>(Coalesced<Config.threads, Order::row, 1>{});
-    for_each_element(block, [&](i64 row, i64 col) { mine.set(0, maximum(mine[0], fabsf(number_cast<float>(x(row, col))))); });
+    for_each_element(block,
+                     [&](i64 row, i64 col) { mine.set(0, maximum(mine[0], fabsf(number_cast<float>(x(row, col))))); });
     const auto largest = reduce(mine, each_row, [](float a, float b) { return maximum(a, b); }, scratch);
     const auto scale = scale_for<Config.output>(largest[0]);
-    if (threadIdx.x == 0) matrix_of<Mutable<decltype(scale)>, Order::any>(arguments.scales, block.batch)(block.row, block.col) = scale;
+    if (threadIdx.x == 0)
+      matrix_of<Mutable<decltype(scale)>, Order::any>(arguments.scales, block.batch)(block.row, block.col) = scale;
     const float reciprocal = 1 / number_cast<float>(scale);
-    for_each_element(block, [&](i64 row, i64 col) { values(row, col) = number_cast<Value>(number_cast<float>(x(row, col)) * reciprocal); });
+    for_each_element(block, [&](i64 row, i64 col) {
+      values(row, col) = number_cast<Value>(number_cast<float>(x(row, col)) * reciprocal);
+    });
   }
 
  private:

@@ -48,7 +48,7 @@ struct Sm90Gemm {
                                              .consumer_threads = ping_pong ? 128 : 128 * consumers,
                                              .blocks = Config.multicast_blocks,
                                              .copying_threads = loading_threads > 1 ? loading_threads : 0,
- .wgmma_reads_copies = threads_copy_operand}>;
+                                             .wgmma_reads_copies = threads_copy_operand}>;
 
   struct Shared {
     Ring ring;

@@ -39,11 +39,13 @@ struct Unpack {
     if constexpr (Config.codes && !format.sparse) return weight;
     if constexpr (!is_integer(format.values)) weight = from_bits<ElementOf<format.values>>(code);
     if constexpr (is_integer(format.values) && !format.sparse) {
-      const int zero = format.zeros ? element_at<const u8>(from.planes[2], batch, col / max(format.group, 1), row) : 1 << (Line::width - 1);
+      const int zero = format.zeros ? element_at<const u8>(from.planes[2], batch, col / max(format.group, 1), row)
+                                    : 1 << (Line::width - 1);
       weight -= static_cast<float>(zero);
     }
     if constexpr (format.group > 0)
-      weight *= number_cast<float>(element_at<const ElementOf<format.scales>>(from.planes[1], batch, col / format.group, row));
+      weight *= number_cast<float>(
+          element_at<const ElementOf<format.scales>>(from.planes[1], batch, col / format.group, row));
     if constexpr (format.factors && !Config.codes) weight *= element_at<const float>(from.factors, batch, 0, row);
     return weight;
   }
@@ -54,15 +56,19 @@ struct Unpack {
     const PackedArgument& from = arguments.from;
 #pragma unroll
     for (int slot = 0; slot < Weights::size; slot += format.sparse ? 2 : 1) {
-      const int row = line.row + Weights::coordinate(slot).row, col = line.line * Line::cols + Weights::coordinate(slot).col;
+      const int row = line.row + Weights::coordinate(slot).row,
+                col = line.line * Line::cols + Weights::coordinate(slot).col;
       const auto put = [&](int k, Result weight) { element_at<Result>(arguments.to, line.batch, row, k) = weight; };
       if (row >= from.n || col * (format.sparse ? 2 : 1) >= from.k) continue;
       if constexpr (format.sparse) {
-        const u32 positions = (element_at<const u32>(from.planes[1], line.batch, col / 16, row) ^ flipped_metadata) >> col % 16 * 2;
+        const u32 positions =
+            (element_at<const u32>(from.planes[1], line.batch, col / 16, row) ^ flipped_metadata) >> col % 16 * 2;
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) {
           if (2 * col + i < from.k)
-            put(2 * col + i, i == positions % 4 ? weights[slot] : i == positions / 4 % 4 ? weights[slot + 1] : number_cast<Result>(0.0F));
+            put(2 * col + i, i == positions % 4       ? weights[slot]
+                             : i == positions / 4 % 4 ? weights[slot + 1]
+                                                      : number_cast<Result>(0.0F));
         }
       } else {
         put(element_at<const int>(from.order, line.batch, 0, col), weights[slot]);

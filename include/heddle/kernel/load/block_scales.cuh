@@ -17,8 +17,8 @@ struct StageWithScales {
   SharedTile<float, Config.count(), 1> scales;
 };
 
-/// The scales of one tile's rows. A producer's warp runs alone, so each instruction costs it several cycles. That is why
-/// a thread finds its rows once for the tile, and only adds an offset for each k-tile.
+/// The scales of one tile's rows. A producer's warp runs alone, so each instruction costs it several cycles. That is
+/// why a thread finds its rows once for the tile, and only adds an offset for each k-tile.
 template <BlockScalesLoaderConfig Config>
 class ScaleRows {
  public:
@@ -31,7 +31,7 @@ class ScaleRows {
     for (int slot = 0; slot < slots; ++slot) {
       const int i = index_of(slot), half = Config.halves > 1 && i >= in_half ? 1 : 0;
       const int row = range.row + half * arguments.half_offset + (i - half * in_half) * Config.span;
-      rows_[slot] = ptx::opaque(matrix + min(row >> arguments.row_shift, static_cast<int>(scales_.rows) - 1) * scales_.row_stride);
+      rows_[slot] = in_register(matrix + min(row >> arguments.row_shift, static_cast<int>(scales_.rows) - 1) * scales_.row_stride);
     }
   }
 
@@ -106,8 +106,7 @@ struct InOrderBlockScalesLoader : BlockScalesLoaderArguments<Loader> {
   };
 
   HEDDLE_DEVICE auto rows_at(const OperandRange& range) const {
-    return Rows<decltype(this->values.rows_at(range))>{
-        this->values.rows_at(range), {*this, range}, range.first_k_tile};
+    return Rows<decltype(this->values.rows_at(range))>{this->values.rows_at(range), {*this, range}, range.first_k_tile};
   }
 };
 

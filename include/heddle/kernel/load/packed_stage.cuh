@@ -20,7 +20,8 @@ struct StagedPlane {
   /// Calls `load(piece, line, element of the line)` with the place of each piece in the plane.
   template <class Load>
   HEDDLE_DEVICE static void for_each_piece(int row, int half_offset, int k_tile, Load load) {
-    const auto line = static_cast<int>(k_per_line > Tile.tile_k ? u32(k_tile) / ceil_div(k_per_line, Tile.tile_k) : k_tile * lines);
+    const auto line =
+        static_cast<int>(k_per_line > Tile.tile_k ? u32(k_tile) / ceil_div(k_per_line, Tile.tile_k) : k_tile * lines);
 #pragma unroll
     for (int piece = 0; piece < count; ++piece)
       load(piece, line, (row + piece / pieces_in_half * half_offset + piece % pieces_in_half * piece_rows) * per_row);

@@ -28,8 +28,10 @@ struct PackedTmaLoader : PackedTmaLoaderArguments {
     template <class Producer>
     HEDDLE_DEVICE void load(Producer& ring, const Stage& stage, int k_tile, bool is_leader) const {
       if (!is_leader) return;
+      fence_for_async();  // Threads have read the stage, and a fence costs less here than in each of them.
       stage.for_each_plane([&]<class Staged>(const Staged& staged, int plane) {
-        for_each_place<Staged>(plane, k_tile, [&](int piece, const auto& place) { ring.copy(place, staged.pieces[piece]); });
+        for_each_place<Staged>(plane, k_tile,
+                               [&](int piece, const auto& place) { ring.copy(place, staged.pieces[piece]); });
       });
     }
 
@@ -38,7 +40,8 @@ struct PackedTmaLoader : PackedTmaLoaderArguments {
     HEDDLE_DEVICE void for_each_place(int plane, int k_tile, Visit visit) const {
       const auto& tensor = TmaFor<typename Staged::Piece, 1, 3>::from(loader.planes[plane]);
       Staged::for_each_piece(row, loader.half_offset, k_tile, [&](int piece, int line, int element) {
-        visit(piece, tensor.tile_at(line, element, batch).evicted(Config.evict_first ? Eviction::first : Eviction::normal));
+        visit(piece,
+              tensor.tile_at(line, element, batch).evicted(Config.evict_first ? Eviction::first : Eviction::normal));
       });
     }
 

@@ -27,8 +27,8 @@ struct BlockScaledMmaSyncMainloopConfig {
   MmaSyncMainloopConfig warps;
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const {
-    return warps.needs() + Needs{.mainloop_registers = warps.accumulator_registers() + warps.warp_rows() / 8 +
-                                                       warps.warp_cols() / 4};
+    return warps.needs() +
+           Needs{.mainloop_registers = warps.accumulator_registers() + warps.warp_rows() / 8 + warps.warp_cols() / 4};
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const {
     return warps.a.tile_k != 128 ? Refusal{"block scales need k-tiles of 128"} : warps.check();

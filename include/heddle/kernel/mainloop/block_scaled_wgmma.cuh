@@ -6,9 +6,6 @@
 #include "heddle/kernel/mainloop/stage_scales.cuh"
 #include "heddle/kernel/mainloop/wgmma.cuh"
 
-#ifndef XV
-#define XV 0
-#endif
 namespace heddle::detail {
 
 template <BlockScaledWgmmaMainloopConfig Config>
@@ -26,25 +23,21 @@ struct BlockScaledWgmmaMainloop : WgmmaProduct<Config.tile> {
                                 Meanwhile meanwhile) {
     accumulator = {};
     Product product = {};
-    if (k_tiles <= 0) return;
-    constexpr bool turns = (XV & 1) && Whole::consumers == 2 && !Whole::ping_pong;
-    if (turns && position.index == 1) asm volatile("bar.arrive 14, 256;" ::: "memory");
-    const auto* next = XV & 2 ? &ring.wait() : nullptr;
+    const auto* next = k_tiles > 0 ? &ring.wait() : nullptr;
 #pragma unroll 1
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
-      const auto& stage = XV & 2 ? *next : ring.wait();
+      const auto& stage = *next;
 #pragma unroll
       for (int part = 0; part < down * across; ++part) {
         const int i = part % down, j = part / down, row = position.row * down + i;
         const bool is_last = part + 1 == down * across;
-        if (turns) asm volatile("bar.sync %0, 256;" ::"r"(14 + position.index) : "memory");
         Mma::start(product, values_of(stage.a).template tile<64, Whole::depth>(row, position.slice),
                    values_of(stage.b).template tile<width, Whole::depth>(j, position.slice), false);
-        if (turns && !(is_last && position.index == 1 && k_tile + 1 == k_tiles)) asm volatile("bar.arrive %0, 256;" ::"r"(15 - position.index) : "memory");
         const auto of_a = scales_for<Operand::a, Product>(stage.a, row);
         const auto of_b = scales_for<Operand::b, Product>(stage.b, j);
         if (is_last) meanwhile(k_tile);
-        if ((XV & 2) && is_last && k_tile + 1 < k_tiles) next = &ring.wait();
+        // The next stage is waited for beside these wgmmas, so that only the additions lie between them and the next.
+        if (is_last && k_tile + 1 < k_tiles) next = &ring.wait();
         Mma::wait(product);
         // cp.async writes the scales, so no proxy fence is needed once the whole warp has read them.
         if (is_last) __syncwarp();

@@ -10,7 +10,8 @@
 
 namespace heddle::detail {
 
-/// The registers in which a warp holds 16 rows of so many weights, as they are loaded and as the instruction takes them.
+/// The registers in which a warp holds 16 rows of so many weights, as they are loaded and as the instruction takes
+/// them.
 struct WeightRegisters {
   int loaded = 0;
   int unpacked = 0;

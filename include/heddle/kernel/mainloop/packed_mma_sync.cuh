@@ -34,7 +34,8 @@ struct PackedMmaSyncMainloop {
         if (block + 1 == k_blocks) stages_.advance();
         load_k_block((block + 1) % k_blocks);
         if constexpr (is_fp8(atom.a)) {
-          // The tensor cores keep only 14 bits of a sum of fp8 products, so each k-block is added by ordinary arithmetic.
+          // The tensor cores keep only 14 bits of a sum of fp8 products, so each k-block is added by ordinary
+          // arithmetic.
           Accumulator product = {};
           Mma::multiply(product, weights.unpacked(), inputs);
           accumulator[0] += product;

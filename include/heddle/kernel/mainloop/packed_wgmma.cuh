@@ -1,7 +1,8 @@
 // The Hopper mainloop for a packed weight, which each consumer unpacks into registers as wgmma's A.
 //
 // While the wgmmas of one k-block run, the consumer unpacks the next. CUTLASS's mixed-input GEMM is the source of that.
-// A stage is released with no proxy fence, because all that was loaded from it went into wgmmas that have finished.
+// All that was loaded from a stage has gone into finished wgmmas when it is released, and the loader has the proxy
+// fence.
 #pragma once
 
 #include "heddle/kernel/mainloop/packed.hpp"

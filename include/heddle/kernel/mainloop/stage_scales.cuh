@@ -26,7 +26,8 @@ HEDDLE_DEVICE auto scales_for(const Stage& stage, int index) {
   } else if constexpr (Which == Operand::a) {
     return broadcast(stage.scales.template tile<Product::rows / Stage::span, 1>(index, 0), Product::owners);
   } else {
-    return broadcast(stage.scales.template tile<Product::cols / Stage::span, 1>(index, 0).transposed(), Product::owners);
+    return broadcast(stage.scales.template tile<Product::cols / Stage::span, 1>(index, 0).transposed(),
+                     Product::owners);
   }
 }
 

@@ -30,7 +30,8 @@ class NarrowWeights {
     if constexpr (Format.group > 0) {
       const int first = Format.group > Depth ? j / ceil_div(Format.group, Depth) : j;
       copy(stage.scales.template by_rows<ElementOf<Format.scales>>().template tile<Rows, groups>(i, first), scales_);
-      if constexpr (Format.zeros) copy(stage.zeros.template by_rows<u8>().template tile<Rows, groups>(i, first), zeros_);
+      if constexpr (Format.zeros)
+        copy(stage.zeros.template by_rows<u8>().template tile<Rows, groups>(i, first), zeros_);
     }
   }
 
@@ -42,7 +43,8 @@ class NarrowWeights {
       const auto unpack = [j](u32 word, u32 zero) {
         return unpack_pair<ElementOf<Format.values>, Wide>(word >> j % pairs_in_word * width, zero);
       };
-      pairs.set_tile(0, j, map(unpack, words_.template tile<Rows, 4>(0, j / pairs_in_word), zeros_of(j * 8 * groups / Depth)));
+      pairs.set_tile(
+          0, j, map(unpack, words_.template tile<Rows, 4>(0, j / pairs_in_word), zeros_of(j * 8 * groups / Depth)));
     }
     auto weights = pairs.template relabelled<Wide>(Operand::owners);
     if constexpr (Format.group > 0) weights *= broadcast(cast<Wide>(scales_), weights.owners);
