@@ -17,7 +17,7 @@ InputMatrix random_block_scales(std::int64_t rows, std::int64_t cols) {
 class QuantizedOperation final : public GemmOperation {
  public:
   /// Without a weight, both operands are fp8 with block scales.
-  QuantizedOperation(const GemmVariant& variant, GemmInputs inputs, const std::string& output,
+  QuantizedOperation(const GemmVariant& variant, const GemmInputs& inputs, const std::string& output,
                      std::optional<PackedWeight> weight)
       : GemmOperation(variant, inputs, variant.read_epilogue(inputs, output)), weight_(weight) {}
 

@@ -53,6 +53,15 @@ extern const std::int32_t *ends, *chosen;
 extern std::int64_t groups, tokens, top;
 }  // namespace grouped_md
 
+namespace quantized_md {
+extern MatrixView x, nibbles, scales, y;
+void* allocate(std::size_t bytes);
+}  // namespace quantized_md
+
+namespace attention_md {
+void* allocate(std::size_t bytes);
+}
+
 namespace conv_md {
 extern void *x, *y, *in, *out, *filters, *bias;
 extern const std::int32_t* grid;

@@ -336,7 +336,7 @@ TEST(AttentionPlans, NoLengthNeedsAKernelThatTheFirstCallDidNotCompile) {
     problem.right = 0;
     const std::vector<runtime::KernelSource> compiled = ops::planner_for(problem, h100).stand_in_kernels();
     for (int round = 0; round < 200; ++round) {
-      const auto any_up_to = [&](int bits) { return static_cast<i64>(1 + random() % (1U << random() % bits)); };
+      const auto any_up_to = [&](int bits) { return 1 + static_cast<i64>(random() % (1U << random() % bits)); };
       problem.sequences = any_up_to(8);
       problem.queries = any_up_to(14);
       problem.keys = any_up_to(16);

@@ -36,7 +36,8 @@ def test_snippets_run_under_torch():
         given["mesh"] = init_device_mesh("cpu", (2,))
         pages = {}
         for block in (block for block in blocks("python") if not block.mark):
-            with contextlib.nullcontext() if "mesh" in block.text else fakes:  # Fakes cannot be scattered.
+            needs_data = "mesh" in block.text or "PackedWeight" in block.text  # Fakes cannot be scattered or packed.
+            with contextlib.nullcontext() if needs_data else fakes:
                 code = compile("\n" * (block.line - 1) + block.text, block.page, "exec")
                 exec(code, pages.setdefault(block.page, dict(given)))
     finally:

@@ -203,7 +203,8 @@ HEDDLE_DEVICE Struct& dynamic_shared_in_register() {
   return *static_cast<Struct*>(__cvta_shared_to_generic(address & ~1023U));
 }
 
-/// The same pointer, which the compiler must now keep, where it would otherwise compute it again in each turn of a loop.
+/// The same pointer, which the compiler must now keep, where it would otherwise compute it again in each turn of a
+/// loop.
 template <class T>
 HEDDLE_DEVICE T* in_register(T* pointer) {
   return ptx::opaque(pointer);

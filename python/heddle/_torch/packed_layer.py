@@ -71,6 +71,8 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
 
     __module__ = "heddle.torch"  # Pickled models then name the public module.
 
+    packed: Tensor
+
     def __init__(self, weight: PackedWeight, bias: Tensor | None = None) -> None:
         super().__init__()
         if not isinstance(weight, PackedWeight) or not isinstance(weight.data, Tensor) or len(weight.shape) != 2:

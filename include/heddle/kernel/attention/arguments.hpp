@@ -81,7 +81,8 @@ struct AttentionBackwardConfig {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int shared_bytes(bool adds_query_gradient) const {
     const int staging =
         adds_query_gradient ? greater(4 * size * queries, 256 * cols()) + 2 * queries * keys() : 256 * cols();
-    return 4 * size * keys() + stages * round_up(4 * size * queries + 8 * queries + 16, 1024) + staging + attention_overhead_bytes + 1024;
+    return 4 * size * keys() + stages * round_up(4 * size * queries + 8 * queries + 16, 1024) + staging +
+           attention_overhead_bytes + 1024;
   }
 };
 

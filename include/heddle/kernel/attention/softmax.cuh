@@ -9,7 +9,7 @@
 #include "heddle/tile/math.cuh"
 #include "heddle/tile/reduce.cuh"
 
-namespace heddle {
+namespace heddle::detail {
 
 /// BandedScores with its soft cap, which changes nothing if it is 0.
 struct CappedScores : BandedScores {
@@ -19,8 +19,6 @@ struct CappedScores : BandedScores {
     return soft_cap > 0 ? ChangedLogit{soft_cap * tanh, 1 - tanh * tanh} : ChangedLogit{logit};
   }
 };
-
-namespace detail {
 
 inline constexpr float log2_e = 1.44269504F;
 inline constexpr float minus_infinity = BandedScores::hidden;
@@ -160,5 +158,4 @@ HEDDLE_DEVICE void softmax_gradient(const Scores& scores, float scale, Tile& pro
   gradients *= products;
 }
 
-}  // namespace detail
-}  // namespace heddle
+}  // namespace heddle::detail

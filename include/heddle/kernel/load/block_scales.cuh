@@ -31,7 +31,8 @@ class ScaleRows {
     for (int slot = 0; slot < slots; ++slot) {
       const int i = index_of(slot), half = Config.halves > 1 && i >= in_half ? 1 : 0;
       const int row = range.row + half * arguments.half_offset + (i - half * in_half) * Config.span;
-      rows_[slot] = in_register(matrix + min(row >> arguments.row_shift, static_cast<int>(scales_.rows) - 1) * scales_.row_stride);
+      rows_[slot] = in_register(matrix + min(row >> arguments.row_shift, static_cast<int>(scales_.rows) - 1) *
+                                             scales_.row_stride);
     }
   }
 
