@@ -3,7 +3,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
 
-.PHONY: build demo all quick test test-threads gpu-tests sanitize sanitize-quick fuzz setup docs fit format lint clean help
+.PHONY: build demo all quick test test-long test-threads gpu-tests sanitize sanitize-quick fuzz setup docs fit format lint clean help
 .NOTPARALLEL:
 
 build: ## build build/bin/heddle and the library
@@ -23,8 +23,11 @@ quick: setup ## build and run the tests that take seconds, between edits
 	@cmake --build --preset test --parallel $(JOBS) --target quick-tests
 	@ctest --preset test --parallel $(JOBS) -L quick
 
-test: all ## build everything, and run every test that this machine can
+test: all ## build everything, and run the tests
 	@ctest --preset test --parallel $(JOBS) --output-junit $(CURDIR)/build/results.xml
+
+test-long: ## the same with the cases that add most to the time and least to what is covered
+	@HEDDLE_LONG_TESTS=1 $(MAKE) test CMAKE_FLAGS="$(CMAKE_FLAGS) -DHEDDLE_LONG_TESTS=ON"
 
 # ThreadSanitizer cannot start where the kernel randomises addresses widely. A container may not allow turning that off.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)

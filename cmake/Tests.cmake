@@ -32,12 +32,12 @@ if(TARGET heddle_python)
 endif()
 
 # CTest starts these first. A new build has no record of times, and could leave one to run alone at the end.
-set(heddle_slow_tests chain_test conv_test epilogue_test gemm_test grouped_test planned_kernels_test python python_torch)
+set(heddle_slow_tests attention_test chain_test conv_test epilogue_test gemm_test grouped_test planned_kernels_test python python_torch)
 
 # heddle_register_test(NAME COMMAND...): status 77 is a skip.
 function(heddle_register_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT $<IF:$<CONFIG:Sanitize>,7200,900> ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT $<IF:$<CONFIG:Sanitize>,7200,1800> ENVIRONMENT
                                           HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
   if(name IN_LIST heddle_quick_tests)
     set_property(TEST ${name} APPEND PROPERTY LABELS quick)

@@ -5,6 +5,11 @@ import pytest
 import heddle
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not os.environ.get("HEDDLE_LONG_TESTS"):
+        pytest.skip("HEDDLE_LONG_TESTS asks for none")
+
+
 @pytest.fixture(autouse=True)
 def checked_emulator():
     heddle.configure_emulator(checks=True)

@@ -13,7 +13,8 @@ from numpy.lib.stride_tricks import as_strided
 
 import heddle
 
-SEEDS = range(*map(int, os.environ.get("HEDDLE_TEST_SEEDS", "0:10").split(":")))
+USUAL_SEEDS = "0:20" if os.environ.get("HEDDLE_LONG_TESTS") else "0:6"
+SEEDS = range(*map(int, os.environ.get("HEDDLE_TEST_SEEDS", USUAL_SEEDS).split(":")))
 POISON = 12288  # No result is this large, and every dtype here holds it.
 GUARD = 8
 

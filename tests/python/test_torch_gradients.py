@@ -102,8 +102,8 @@ def test_compiled_transforms(integers, name, backend):
 @pytest.mark.parametrize(
     "shapes",
     [
-        ((8,), (8,), ()),
-        ((8,), (2, 8, 4), (2, 1)),
+        pytest.param(((8,), (8,), ()), marks=pytest.mark.long),
+        pytest.param(((8,), (2, 8, 4), (2, 1)), marks=pytest.mark.long),
         ((2, 4, 8), (8,), (4,)),
         ((4, 8), (2, 8, 4), (4,)),
         ((8,), (8, 4), ()),

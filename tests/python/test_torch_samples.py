@@ -41,6 +41,7 @@ def test_values_and_gradients(name, device):
             torch.testing.assert_close(results(call, tensors), results(reference, tensors), rtol=1e-12, atol=1e-11)
 
 
+@pytest.mark.long
 def test_opcheck(device):
     for tensors in samples("matmul", device)[1]:
         torch.library.opcheck(torch.ops.heddle.matmul.default, tensors)
