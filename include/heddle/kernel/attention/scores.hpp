@@ -12,6 +12,11 @@
 #include "heddle/layout/portable.hpp"
 
 namespace heddle {
+namespace detail {
+
+inline constexpr float minus_infinity = __builtin_bit_cast(float, 0xff800000U);
+
+}  // namespace detail
 
 /// The numbers from `begin` up to but not including `end`.
 struct Interval {
@@ -43,7 +48,7 @@ struct ChangedLogit {
 /// Full, causal and windowed attention, in which a query sees a band of keys about the diagonal.
 struct BandedScores {
   static constexpr int unbounded = 1 << 29;
-  static constexpr float hidden = __builtin_bit_cast(float, 0xff800000U);  ///< Minus infinity.
+  static constexpr float hidden = detail::minus_infinity;
 
   int left = unbounded;
   int right = unbounded;

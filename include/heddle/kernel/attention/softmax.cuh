@@ -21,7 +21,6 @@ struct CappedScores : BandedScores {
 };
 
 inline constexpr float log2_e = 1.44269504F;
-inline constexpr float minus_infinity = BandedScores::hidden;
 /// The maximum of a row with no keys yet. It is finite, so that subtracting it from a masked logit gives no NaN.
 inline constexpr float least_maximum = -1e30F;
 
