@@ -25,8 +25,8 @@ enum class Packing : std::uint8_t {
 struct Codes {
   ConstMatrixView words = {};
   Packing packing = Packing::none;
-  int offset =
-      0;  ///< It is added to each packed number, which wraps round. GPTQ's first version needs 1 for its zeros.
+  /// It is added to each packed number, which wraps round. GPTQ's first version needs 1 for its zeros.
+  int offset = 0;
 };
 
 /// An N x K weight as a checkpoint holds it, or a batch of them. A weight is factor * scale * (value - zero).

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from heddle._backends import backend_for
+from heddle._operations import given_options
 
 Window = tuple[int | None, int | None]
 
@@ -17,10 +18,6 @@ def _score_options(scale: Any, window: Window | None, soft_cap: Any, sinks: Any,
     # FlashAttention writes -1 for a side with no limit.
     left, right = (None if side is None or side == -1 else side for side in window or (None, None))
     return {"scale": scale, "left": left, "right": right, "soft_cap": soft_cap, "sinks": sinks, "scores": scores}
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {keyword: value for keyword, value in options.items() if value is not None}
 
 
 def attention(
@@ -73,7 +70,7 @@ def attention(
         "return_lse": bool(return_lse),
         "sum_order": sum_order,
     }
-    results = backend_for(q).run_attention((q, k, v), out, _given(options))
+    results = backend_for(q).run_attention((q, k, v), out, given_options(options))
     return results if return_lse else results[0]
 
 
@@ -111,5 +108,7 @@ def paged_attention(
         "return_lse": bool(return_lse),
         "sum_order": sum_order,
     }
-    results = backend_for(q).run_paged_attention((q, k_pages, v_pages, page_table, lengths), out, _given(options))
+    results = backend_for(q).run_paged_attention(
+        (q, k_pages, v_pages, page_table, lengths), out, given_options(options)
+    )
     return results if return_lse else results[0]

@@ -23,7 +23,7 @@ PackedWeight weight_of_form(nb::handle form) {
           .k = at(1)};
 }
 
-/// The keywords are those of `_pack` in _packed.py. Each tensor comes as a pair of its name and itself.
+/// The keywords are a description from _checkpoints.py. Each tensor comes as a pair of its name and itself.
 nb::tuple pack(const Library& library, const nb::dict& given) {
   const Keywords keywords(given);
   Call call(library, keywords["values"][1]);

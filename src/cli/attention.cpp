@@ -83,8 +83,7 @@ class AttentionOperation final : public Operation {
   /// As is usual, masked pairs do not count, and the backward pass counts as five products against two.
   [[nodiscard]] double flops(int tile) const override {
     Addresses nowhere;
-    const ops::AttentionProblem problem = ops::describe(views_at(nowhere).call());
-    const BandedScores scores{problem.left, problem.right, problem.ends_at_bottom_right};
+    const BandedScores scores = ops::describe(views_at(nowhere).call()).band();
     const AttentionSequence sequence{0, static_cast<int>(shape_.queries), static_cast<int>(shape_.keys)};
     double pairs = 0;
     for (int query = 0; query < sequence.queries; ++query)

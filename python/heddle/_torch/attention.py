@@ -12,7 +12,7 @@ from torch import Tensor
 from heddle import _core
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Compute, Operator, define, options_of, single_level
+from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level
 from heddle._torch.tensors import LIBRARY, mark_changed
 
 Results = tuple[Tensor, Any]
@@ -147,9 +147,7 @@ _apply_attention = single_level(_Attention)
 
 
 def _autograd(compute: Compute, *operands: Any, **flags: Any) -> Tensor:
-    return _apply_attention(
-        compute, flags, *(*operands, *[None] * 5)[:8]
-    )  # PyTorch leaves out the last ones if they are None.
+    return _apply_attention(compute, flags, *padded(operands, 8))
 
 
 def _paged_kernel(*operands: Any, **flags: Any) -> Results:

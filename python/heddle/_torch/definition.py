@@ -83,6 +83,11 @@ def options_of(flags: dict[str, Any]) -> dict[str, Any]:
     return {"kernel" if flag == "family" else flag: value for flag, value in flags.items() if value is not None}
 
 
+def padded(operands: Sequence[Any], count: int) -> tuple[Any, ...]:
+    """The first `count` operands. PyTorch leaves out the last ones if they are None, and this puts them back."""
+    return (*operands, *[None] * count)[:count]
+
+
 def _tensors_among(arguments: Sequence[Any]) -> list[Tensor]:
     return [x for x in tree_leaves(arguments) if isinstance(x, Tensor)]
 

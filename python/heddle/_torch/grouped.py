@@ -19,7 +19,7 @@ from heddle import _core
 from heddle._arrays import with_dtype_names
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Compute, Operator, define, options_of, single_level, without_gradient
+from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
 from heddle._torch.epilogues import call_fused, define_fused, shape_after, typed_flags, with_traced_scalars
 from heddle._torch.matmul import PRODUCT_FLAGS, allows_tf32, lacks_gradient, passed_on, product_dtype, run_matmul, wider
 from heddle._torch.tensors import LIBRARY, dtype_of, mark_changed
@@ -113,7 +113,7 @@ def _shape(a: Sequence[int], b: Sequence[int], offsets: Sequence[int], a_rows: S
 
 
 def _fake(a: Tensor, b: Tensor, c: Tensor | None, offsets: Tensor, *optional: Tensor | None, **flags: Any) -> Tensor:
-    a_scale, b_scale, a_rows = (*optional, None, None, None)[:3]  # PyTorch leaves out the last ones if they are None.
+    a_scale, b_scale, a_rows = padded(optional, 3)
     dtype = product_dtype(a.dtype, b.dtype, a_scale is not None or b_scale is not None, flags.get("out_dtype"))
     shape = _shape(a.shape, b.shape, offsets.shape, None if a_rows is None else a_rows.shape)
     return a.new_empty(shape_after(flags.get("epilogue"), shape), dtype=dtype)
@@ -121,7 +121,7 @@ def _fake(a: Tensor, b: Tensor, c: Tensor | None, offsets: Tensor, *optional: Te
 
 def _flops(a: Sequence[int], b: Sequence[int], c: Any, offsets: Sequence[int], *optional: Any, **flags: Any) -> int:
     """The offsets are not known here, so this is for groups that fill their matrices."""
-    shape = _shape(a, b, offsets, (*optional, None, None, None)[2])
+    shape = _shape(a, b, offsets, padded(optional, 3)[2])
     return 2 * math.prod(shape[-2:] if len(a) == 2 else shape) * a[-1]
 
 

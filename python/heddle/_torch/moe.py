@@ -18,7 +18,7 @@ from heddle import _core
 from heddle._arrays import with_dtype_names
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Compute, Operator, define, options_of, single_level, without_gradient
+from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
 from heddle._torch.epilogues import typed_flags
 from heddle._torch.grouped import product, sums_of_groups
 from heddle._torch.tensors import LIBRARY, mark_changed
@@ -216,7 +216,7 @@ def _autograd(compute: Compute, *operands: Any, **flags: Any) -> Tensor:
         return without_gradient("moe", compute, *operands)
     if flags.get("out_dtype") not in (None, operands[0].dtype):  # The products would have to narrow the gradient.
         return without_gradient("moe with out_dtype=", compute, *operands)
-    return _apply_layer(flags, *(*operands, None, None)[:7])  # PyTorch leaves out the last ones if they are None.
+    return _apply_layer(flags, *padded(operands, 7))
 
 
 _ARRAYS = "Tensor x, Tensor gate_up, Tensor down, Tensor experts, Tensor weights"

@@ -17,9 +17,10 @@ from torch.compiler import is_dynamo_compiling
 
 from heddle import _checkpoints, _core
 from heddle._arrays import dtype_name, with_dtype_names
+from heddle._packed import Form
 from heddle._torch import grouped, matmul, moe, routes
 from heddle._torch.autocast import CASTABLE, any_autocast, autocast_dtype
-from heddle._torch.definition import Compute, Operator, define, options_of, single_level, without_gradient
+from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
 from heddle._torch.epilogues import (
     RESULT_FLAGS,
     call_fused,
@@ -89,8 +90,9 @@ def _autocast(x: Tensor, form: Sequence[int]) -> Tensor:
     dtype = autocast_dtype(x) if is_dynamo_compiling() or any_autocast() else None
     if dtype is None or x.dtype not in CASTABLE:
         return x
-    if form[3]:
-        dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(_checkpoints.TYPES[form[2]], x.dtype)
+    weight = Form(*form)
+    if weight.sparse:
+        dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(_checkpoints.TYPES[weight.values], x.dtype)
     return x.to(dtype)
 
 
@@ -150,15 +152,15 @@ def _shape(x: Sequence[int], a_rows: Sequence[int] | None, form: Sequence[int]) 
 
 
 def _fake(x: Tensor, data: Tensor, *optional: Tensor | None, form: Sequence[int], **flags: Any) -> Tensor:
-    _, a_scale, b_scale, _, a_rows = (*optional, *[None] * 5)[:5]  # PyTorch leaves out the last ones if they are None.
-    scaled = a_scale is not None or b_scale is not None or bool(form[7])
+    _, a_scale, b_scale, _, a_rows = padded(optional, 5)
+    scaled = a_scale is not None or b_scale is not None or bool(Form(*form).factors)
     dtype = matmul.product_dtype(x.dtype, x.dtype, scaled, flags.get("out_dtype"))
     shape = _shape(x.shape, None if a_rows is None else a_rows.shape, form)
     return x.new_empty(shape_after(flags.get("epilogue"), shape), dtype=dtype)
 
 
 def _flops(x: Sequence[int], data: Any, *optional: Any, form: Sequence[int], **flags: Any) -> int:
-    return 2 * math.prod(_shape(x, (*optional, *[None] * 5)[4], form)) * form[1]
+    return 2 * math.prod(_shape(x, padded(optional, 5)[4], form)) * form[1]
 
 
 # Layers of experts
@@ -224,7 +226,7 @@ _apply_through_frozen = single_level(_ThroughFrozen)
 
 
 def _autograd(compute: Compute, x: Tensor, data: Tensor, *optional: Tensor | None, **flags: Any) -> Tensor:
-    c, a_scale, b_scale, offsets, a_rows = (*optional, *[None] * 5)[:5]
+    c, a_scale, b_scale, offsets, a_rows = padded(optional, 5)
     subject = matmul.lacks_gradient(x, None, {} if a_scale is None and b_scale is None else {"a_scale": a_scale})
     if subject or a_rows is not None:
         return without_gradient(subject or "a product with a_rows", compute, x, data, *optional)
@@ -252,7 +254,7 @@ def _autograd(compute: Compute, x: Tensor, data: Tensor, *optional: Tensor | Non
 
 def _moe_autograd(compute: Compute, *given: Tensor | None, **flags: Any) -> Tensor:
     """The backward pass runs the layer again with plain weights, so the forward pass saves no activation."""
-    operands = (*given, None, None)[:7]
+    operands = padded(given, 7)
     options = options_of({"activation": "swiglu(acc)", "interleaved": False, "transposed": False, **flags})
     forms = options.pop("gate_up_form"), options.pop("down_form")
 

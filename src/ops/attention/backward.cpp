@@ -1,8 +1,6 @@
 // The plans of the backward pass. It finds the gradient of q in the same pass as the others, or in a second.
 #include <fmt/format.h>
 
-#include <bit>
-
 #include "ops/attention/attention.hpp"
 #include "ops/attention/schedule.hpp"
 #include "ops/attention/steps.hpp"
@@ -120,15 +118,12 @@ class BackwardFamily final : public Family {
   }
 
  private:
-  [[nodiscard]] int size() const {
-    return static_cast<int>(
-        std::bit_ceil(static_cast<std::uint64_t>(std::max({problem_.size, problem_.value_size, std::int64_t{64}}))));
-  }
-  [[nodiscard]] bool changes_logits() const { return problem_.changes_logits || !problem_.functor.empty(); }
+  [[nodiscard]] int size() const { return problem_.power_of_two_size(); }
+  /// The queries that the registers and shared memory have room for, if no logit is changed.
+  [[nodiscard]] int most_queries() const { return size() > 128 ? 48 : size() == 128 ? 80 : 128; }
 
-  /// The tile has as many queries as the registers and shared memory have room for.
   [[nodiscard]] BackwardChoice usual_choice(bool two_passes) const {
-    const int queries = size() > 128 ? 48 : size() == 128 ? (changes_logits() ? 64 : 80) : changes_logits() ? 96 : 128;
+    const int queries = size() > 128 || !problem_.may_change_logits() ? most_queries() : size() == 128 ? 64 : 96;
     return {queries, AttentionBackwardConfig{.size = size()}.keys(), two_passes};
   }
 
@@ -142,7 +137,7 @@ class BackwardFamily final : public Family {
 
   [[nodiscard]] Refusal check(const BackwardChoice& choice) const {
     const AttentionBackwardConfig config = config_for(choice);
-    const int most = size() > 128 ? 48 : size() == 128 ? 80 : 128;
+    const int most = most_queries();
     if (choice.keys != config.keys() || choice.queries < 16 || choice.queries > most || choice.queries % 16 != 0)
       return {"with heads of this size, a tile has {} keys and a multiple of 16 queries up to {}",
               {config.keys(), most}};

@@ -141,10 +141,7 @@ class DecodeFamily final : public Family {
   /// More would let a lone sequence use more of the GPU, but the workspace must have room for so many of each.
   static constexpr int most_fixed_pieces = 32;
 
-  [[nodiscard]] int size() const {
-    return static_cast<int>(
-        std::bit_ceil(static_cast<std::uint64_t>(std::max({problem_.size, problem_.value_size, std::int64_t{64}}))));
-  }
+  [[nodiscard]] int size() const { return problem_.power_of_two_size(); }
   [[nodiscard]] std::int64_t row_tiles() const {
     return ceil_div(problem_.queries * problem_.group(), AttentionDecodeConfig::rows);
   }

@@ -87,7 +87,7 @@ class ForwardFamily final : public Family {
   /// All have the same tiles of keys, and so give the same bits.
   [[nodiscard]] std::vector<ForwardChoice> usual_choices() const {
     // Small heads have more exponentials for each product, and a third consumer helps to hide them.
-    if (size() == 64 && !problem_.changes_logits && problem_.functor.empty()) return {{192, 128}, {128, 128}};
+    if (size() == 64 && !problem_.may_change_logits()) return {{192, 128}, {128, 128}};
     return {{128, size() <= 128 ? 128 : size() == 192 ? 96 : 64}};
   }
 

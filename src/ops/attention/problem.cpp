@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -206,6 +207,10 @@ AttentionProblem describe_attention(const AttentionCall& call) {
 bool AttentionProblem::empty() const {
   const bool writes_more = pass == AttentionPass::backward && (batch() * keys > 0 || wants_sink_gradient);
   return heads == 0 || (batch() * queries == 0 && !writes_more);
+}
+
+int AttentionProblem::power_of_two_size() const {
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max({size, value_size, std::int64_t{64}}))));
 }
 
 ConstHeadsView AttentionProblem::shape_of(Heads which) const {

@@ -77,6 +77,12 @@ struct AttentionProblem {
   [[nodiscard]] bool empty() const;
   [[nodiscard]] std::int64_t group() const { return heads / kv_heads; }
   [[nodiscard]] std::int64_t batch() const { return packed ? 1 : sequences; }
+  /// The size to which the backward and decode kernels pad a head.
+  [[nodiscard]] int power_of_two_size() const;
+  /// Whether the kernels may have to run a function on every logit, which takes them more registers.
+  [[nodiscard]] bool may_change_logits() const { return changes_logits || !functor.empty(); }
+  /// The keys that each query sees, apart from what a functor hides.
+  [[nodiscard]] BandedScores band() const { return {left, right, ends_at_bottom_right}; }
   /// A dense view of one of its tensors, at no address.
   [[nodiscard]] ConstHeadsView shape_of(Heads which) const;
   bool operator==(const AttentionProblem&) const = default;

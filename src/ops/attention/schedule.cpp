@@ -61,7 +61,7 @@ AttentionSchedule schedule_for(const AttentionProblem& problem, const AttentionJ
 double tiles_of_busiest_block(const AttentionProblem& problem, const AttentionJobs& jobs,
                               const runtime::DeviceInfo& device, double overhead) {
   const AttentionSequence sequence = usual_sequence(problem);
-  const BandedScores scores{problem.left, problem.right, problem.ends_at_bottom_right};
+  const BandedScores scores = problem.band();
   const auto met_by = [&](int row) {
     return jobs.keeps_keys ? scores.queries_of(sequence, row) : scores.keys_of(sequence, row);
   };

@@ -96,8 +96,9 @@ Plan AttentionSteps::finish(std::string text, double predicted_us, std::string s
   }
   plan.queue = [problem = problem_, copies, starts = std::move(starts)](Queue& queue, const std::any& any_call) {
     const AttentionCall& call = *std::any_cast<const AttentionCall*>(any_call);
-    const BandedScores scores{problem.left, problem.right, problem.ends_at_bottom_right,
-                              static_cast<float>(call.options.soft_cap.value_or(0)), call.options.scores.data};
+    BandedScores scores = problem.band();
+    scores.soft_cap = static_cast<float>(call.options.soft_cap.value_or(0));
+    scores.data = call.options.scores.data;
     QueuedAttention queued{queue, call, call.tensors, arguments_of(problem, call), scores};
     for (const Heads which : all_heads) {
       const auto& [shape, offset] = copies[which];

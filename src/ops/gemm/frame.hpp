@@ -18,7 +18,8 @@ struct GemmFrame {
   OutputTile output;
   TileSchedule schedule;
   Stores stores;
-  std::size_t slot_bytes = 0;  ///< The slots come first in the workspace, then the copies, and then the groups' table.
+  /// The workspace has the slots, the repacked operands, what prepare.hpp writes and the groups' table, in that order.
+  std::size_t slot_bytes = 0;
   std::size_t preparation_offset = 0;
   std::size_t table_offset = 0;
   std::size_t workspace_bytes = 0;

@@ -101,11 +101,11 @@ void list_sm80(Ranking& ranking, const GemmProblem& problem, const runtime::Devi
   repacked.repack_a = may_repack && problem.a.alignment < 16 && problem.a_map.plain();
   repacked.repack_b = may_repack && problem.b.alignment < 16;
   const GemmProblem even = as_even_batch(problem);
-  const int least_rows = 32, least_cols = problem.quantized ? quantized_block * (problem.gated() ? 2 : 1) : 32;
+  const int least_cols = problem.quantized ? quantized_block * (problem.gated() ? 2 : 1) : 32;
   for (int tile_m = 256; tile_m >= 16; tile_m /= 2) {
     for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
       const bool is_tiny = even.m <= tile_m && even.n <= tile_n && even.batch > 1;
-      if ((tile_m > least_rows && tile_m >= 2 * even.m) || (tile_n > least_cols && tile_n >= 2 * even.n)) continue;
+      if ((tile_m > 32 && tile_m >= 2 * even.m) || (tile_n > least_cols && tile_n >= 2 * even.n)) continue;
       if (tile_m * tile_n < 1024 && !is_tiny) continue;
       if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128 && !problem.packed && !problem.quantized)
         continue;

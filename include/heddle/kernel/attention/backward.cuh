@@ -55,6 +55,13 @@ struct AttentionBackward {
     StoreQueue<typename QueryGradient::template Staging<OutputTile>, 1> outputs[2];
     typename QueryGradient::Shared query_gradient;
     JobQueue<2> jobs;
+
+    HEDDLE_DEVICE void init() {
+      query_gradient.init();
+      jobs.init();
+      kept.init();
+      ring.init();
+    }
   };
 
   const AttentionArguments& call;
@@ -62,25 +69,9 @@ struct AttentionBackward {
   const Scores& scores;
   const QueryGradient& query_gradient;
 
-  HEDDLE_DEVICE void run() const {
-    Shared& shared = dynamic_shared_in_register<Shared>();
-    const int warpgroup = group_index<128>();
-    const bool is_producer = warpgroup == 2 && is_leader<128>();
-    if (is_producer) prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.of_out);
-    shared.query_gradient.init();
-    shared.jobs.init();
-    shared.kept.init();
-    shared.ring.init();
-    let_later_kernels_start();
-    wait_for_earlier_kernels();
-    if (warpgroup == 2) {
-      lower_registers_to<24>();
-      if (is_producer) produce(shared);
-    } else {
-      raise_registers_to<240>();
-      consume(shared, warpgroup);
-    }
-  }
+  HEDDLE_DEVICE void run() const { run_warp_specialized<2, 24, 240>(*this); }
+
+  HEDDLE_DEVICE void prefetch_descriptors() const { prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.of_out); }
 
   HEDDLE_DEVICE int steps_of(const AttentionJob& job) const {
     return (job.tiles.end - job.tiles.begin) * tensors.job_heads.value;

@@ -11,8 +11,8 @@
 //
 // Barriers
 //   jobs        A pipeline of jobs. A consumer holds the one that it is on, and the one whose result it has yet to
-//   store. ring        A pipeline of keys and values in turn, where the values are one step behind. Queries that go on
-//   into
+//               store.
+//   ring        A pipeline of keys and values in turn, where the values are one step behind. Queries that go on into
 //               registers pass through it too.
 //   queries     A pipeline of the queries that wgmma reads in place.
 //   turns       The consumers take turns at starting their products, as in FlashAttention-3.
@@ -49,6 +49,13 @@ struct AttentionForward {
     StoreQueue<OutputTile, 2> outputs[consumers];
     JobQueue<consumers> jobs;
     Turns<consumers> turns;
+
+    HEDDLE_DEVICE void init() {
+      turns.init();
+      jobs.init();
+      queries.init();
+      ring.init();
+    }
   };
 
   const AttentionArguments& call;
@@ -56,24 +63,10 @@ struct AttentionForward {
   const Scores& scores;
 
   HEDDLE_DEVICE void run() const {
-    Shared& shared = dynamic_shared_in_register<Shared>();
-    const int warpgroup = group_index<128>();
-    const bool is_producer = warpgroup == consumers && is_leader<128>();
-    if (is_producer) prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.out);
-    shared.turns.init();
-    shared.jobs.init();
-    shared.queries.init();
-    shared.ring.init();
-    let_later_kernels_start();
-    wait_for_earlier_kernels();
-    if (warpgroup == consumers) {
-      lower_registers_to<consumers == 2 ? 40 : 32>();
-      if (is_producer) produce(shared);
-    } else {
-      raise_registers_to<consumers == 2 ? 232 : 160>();
-      consume(shared, warpgroup);
-    }
+    run_warp_specialized<consumers, consumers == 2 ? 40 : 32, consumers == 2 ? 232 : 160>(*this);
   }
+
+  HEDDLE_DEVICE void prefetch_descriptors() const { prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.out); }
 
   HEDDLE_DEVICE void produce(Shared& shared) const {
     auto jobs = shared.jobs.producer();

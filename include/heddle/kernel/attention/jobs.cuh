@@ -1,4 +1,4 @@
-// What the attention kernels do with their arguments: find the next job, and name a sequence's rows.
+// What the attention kernels have in common: taking their roles, finding the next job, and naming a sequence's rows.
 #pragma once
 
 #include "heddle/kernel/attention/arguments.hpp"
@@ -33,6 +33,26 @@ template <class Consumer>
 HEDDLE_DEVICE void release_after_reads(Consumer& stages) {
   __syncwarp();
   stages.release_after_wgmma();
+}
+
+/// Runs the kernel's `consume` in the first warpgroups, and its `produce` in one thread of the last. That warpgroup
+/// gives most of its registers to the others, and the two counts are those that each thread then has.
+template <int Consumers, int ProducerRegisters, int ConsumerRegisters, class Kernel>
+HEDDLE_DEVICE void run_warp_specialized(const Kernel& kernel) {
+  auto& shared = dynamic_shared_in_register<typename Kernel::Shared>();
+  const int warpgroup = group_index<128>();
+  const bool is_producer = warpgroup == Consumers && is_leader<128>();
+  if (is_producer) kernel.prefetch_descriptors();
+  shared.init();
+  let_later_kernels_start();
+  wait_for_earlier_kernels();
+  if (warpgroup == Consumers) {
+    lower_registers_to<ProducerRegisters>();
+    if (is_producer) kernel.produce(shared);
+  } else {
+    raise_registers_to<ConsumerRegisters>();
+    kernel.consume(shared, warpgroup);
+  }
 }
 
 enum class Kept { queries, keys };

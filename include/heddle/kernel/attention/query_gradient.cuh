@@ -43,30 +43,21 @@ struct QueryGradient {
     Pipeline<Stage, PipelineShape{.depth = Config.stages(), .consumer_threads = 256}> ring;
     StoreQueue<OutputTile, 2> outputs[2];
     JobQueue<2> jobs;
+
+    HEDDLE_DEVICE void init() {
+      jobs.init();
+      kept.init();
+      ring.init();
+    }
   };
 
   const AttentionArguments& call;
   const QueryGradientArguments& tensors;
   const Scores& scores;
 
-  HEDDLE_DEVICE void run() const {
-    Shared& shared = dynamic_shared_in_register<Shared>();
-    const int warpgroup = group_index<128>();
-    const bool is_producer = warpgroup == 2 && is_leader<128>();
-    if (is_producer) prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.of_out);
-    shared.jobs.init();
-    shared.kept.init();
-    shared.ring.init();
-    let_later_kernels_start();
-    wait_for_earlier_kernels();
-    if (warpgroup == 2) {
-      lower_registers_to<40>();
-      if (is_producer) produce(shared);
-    } else {
-      raise_registers_to<232>();
-      consume(shared, warpgroup);
-    }
-  }
+  HEDDLE_DEVICE void run() const { run_warp_specialized<2, 40, 232>(*this); }
+
+  HEDDLE_DEVICE void prefetch_descriptors() const { prefetch_maps(tensors.k, tensors.v, tensors.q, tensors.of_out); }
 
   HEDDLE_DEVICE void produce(Shared& shared) const {
     auto jobs = shared.jobs.producer();

@@ -17,7 +17,7 @@ struct PackedTmaLoader : PackedTmaLoaderArguments {
     int row;
     int batch;
 
-    /// Asks L2 for the values of a k-tile, which is safe before the PDL wait.
+    /// Asks L2 for every plane of a k-tile, which is safe before the PDL wait.
     HEDDLE_DEVICE void prefetch(int k_tile) const {
       if (!loader.prefetches) return;
       prefetch_plane<Plane::values>(k_tile);
