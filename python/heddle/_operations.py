@@ -253,8 +253,13 @@ def conv(
     return result
 
 
+emulated_arch = "sm_90"
+
+
 def configure_emulator(arch: Literal["sm_80", "sm_86", "sm_89", "sm_90"] = "sm_90", *, checks: bool = False) -> None:
     """Sets the GPU that arrays on the CPU are run as. With `checks`, a race or an uninitialised read is an error."""
     if arch not in ("sm_80", "sm_86", "sm_89", "sm_90"):
         raise ValueError(f"arch is {arch!r}, but must be one of 'sm_80', 'sm_86', 'sm_89' and 'sm_90'")
+    global emulated_arch
     _core.configure_emulator(int(arch[3:]), bool(checks))
+    emulated_arch = arch

@@ -2,11 +2,13 @@
 
 import sys
 
+from heddle._torch.accelerate import accelerate, restore
 from heddle._torch.layers import Linear, replace_linears
 from heddle._torch.packed_layer import PackedLinear
+from heddle._torch.report import Report
 from heddle._torch.warm_up import warm_up
 
 if "torch.distributed.tensor" in sys.modules:
     import heddle._torch.sharding  # noqa: F401
 
-__all__ = ["Linear", "PackedLinear", "replace_linears", "warm_up"]
+__all__ = ["Linear", "PackedLinear", "Report", "accelerate", "replace_linears", "restore", "warm_up"]

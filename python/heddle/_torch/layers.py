@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 import sys
 import types
 import warnings
@@ -11,11 +10,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.overrides import _get_current_function_mode_stack
 
-from heddle._torch import routes
+from heddle import _operations
+from heddle._torch import report, routes
 from heddle._torch.autocast import CASTABLE, autocast_dtype
 from heddle._torch.matmul import run_matmul, run_routed
 from heddle._torch.routes import OPERATOR, route_for
@@ -24,8 +25,6 @@ _FLOATS = frozenset((torch.bfloat16, torch.float16, torch.float32, torch.float64
 _BYTES = frozenset((torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.uint8))
 _MOST_DIMENSIONS = 16
 _COMPILER_TRACES_MODES = bool(torch.__version__ >= "2.6")
-
-_log = logging.getLogger("heddle.torch")
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]
@@ -70,8 +69,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if route is OPERATOR or x.dtype in _BYTES:
             return run_matmul(x, weight, True, None, options)
         return run_routed(route, x, weight, True, None, options)
-    if not is_dynamo_compiling():
-        _report(reason)
+    report.leave("product", reason)
     return functional.linear(x, weight, bias)
 
 
@@ -157,10 +155,31 @@ def _runs_on(device: torch.device) -> bool:
 _runs_on._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-@functools.cache
-def _report(reason: str) -> None:
-    """Logs each reason once."""
-    _log.info("heddle.torch.Linear leaves a call to PyTorch: %s", reason)
+def is_hopper(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return _operations.emulated_arch == "sm_90"
+    return bool(device.index >= torch.cuda.device_count() or _capability(device) == (9, 0))
+
+
+is_hopper._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_capability = functools.cache(torch.cuda.get_device_capability)
+
+
+def why_not_here(tensors: Sequence[Tensor]) -> str | None:
+    """The reasons that do not depend on the operation, for one that has only a first derivative in reverse mode."""
+    if route_for(tensors) is OPERATOR:
+        if routes.is_symbolic(tensors):
+            return "torch.fx is tracing"
+        if reason := _why_not_in_this_mode() or _why_not_these_kinds(tensors):
+            return reason
+        if any(type(tensor).__name__ == "DTensor" for tensor in tensors):
+            return "a tensor is a DTensor"
+        if not is_dynamo_compiling() and (routes.transforms_are_active() or forward_ad._current_level >= 0):
+            return "torch.func or forward mode is active"
+    device = tensors[0].device
+    if any(tensor.device != device for tensor in tensors):
+        return "the tensors are on different devices"
+    return None if _runs_on(device) else f"heddle does not run on {device}"
 
 
 def _warn_of_torchscript() -> None:
@@ -177,26 +196,40 @@ def replace_linears(model: torch.nn.Module) -> torch.nn.Module:
     Parameters, hooks and optimisers are untouched. Subclasses are left, since they may compute something else. One
     warning names the modules whose products will stay with PyTorch, and says why.
     """
-    bypassed: dict[str, list[str]] = {}
-    for name, module in model.named_modules():
-        reason = _replace(module) if type(module) is torch.nn.Linear else _why_bypassed(module)
-        if reason is not None:
-            bypassed.setdefault(reason, []).append(name or "the model")
-    if bypassed:
-        lines = "".join(f"\n  {listed(names)}: {reason}" for reason, names in bypassed.items())
-        warnings.warn(f"heddle will be bypassed in these modules, which stay with PyTorch:{lines}", stacklevel=2)
+    warn_of_bypassed(model, replace_each(model))
     return model
+
+
+def replace_each(model: torch.nn.Module) -> list[tuple[torch.nn.Module, str]]:
+    """Returns the modules in which heddle will be bypassed, each with the reason."""
+    reasons = [(x, _replace(x) if type(x) is torch.nn.Linear else _why_bypassed(x)) for x in model.modules()]
+    return [(module, reason) for module, reason in reasons if reason is not None]
+
+
+def warn_of_bypassed(model: torch.nn.Module, bypassed: Sequence[tuple[torch.nn.Module, str]]) -> None:
+    name_of = {id(module): name or "the model" for name, module in model.named_modules()}
+    names: dict[str, list[str]] = {}
+    for module, reason in bypassed:
+        names.setdefault(reason, []).append(name_of[id(module)])
+    if names:
+        lines = "".join(f"\n  {listed(each)}: {reason}" for reason, each in names.items())
+        warnings.warn(f"heddle will be bypassed in these modules, which stay with PyTorch:{lines}", stacklevel=3)
+
+
+def change_class(layer: torch.nn.Module, new: type[torch.nn.Module]) -> bool:
+    """Returns whether the new class's forward is sure to be called."""
+    old = types.MethodType(type(layer).forward, layer)
+    layer.__class__ = new
+    # A library that wraps a layer's forward, as Hugging Face's accelerate does, keeps the old method in an attribute.
+    kept = [name for name, value in vars(layer).items() if isinstance(value, types.MethodType) and value == old]
+    for name in kept:
+        setattr(layer, name, types.MethodType(new.forward, layer))
+    return bool(kept) or "forward" not in vars(layer)
 
 
 def _replace(layer: torch.nn.Linear) -> str | None:
     """Returns why heddle will be bypassed all the same, if it will."""
-    layer.__class__ = Linear
-    # A library that wraps a layer's forward, as accelerate does, keeps the old method in an attribute.
-    old = types.MethodType(torch.nn.Linear.forward, layer)
-    kept = [name for name, value in vars(layer).items() if isinstance(value, types.MethodType) and value == old]
-    for name in kept:
-        setattr(layer, name, types.MethodType(Linear.forward, layer))
-    if "forward" in vars(layer) and not kept:
+    if not change_class(layer, Linear):
         return "its forward was wrapped earlier, and may call PyTorch's; replace the layers before wrapping them"
     parameters = list(layer.parameters(recurse=False))
     if any(x.is_complex() for x in parameters):

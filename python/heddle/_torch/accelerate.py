@@ -1,0 +1,57 @@
+"""Moves a model onto heddle in place, and back."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeVar
+
+import torch
+
+from heddle._torch import layers
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_STOCK_CLASSES = {layers.Linear: torch.nn.Linear}
+
+
+def accelerate(model: Model) -> Model:
+    """Makes the model's linear layers, convolutions, attention and experts run on heddle, and returns the model.
+
+    The last two are those of transformers' models. Parameters, state dicts, hooks and optimisers are untouched. A call
+    that heddle cannot take goes to what the model used before, and a `Report` says why. One warning names the modules
+    that heddle will never serve.
+    """
+    _check(model)
+    bypassed = layers.replace_each(model)
+    if hf := _transformers_side():
+        bypassed += hf.accelerate(model)
+    layers.warn_of_bypassed(model, bypassed)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Undoes `accelerate` and `replace_linears` in place, and returns the model. Packed weights stay packed."""
+    _check(model)
+    for module in model.modules():
+        if type(module) in _STOCK_CLASSES:
+            layers.change_class(module, _STOCK_CLASSES[type(module)])
+    if hf := _transformers_side():
+        hf.restore(model)
+    return model
+
+
+def _check(model: object) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
+
+
+def _transformers_side() -> Any:
+    """None unless a model can have come from that library, which is slow to import."""
+    if (
+        "transformers.pytorch_utils" not in sys.modules
+        or int(sys.modules["transformers"].__version__.split(".")[0]) < 5
+    ):
+        return None
+    from heddle._torch import hf
+
+    return hf

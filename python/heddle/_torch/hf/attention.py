@@ -1,0 +1,255 @@
+"""heddle's attention in transformers' registries, as "heddle_sdpa" and "heddle_eager".
+
+Each computes what the implementation after the underscore does, and leaves to it what heddle cannot take.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel, masking_utils
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.utils import output_capturing
+
+from heddle._attention import attention, paged_attention
+from heddle._torch import layers, report
+from heddle._torch.autocast import CASTABLE, autocast_dtype
+from heddle._torch.hf import masks
+from heddle._torch.hf.masks import Visibility
+
+_HALVES = torch.float16, torch.bfloat16
+# The only tensors among the keywords that have more than two dimensions and no bearing on the scores.
+_HARMLESS = "position_ids", "position_embeddings", "encoder_hidden_states"
+
+
+class Mark(NamedTuple):
+    """What an accelerated module carries as `_heddle_attention`."""
+
+    eager: Callable[..., Any] | None  # Each family of models has its own.
+
+
+# Calls
+
+
+def _after_sdpa(
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **keywords: Any
+) -> tuple[Tensor, Tensor | None]:
+    previous = ALL_ATTENTION_FUNCTIONS["sdpa"]
+    if not hasattr(module, "_heddle_attention"):
+        return previous(module, query, key, value, attention_mask, **keywords)  # type: ignore[no-any-return]
+    is_causal = keywords.get("is_causal")
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    # That implementation has no soft cap and no sinks, even if the model asks for them.
+    options = {"causal": bool(is_causal and attention_mask is None and query.shape[2] > 1)}
+    return _attend(previous, options, module, query, key, value, attention_mask, keywords)
+
+
+def _after_eager(
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **keywords: Any
+) -> tuple[Tensor, Tensor | None]:
+    arguments = module, query, key, value, attention_mask
+    if not hasattr(module, "_heddle_attention"):
+        return _eager_function(type(module))(*arguments, **keywords)  # type: ignore[misc,no-any-return]
+    previous = module._heddle_attention.eager
+    collected = output_capturing._active_collector.get() or {}
+    if keywords.get("output_attentions") or any("attentions" in name for name in collected):
+        reason = "its weights were asked for"
+        return report.leave_to(previous, "attention", reason, *arguments, **keywords)  # type: ignore[no-any-return]
+    return _attend(
+        previous, {"soft_cap": keywords.get("softcap"), "sinks": keywords.get("s_aux")}, *arguments, keywords
+    )
+
+
+def _attend(
+    previous: Callable[..., Any],
+    options: dict[str, Any],
+    module: torch.nn.Module,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    keywords: dict[str, Any],
+) -> tuple[Tensor, Tensor | None]:
+    seen = _why_not(q, k, v, keywords) or (Visibility() if mask is None else _visibility(mask, q, k))
+    if isinstance(seen, str):
+        return report.leave_to(previous, "attention", seen, module, q, k, v, mask, **keywords)  # type: ignore[no-any-return]
+    options = {**options, "scale": keywords.get("scaling")}
+    if mask is None:
+        return attention(q, k, v, **options).transpose(1, 2).contiguous(), None
+    options.pop("causal", None)
+    return _masked(q, k, v, seen, options).contiguous(), None
+
+
+def _why_not(q: Tensor, k: Tensor, v: Tensor, keywords: dict[str, Any]) -> str | None:
+    if reason := layers.why_not_here((q, k, v)):
+        return reason
+    if not layers.is_hopper(q.device):
+        return "heddle's attention needs Hopper"
+    cast = autocast_dtype(q)
+    if not (
+        q.dtype in _HALVES and q.dtype is k.dtype is v.dtype
+        if cast is None
+        else cast in _HALVES and all(x.dtype in CASTABLE for x in (q, k, v))
+    ):
+        return "heddle's attention takes only float16 and bfloat16"
+    if not q.dim() == k.dim() == v.dim() == 4 or q.shape[0] != k.shape[0] or k.shape[:3] != v.shape[:3]:
+        return "q, k and v are not batch x heads x length x size"
+    if 0 in q.shape or 0 in k.shape or q.shape[1] % k.shape[1] or q.shape[3] != k.shape[3]:
+        return "the shapes are empty or do not match"
+    if any(x.shape[3] % 8 or x.shape[3] > 256 for x in (q, v)):
+        return "the size of a head is not a multiple of 8 up to 256"
+    if keywords.get("dropout"):
+        return "heddle's attention has no dropout"
+    for name, x in keywords.items():
+        if isinstance(x, Tensor) and (name == "scaling" or (x.dim() > 2 and name not in _HARMLESS)):
+            return f"heddle's attention takes no tensor as {name}"
+    return None
+
+
+def _visibility(mask: Any, q: Tensor, k: Tensor) -> Visibility | str:
+    seen = masks.visibility_of(mask)
+    if not isinstance(seen, str) and (mask.shape != (q.shape[0], 1, q.shape[2], k.shape[2]) or mask.device != q.device):
+        return "the mask was made for other queries or keys"
+    return seen
+
+
+def _masked(q: Tensor, k: Tensor, v: Tensor, seen: Visibility, options: dict[str, Any]) -> Tensor:
+    """The result is batch x length x heads x size."""
+    if seen.keys is not None:
+        k, v = k[:, :, : seen.keys], v[:, :, : seen.keys]
+    if seen.real_keys is None:
+        causal = "bottom_right" if seen.causal else False
+        return attention(q, k, v, causal, window=seen.window, key_lengths=seen.key_lengths, **options).transpose(1, 2)  # type: ignore[arg-type]
+
+    order, lengths = seen.real_keys
+    sinks = options.get("sinks")
+    needs_gradient = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (q, k, v, sinks))
+    if seen.sequences is not None and not needs_gradient and autocast_dtype(q) is None:
+        # As pages of one token each, the keys are read where they lie, and the mask becomes a page table.
+        table = torch.add(order, seen.sequences, alpha=k.shape[1] * k.shape[2])
+        return paged_attention(q.transpose(1, 2), _as_pages(k), _as_pages(v), table, lengths, **options)
+
+    k, v = (_reordered(x.transpose(1, 2), order).transpose(1, 2) for x in (k, v))
+    if seen.places is None:
+        return attention(q, k, v, key_lengths=lengths, **options).transpose(1, 2)
+    if seen.real_queries is None:
+        options = {**options, "causal": "top_left"}
+    else:
+        order = seen.real_queries.order
+        options = {**options, "causal": "bottom_right", "query_lengths": seen.real_queries.lengths}
+    q = _reordered(q.transpose(1, 2), order).transpose(1, 2)
+    result = _reordered(attention(q, k, v, key_lengths=lengths, **options).transpose(1, 2), seen.places)
+    return result if seen.is_kept is None else torch.where(seen.is_kept[:, :, None, None], result, 0)
+
+
+def _reordered(tokens: Tensor, order: Tensor) -> Tensor:
+    return tokens.gather(1, order[:, :, None, None].expand(tokens.shape))
+
+
+def _as_pages(cache: Tensor) -> Tensor:
+    """Token t of sequence b is page b * heads * length + t."""
+    batch, heads, length, size = cache.shape
+    pages = (batch - 1) * heads * length + length
+    return cache.contiguous().as_strided((pages, 1, heads, size), (size, size, length * size, 1))
+
+
+def _sdpa_mask(**arguments: Any) -> Tensor | None:
+    return masks.described(masking_utils.ALL_MASK_ATTENTION_FUNCTIONS["sdpa"], arguments)
+
+
+def _eager_mask(**arguments: Any) -> Tensor | None:
+    return masks.described(masking_utils.ALL_MASK_ATTENTION_FUNCTIONS["eager"], arguments)
+
+
+AttentionInterface.register("heddle_sdpa", _after_sdpa)
+AttentionInterface.register("heddle_eager", _after_eager)
+AttentionMaskInterface.register("heddle_sdpa", _sdpa_mask)
+AttentionMaskInterface.register("heddle_eager", _eager_mask)
+
+# Changing a model
+
+
+def accelerate(config: Any, modules: Sequence[torch.nn.Module]) -> Iterator[tuple[torch.nn.Module, str]]:
+    """`modules` are all that hold this config."""
+    previous = (config._attn_implementation or "eager").removeprefix("heddle_")
+    callers = [module for module in modules if "ALL_ATTENTION_FUNCTIONS" in _names_in_forward(type(module))]
+    if not callers:
+        reason = "its attention does not go through transformers' registry"
+        yield from ((module, reason) for module in modules if type(module).__name__.endswith("Attention"))
+        return
+    if why := _why_not_after(previous, config, modules, callers):
+        yield from ((module, why) for module in callers)
+        return
+    config._attn_implementation_internal = f"heddle_{previous}"  # The property would change sub-configs too.
+    for module in callers:
+        module._heddle_attention = Mark(_eager_function(type(module)) if previous == "eager" else None)
+    for module in modules:
+        if _counts_positions(type(module)) and masks.mark_unpacked not in module._forward_pre_hooks.values():
+            module.register_forward_pre_hook(masks.mark_unpacked, with_kwargs=True)
+
+
+def restore(config: Any, modules: Sequence[torch.nn.Module]) -> None:
+    if (config._attn_implementation or "").startswith("heddle_"):
+        config._attn_implementation_internal = config._attn_implementation.removeprefix("heddle_")
+    for module in modules:
+        vars(module).pop("_heddle_attention", None)
+        for key in [key for key, hook in module._forward_pre_hooks.items() if hook is masks.mark_unpacked]:
+            del module._forward_pre_hooks[key], module._forward_pre_hooks_with_kwargs[key]
+
+
+def _why_not_after(
+    previous: str, config: Any, modules: Sequence[torch.nn.Module], callers: Sequence[torch.nn.Module]
+) -> str | None:
+    if previous not in ("sdpa", "eager"):
+        return f'its attention is "{previous}", and heddle stands in only for "sdpa" and "eager"'
+    for file in {sys.modules.get(type(module).forward.__module__) for module in modules}:
+        if re.search(rf"_attn_implementation\b.*[\"']{previous}[\"']", _source(file)):
+            return f'the model has code of its own for the attention "{previous}"'
+    if previous == "sdpa":
+        return None
+    if config.output_attentions:
+        return "its config asks for the weights of attention"
+    # A model that other kernels can serve passes everything that its own function needs as keywords.
+    models = [module for module in modules if isinstance(module, PreTrainedModel)]
+    if not all(model._supports_flash_attn for model in models) or not all(_eager_function(type(x)) for x in callers):
+        return "its eager attention may compute something else"
+    return None
+
+
+def _names_in_forward(kind: type[torch.nn.Module]) -> tuple[str, ...]:
+    code = getattr(inspect.unwrap(kind.forward), "__code__", None)
+    return () if code is None else code.co_names
+
+
+def _eager_function(kind: type[torch.nn.Module]) -> Callable[..., Any] | None:
+    names = [name for name in _names_in_forward(kind) if name.endswith("eager_attention_forward")]
+    return inspect.unwrap(kind.forward).__globals__.get(names[0]) if len(names) == 1 else None
+
+
+@functools.cache
+def _source(thing: Any) -> str:
+    try:
+        return inspect.getsource(thing)
+    except (OSError, TypeError):
+        return ""
+
+
+def _counts_positions(kind: type[torch.nn.Module]) -> bool:
+    """Whether it is a usual decoder, which numbers the tokens in order and only makes a causal mask of the padding."""
+    if "create_causal_mask" not in _names_in_forward(kind):
+        return False
+    parameters, source = list(inspect.signature(kind.forward).parameters), _source(kind.forward)
+    return (
+        parameters[1:2] == ["input_ids"]
+        and {"attention_mask", "position_ids", "inputs_embeds"} <= set(parameters)
+        and ("past_key_values" in parameters or "cache" in parameters)
+        and "position_ids = torch.arange(" in source
+        and not re.search(r"attention_mask is None|torch\.cat\(", source)
+    )
