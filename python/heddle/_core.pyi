@@ -200,6 +200,9 @@ def product_dtype(a: str, b: str, scaled: bool, /) -> str:
     """The name of the result's dtype if the caller chooses none. It refuses factors that cannot be multiplied."""
 
 def chain_dtype(x: str, w0: str, intermediate: str, w1: str, /) -> str: ...
+def joined_matmul(library: Library, a: Any, b: tuple[Any, ...], out: Any, options: Mapping[str, Any], /) -> None:
+    """Multiplies by the matrices of b as if they stood side by side."""
+
 def is_gated(expression: str, /) -> bool: ...
 def configure_emulator(arch: int, checks: bool, /) -> None: ...
 

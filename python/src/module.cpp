@@ -48,6 +48,7 @@ NB_MODULE(_core, module) {
   bind_layouts(module);
   bind_analysis(module);
   bind_matmul(module);
+  bind_joined(module);
   bind_packed(module);
   bind_warm_up(module);
 }

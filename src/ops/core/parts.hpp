@@ -16,6 +16,7 @@
 #include "heddle/kernel/load/cp_async.hpp"
 #include "heddle/kernel/load/gather.hpp"
 #include "heddle/kernel/load/im2col.hpp"
+#include "heddle/kernel/load/joined.hpp"
 #include "heddle/kernel/load/packed.hpp"
 #include "heddle/kernel/mainloop/block_scaled.hpp"
 #include "heddle/kernel/mainloop/mma_sync.hpp"
@@ -74,6 +75,7 @@ HEDDLE_PART(StreamKSchedule, "schedule/stream_k.hpp", tile)
 
 HEDDLE_PART(TmaLoader, "load/tma.cuh", tile, multicast, multicast_stride, cluster_blocks, evict_first)
 HEDDLE_PART(RaggedTmaLoader, "load/tma.cuh", matrix)
+HEDDLE_PART(JoinedTmaLoader, "load/joined.cuh", matrix)
 HEDDLE_PART(Im2colLoader, "load/im2col.cuh", tile, axes)
 HEDDLE_PART(FilterLoader, "load/im2col.cuh", matrix)
 HEDDLE_PART(GatherLoader, "load/gather.cuh", tile, map)

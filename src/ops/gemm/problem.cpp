@@ -8,6 +8,7 @@
 #include "ops/core/parts.hpp"
 #include "ops/core/refusals.hpp"
 #include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/joined.hpp"
 #include "ops/gemm/packed.hpp"
 #include "ops/gemm/scales.hpp"
 
@@ -24,7 +25,9 @@ void for_each_input(const GemmCall& call, const std::function<void(const char*, 
   if (call.a.cols > 0 && options.alpha != 0) {
     indices("the indices that gather", call.a_rows.map);
     if (!is_empty(call.a_rows.storage)) visit(call.names.a, call.a_rows.storage);
-    if (!is_empty(call.b)) visit(call.names.b, call.packed != nullptr ? memory_of(*call.packed) : call.b);
+    for (const ConstMatrixView& matrix : call.joined) visit(call.names.b, matrix);
+    if (!is_empty(call.b) && call.joined.empty())
+      visit(call.names.b, call.packed != nullptr ? memory_of(*call.packed) : call.b);
     if (options.a_scale) visit("a_scale", *options.a_scale);
     if (options.b_scale) visit("b_scale", *options.b_scale);
   }
@@ -225,6 +228,7 @@ GemmProblem describe_product(const GemmCall& call) {
       const int up = alignment(up_half(b).transposed(), problem.b.order);
       problem.b.alignment = detail::lesser(problem.b.alignment, up);
     }
+    if (!call.joined.empty()) describe_joined(problem, call);
   }
   if (problem.groups) allow_any_start(problem);
   return problem;

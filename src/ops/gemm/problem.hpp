@@ -73,6 +73,7 @@ struct GemmProblem {
   BlockScales a_scales = {};
   BlockScales b_scales = {};
   std::optional<QuantizingEpilogueConfig> quantized = {};
+  std::int64_t joined_every = 0;  ///< If B is joined, each of its matrices starts on a multiple of so many columns.
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -136,6 +137,7 @@ struct GemmCall {
   const Groups* groups = nullptr;
   bool interleaved = false;
   const PackedWeight* packed = nullptr;  ///< With this, `b` has only the extents and the type that is multiplied.
+  std::span<const ConstMatrixView> joined = {};  ///< With these, B is all of them side by side, and `b` is as above.
 };
 
 /// A product's B: a plain matrix, or the transpose of a packed weight, which must outlive the call.

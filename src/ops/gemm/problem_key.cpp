@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/gemm/joined.hpp"
 #include "ops/gemm/packed.hpp"
 #include "ops/gemm/problem.hpp"
 
@@ -38,6 +39,7 @@ GemmProblem for_any_size(GemmProblem problem) {
     if (operand->alignment < 16 && !is_gathered) operand->alignment = bytes_of(operand->type, 1);
     operand->pitch_alignment = 128;
   }
+  if (problem.joined_every > 0) problem.joined_every = joined_alignment;
   problem.unaligned_d = true;
   problem.d_pitch_alignment = 0;
   LinearEpilogueConfig& linear = problem.linear;
@@ -86,6 +88,7 @@ std::string tuning_key(const GemmProblem& problem) {
     key += ",taps:" + std::to_string(problem.windows.taps) + (problem.windows.suit_tma ? ",im2col" : "");
   key += " B=" + operand_key(problem.b, opposite(problem.b.order)) + blocks_key(problem.b_scales);
   if (problem.packed) key += ",packed:" + to_text(*problem.packed);
+  if (problem.joined_every > 0) key += ",joined:" + std::to_string(problem.joined_every);
   key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map) +
          (problem.quantized ? ",quantized" : "");
   if (problem.unaligned_d) key += ",unaligned,pitch:" + std::to_string(std::min(problem.d_pitch_alignment, 32));

@@ -23,7 +23,7 @@ struct Sm90Choice : GemmChoice {
 /// What fills one operand's part of a stage.
 struct Sm90Loader {
   std::variant<TmaLoaderConfig, RaggedTmaLoaderConfig, Im2colLoaderConfig, FilterLoaderConfig, GatherLoaderConfig,
-               PackedTmaLoaderConfig>
+               PackedTmaLoaderConfig, JoinedTmaLoaderConfig>
       values = {};
   std::optional<BlockScalesLoaderConfig> scales = {};
 

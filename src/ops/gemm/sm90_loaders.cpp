@@ -1,4 +1,5 @@
 // The loaders of the Hopper kernel: which each operand gets, their source, and their arguments.
+#include "ops/gemm/joined.hpp"
 #include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm90.hpp"
 
@@ -19,6 +20,18 @@ Refusal choose_gathering(Sm90Kernel& kernel, const GemmProblem& problem, const O
   if (kernel.product.consumers > 2 || choice.cluster_m > 1)
     return {"where threads gather A, there are up to 2 consumers and no multicast"};
   (choice.swapped ? kernel.b : kernel.a).values = GatherLoaderConfig{tile, problem.a_map};
+  return {};
+}
+
+/// The loader of the caller's B, which is several matrices.
+Refusal choose_joining(Sm90Kernel& kernel, const GemmProblem& problem) {
+  auto& loader = (kernel.choice.swapped ? kernel.a : kernel.b).values;
+  const TmaLoaderConfig matrix = std::get<TmaLoaderConfig>(loader);
+  if (kernel.choice.repack_b || kernel.choice.interleaved_sets > 1)
+    return {"a joined B is neither repacked nor taken as interleaved rows"};
+  if (!problem.gated() && problem.joined_every % matrix.tile.rows != 0)
+    return {"a tile of {} columns would reach over two matrices of the joined B", {matrix.tile.rows}};
+  loader = JoinedTmaLoaderConfig{matrix};
   return {};
 }
 
@@ -64,6 +77,10 @@ class OperandArguments {
   [[nodiscard]] TmaLoaderArguments arguments(const RaggedTmaLoaderConfig& /*config*/, const Queue& queue,
                                              const GemmCall& /*call*/, const ConstMatrixView& view) const {
     return matrix(queue, view, true);
+  }
+  [[nodiscard]] JoinedTmaLoaderArguments arguments(const JoinedTmaLoaderConfig& /*config*/, const Queue& queue,
+                                                   const GemmCall& call, const ConstMatrixView& /*view*/) const {
+    return joined_arguments(queue, box_, call);
   }
   [[nodiscard]] Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue,
                                                 const GemmCall& call, const ConstMatrixView& /*view*/) const {
@@ -115,6 +132,7 @@ Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
   // Blocks side by side share their A, and blocks one above another their B.
   kernel.a = by_tma({a, choice.cluster_n, choice.cluster_n > 1 ? choice.cluster_m : 1, blocks}, choice.swapped);
   kernel.b = by_tma({b, choice.cluster_m, 1, blocks}, !choice.swapped);
+  if (const Refusal why = problem.joined_every > 0 ? choose_joining(kernel, problem) : Refusal{}) return why;
   if (problem.packed) {
     if (choice.cluster_n > 1) return {"a packed weight is not multicast"};
     const bool is_read_once = !problem.for_stand_in && as_even_batch(problem).m <= choice.tile_n;
