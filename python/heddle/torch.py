@@ -3,12 +3,26 @@
 import sys
 
 from heddle._torch.accelerate import accelerate, restore
+from heddle._torch.checkpoint import load_quantized
 from heddle._torch.layers import Linear, replace_linears
+from heddle._torch.packed_experts import PackedExperts
 from heddle._torch.packed_layer import PackedLinear
 from heddle._torch.report import Report
+from heddle._torch.rounding import quantize_weights
 from heddle._torch.warm_up import warm_up
 
 if "torch.distributed.tensor" in sys.modules:
     import heddle._torch.sharding  # noqa: F401
 
-__all__ = ["Linear", "PackedLinear", "Report", "accelerate", "replace_linears", "restore", "warm_up"]
+__all__ = [
+    "Linear",
+    "PackedExperts",
+    "PackedLinear",
+    "Report",
+    "accelerate",
+    "load_quantized",
+    "quantize_weights",
+    "replace_linears",
+    "restore",
+    "warm_up",
+]

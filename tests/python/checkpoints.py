@@ -52,11 +52,13 @@ def fp8_blocks(*shape, dtype=torch.float8_e4m3fn):
     return "from_fp8", (q, s), {}, q.float() * spread(spread(s, 128, k).mT, 128, n).mT
 
 
-def gptq(*shape, group=32, version=1, act_order=False, symmetric=False, bits=4):
+def gptq(*shape, group=32, version=1, act_order=False, symmetric=False, bits=4, order=None):
     *stack, n, k = shape
     q, s = codes(*shape, bits=bits), scales(*stack, n, -(-k // group))
     z = torch.full(s.shape, 1 << (bits - 1)) if symmetric else codes(*s.shape, bits=bits)
-    g_idx = (torch.rand(*stack, k).argsort() if act_order else torch.arange(k).expand(*stack, k)) // group
+    g_idx = (
+        torch.rand(*stack, k, generator=order).argsort() if act_order else torch.arange(k).expand(*stack, k)
+    ) // group
     stored_zeros = (z - int(version == 1)) % (1 << bits)
     tensors = in_words(q, bits).mT.contiguous(), in_words(stored_zeros.mT, bits), s.mT.contiguous(), g_idx.int()
     of_column = g_idx.unsqueeze(-2).expand(shape)

@@ -216,6 +216,40 @@ def test_the_layer_compiles_and_its_operators_pass_opcheck(layer, integers):
     torch.library.opcheck(torch.ops.heddle.dequantize, (layer.packed, layer.form, F16), test_utils=checks)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("grad", [False, True])
+def test_packed_moe_passes_opcheck(grad, device, integers):
+    gate_up, down = (packed(checkpoints.int4(4, n, 64, group=32), device)[0] for n in (128, 64))
+    experts = torch.randint(-1, 4, (5, 2), device=device)
+    x, weights, *biases = (integers(*shape, grad=grad) / 8 for shape in ((5, 64), (5, 2), (4, 128), (4, 64)))
+    x, weights, *biases = (each.detach().requires_grad_(grad) for each in (x, weights, *biases))
+    forms = {"gate_up_form": gate_up.form, "down_form": down.form}
+    for given in biases, []:
+        torch.library.opcheck(
+            torch.ops.heddle.packed_moe, (x, gate_up.data, down.data, experts, weights, *given), forms
+        )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn])
+def test_quantize_passes_opcheck(dtype, device, integers):
+    for x, block in (integers(2, 9, 200), (1, 128)), (integers(200, 130).T, (128, 128)):
+        torch.library.opcheck(torch.ops.heddle.quantize, (x, dtype, F32, *block))
+
+
+@pytest.mark.long
+def test_fused_packed_matmul_passes_opcheck(device, integers):
+    weight, stack = (packed(checkpoints.int4(*shape, 64, 64, group=32), device)[0] for shape in ((), (2,)))
+    x, ends = integers(9, 64), torch.tensor([4, 9], device=device, dtype=torch.int32)
+    operators = torch.ops.heddle
+    for data, offsets in (weight.data, None), (stack.data, ends):
+        operands = x, data, None, None, None, offsets, None
+        flags = {"form": weight.form, "epilogue": "y = acc * s; swiglu(y) + r"}
+        torch.library.opcheck(operators.fused_packed_matmul, (*operands, "r,s", [integers(9, 32)], [0.5]), flags)
+        saving = *operands, "r,s,y", [integers(9, 32)], [0.5], [integers(9, 64)]
+        torch.library.opcheck(operators.fused_packed_matmul_saving, saving, flags)
+
+
 def test_the_layer_copies_pickles_and_keeps_its_bytes_through_casts(layer, integers):
     layer, _ = layer
     x = integers(9, 200)

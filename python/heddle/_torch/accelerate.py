@@ -21,7 +21,7 @@ def accelerate(model: Model) -> Model:
     that heddle cannot take goes to what the model used before, and a `Report` says why. One warning names the modules
     that heddle will never serve.
     """
-    _check(model)
+    check_model(model)
     bypassed = layers.replace_each(model)
     if hf := _transformers_side():
         bypassed += hf.accelerate(model)
@@ -31,7 +31,7 @@ def accelerate(model: Model) -> Model:
 
 def restore(model: Model) -> Model:
     """Undoes `accelerate` and `replace_linears` in place, and returns the model. Packed weights stay packed."""
-    _check(model)
+    check_model(model)
     for module in model.modules():
         if type(module) in _STOCK_CLASSES:
             layers.change_class(module, _STOCK_CLASSES[type(module)])
@@ -40,7 +40,7 @@ def restore(model: Model) -> Model:
     return model
 
 
-def _check(model: object) -> None:
+def check_model(model: object) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
 

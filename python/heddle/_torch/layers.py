@@ -206,14 +206,18 @@ def replace_each(model: torch.nn.Module) -> list[tuple[torch.nn.Module, str]]:
     return [(module, reason) for module, reason in reasons if reason is not None]
 
 
-def warn_of_bypassed(model: torch.nn.Module, bypassed: Sequence[tuple[torch.nn.Module, str]]) -> None:
+def warn_of_bypassed(
+    model: torch.nn.Module,
+    bypassed: Sequence[tuple[torch.nn.Module, str]],
+    heading: str = "heddle will be bypassed in these modules, which stay with PyTorch",
+) -> None:
     name_of = {id(module): name or "the model" for name, module in model.named_modules()}
     names: dict[str, list[str]] = {}
     for module, reason in bypassed:
         names.setdefault(reason, []).append(name_of[id(module)])
     if names:
         lines = "".join(f"\n  {listed(each)}: {reason}" for reason, each in names.items())
-        warnings.warn(f"heddle will be bypassed in these modules, which stay with PyTorch:{lines}", stacklevel=3)
+        warnings.warn(f"{heading}:{lines}", stacklevel=3)
 
 
 def change_class(layer: torch.nn.Module, new: type[torch.nn.Module]) -> bool:

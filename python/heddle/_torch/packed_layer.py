@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +15,10 @@ from heddle._torch.packed import run_pack, unpack
 
 # Users keep state dicts, so every later release must read this version of them.
 _VERSION = 1
-_PARTS = "values", "scales", "zeros", "factors", "group_indices"
+# A model of transformers' says with this that it saves such tensors.
+QUANTIZATION_CONFIG = {"quant_method": "heddle", "version": _VERSION}
+PARTS = "values", "scales", "zeros", "factors", "group_indices"
+_BY_ROW = PARTS[:4]
 
 _DTYPES = {kind: getattr(torch, name) for name, kind in _checkpoints.TYPE_OF_DTYPE.items()}
 # Not every release of PyTorch or of safetensors has e8m0.
@@ -24,6 +28,11 @@ _DTYPES.update(f32=torch.float32, e8m0=torch.uint8)
 def plain_tensors(weight: PackedWeight) -> dict[str, Tensor]:
     """The weight in the order of its rows and columns, with no trace of a kernel. docs/quantized.md has the format."""
     data, form = weight.data, Form(*weight.form)
+    if data.dim() == 2:
+        each = [plain_tensors(PackedWeight(one, weight.form)) for one in data]
+        return {
+            name: x if name == "format" else torch.stack([one[name] for one in each]) for name, x in each[0].items()
+        }
     kind = _checkpoints.TYPES[form.values]
     saved = {
         "format": torch.tensor([_VERSION, form.n, form.k, form.values, form.sparse, form.group], device=data.device)
@@ -54,12 +63,56 @@ def from_plain_tensors(saved: dict[str, Tensor], prefix: str) -> PackedWeight:
     if version != _VERSION or len(numbers) != 5:
         raise ValueError(f"{prefix}format has version {version}, but this heddle reads version {_VERSION}")
     source: dict[str, Any] = dict(zip(("n", "k", "type", "sparse", "group"), numbers, strict=True))
-    source.update({name: (prefix + name, saved[name]) for name in _PARTS if name in saved})
+    source.update({name: (prefix + name, saved[name]) for name in PARTS if name in saved})
     if "values" not in saved or bool(source["group"]) != ("scales" in saved):
         raise ValueError(f"{prefix}{'scales' if 'values' in saved else 'values'} is missing, or has no groups to serve")
     if "group_indices" in saved:
-        source["group_indices"] = prefix + "group_indices", saved["group_indices"].reshape(-1, 1)
+        source["group_indices"] = prefix + "group_indices", torch.atleast_2d(saved["group_indices"]).flatten(0, -2).T
     return PackedWeight(*run_pack({**source, "sparse": bool(source["sparse"]), "packing": _checkpoints.ALONG_K}))
+
+
+def check_alike(one: PackedWeight, other: PackedWeight) -> None:
+    if one.form != other.form:
+        raise ValueError(f"it is a {other}, but must be like the {one} that it goes with")
+
+
+def stacked(weights: Sequence[PackedWeight]) -> PackedWeight:
+    """The weights are all alike."""
+    return PackedWeight(torch.stack([weight.data for weight in weights]), weights[0].form)
+
+
+def joined(weights: Sequence[PackedWeight]) -> PackedWeight:
+    """One weight with the rows of all."""
+    if len(weights) == 1:
+        return weights[0]
+    for weight in weights:
+        check_alike(weights[0], weight)
+    first, *_ = each = [plain_tensors(weight) for weight in weights]
+    if "group_indices" in first and not all(torch.equal(x["group_indices"], first["group_indices"]) for x in each):
+        raise ValueError("its columns are in another order than those of the weight that it is joined to")
+    saved = {**first, **{name: torch.cat([x[name] for x in each]) for name in _BY_ROW if name in first}}
+    saved["format"][1] *= len(weights)
+    return from_plain_tensors(saved, "")
+
+
+def with_rows(weight: PackedWeight, reorder: Callable[[Tensor], Tensor]) -> PackedWeight:
+    saved = plain_tensors(weight)
+    return from_plain_tensors({name: reorder(x) if name in _BY_ROW else x for name, x in saved.items()}, "")
+
+
+def is_conv1d(module: torch.nn.Module) -> bool:
+    """Whether it is GPT-2's linear layer, as transformers has it or as `accelerate` leaves it."""
+    homes = "transformers.pytorch_utils", "heddle._torch.hf.conv1d"
+    return type(module).__name__ == "Conv1D" and type(module).__module__ in homes
+
+
+def become(module: torch.nn.Module, new: torch.nn.Module) -> None:
+    """Makes the module what `new` is, in place, so that its parents, its hooks and its mode stay."""
+    kept = vars(torch.nn.Module()).keys() - {"_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"}
+    state = {**vars(new.train(module.training)), **{name: vars(module)[name] for name in kept}}
+    vars(module).clear()
+    vars(module).update(state)
+    module.__class__ = type(new)
 
 
 class PackedLinear(torch.nn.Module):  # type: ignore[misc]
@@ -71,15 +124,19 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
 
     __module__ = "heddle.torch"  # Pickled models then name the public module.
 
+    _RANK = 2
+
     packed: Tensor
 
     def __init__(self, weight: PackedWeight, bias: Tensor | None = None) -> None:
         super().__init__()
-        if not isinstance(weight, PackedWeight) or not isinstance(weight.data, Tensor) or len(weight.shape) != 2:
-            raise TypeError("weight must be one PackedWeight that was made from PyTorch's tensors")
-        self.out_features, self.in_features = weight.shape
-        if bias is not None and bias.shape != (self.out_features,):
-            raise ValueError(f"bias has the shape {tuple(bias.shape)}, but must have ({self.out_features},)")
+        is_packed = isinstance(weight, PackedWeight) and isinstance(weight.data, Tensor)
+        if not is_packed or len(weight.shape) != self._RANK:
+            kind = "one PackedWeight" if self._RANK == 2 else "a stack of packed weights"
+            raise TypeError(f"weight must be {kind} that was made from PyTorch's tensors")
+        self.out_features, self.in_features = weight.shape[-2:]
+        if bias is not None and bias.shape != weight.shape[:-1]:
+            raise ValueError(f"bias has the shape {tuple(bias.shape)}, but must have {weight.shape[:-1]}")
         self.register_buffer("packed", weight.data, persistent=False)
         self.form = weight.form
         self.bias = bias if bias is None or isinstance(bias, torch.nn.Parameter) else torch.nn.Parameter(bias)
@@ -118,7 +175,7 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
         error_msgs: list[str],
     ) -> None:
         own = f"{prefix}weight."
-        saved = {name: state_dict[own + name] for name in ("format", *_PARTS) if own + name in state_dict}
+        saved = {name: state_dict[own + name] for name in ("format", *PARTS) if own + name in state_dict}
         if "format" not in saved:
             missing_keys.append(own + "format")
         else:

@@ -11,7 +11,8 @@ from torch import Tensor
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, ExpertsInterface
 
 from heddle._grouped import moe
-from heddle._torch import layers, report
+from heddle._packed import PackedWeight
+from heddle._torch import layers, packed_experts, report
 from heddle._torch.autocast import CASTABLE, autocast_dtype
 from heddle._torch.hf.activations import Activation, translate
 
@@ -91,6 +92,22 @@ def activation_of(module: torch.nn.Module) -> Activation | str:
         return "each expert's result is normalised"
     found = translate(module._apply_gate if module.has_gate else module.act_fn)
     return "its activation is not one that an epilogue can compute" if found is None else found
+
+
+def packed_like(
+    module: torch.nn.Module, gate_up: PackedWeight, down: PackedWeight, reorders_bias: bool
+) -> packed_experts.PackedExperts:
+    """With the module's activation and biases. The gates come first in `gate_up`, even if they do not in the module."""
+    activation = activation_of(module)
+    assert isinstance(activation, Activation)
+    first, second = (
+        getattr(module, f"{x}_bias") if module.has_bias else None for x in (first_name(module), "down_proj")
+    )
+    if first is not None and reorders_bias:
+        first = torch.nn.Parameter(packed_experts.gate_first(first.detach()), first.requires_grad)
+    return packed_experts.PackedExperts(
+        gate_up, down, activation=activation.activation, gate_up_bias=first, down_bias=second
+    )
 
 
 def accelerate(config: Any, modules: Sequence[torch.nn.Module]) -> Iterator[tuple[torch.nn.Module, str]]:
