@@ -11,11 +11,10 @@ if torch.__version__ < "2.4":  # That string compares as a version.
     raise ImportError(f"heddle needs PyTorch 2.4 or later, and this is {torch.__version__}")
 
 from heddle._torch.attention import run_attention, run_paged_attention
+from heddle._torch.by_expert import run_grouped_matmul, run_moe
 from heddle._torch.chain import run_chain
 from heddle._torch.conv import run_conv
-from heddle._torch.grouped import run_grouped_matmul
 from heddle._torch.matmul import run_matmul
-from heddle._torch.moe import run_moe
 from heddle._torch.packed import run_dequantize, run_pack, run_packed_moe, run_packed_product, run_quantize
 
 __all__ = [
