@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "manual"))
-from blocks import blocks
+from blocks import CHECKOUT, blocks
 
 # What the snippets use and do not make.
 TENSORS = {
@@ -19,8 +19,10 @@ TENSORS = {
 }
 
 
-def test_snippets_run_under_torch():
+def test_snippets_run_under_torch(tmp_path):
     torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers", "5")
+    from models import small
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.distributed.device_mesh import init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -34,9 +36,10 @@ def test_snippets_run_under_torch():
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     try:
         given["mesh"] = init_device_mesh("cpu", (2,))
-        pages = {}
+        whole_model = {"model": small("llama", "cpu"), "tokens": torch.randint(64, (2, 9)), "folder": tmp_path}
+        pages = {CHECKOUT / "docs/models.md": given | whole_model}
         for block in (block for block in blocks("python") if not block.mark):
-            needs_data = "mesh" in block.text or "PackedWeight" in block.text  # Fakes cannot be scattered or packed.
+            needs_data = block.page.name == "models.md" or "PackedWeight" in block.text  # Fakes cannot be packed.
             with contextlib.nullcontext() if needs_data else fakes:
                 code = compile("\n" * (block.line - 1) + block.text, block.page, "exec")
                 exec(code, pages.setdefault(block.page, dict(given)))
