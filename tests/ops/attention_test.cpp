@@ -201,6 +201,15 @@ TEST_F(Attention, MasksPaddingAndPackedSequences) {
   check({.queries = 0, .keys = 20, .size = 8}, {});
 }
 
+// At such a scale a later key's logit is often vastly larger than any of the first tile's.
+TEST_F(Attention, ProbabilitiesThatOverflowAreComputedAgain) {
+  for (const std::optional<i64> left : {std::optional<i64>(), std::optional<i64>(330)}) {
+    AttentionTrial({.heads = 1, .queries = 200, .keys = 700, .size = 8},
+                   {.causal = Causal::bottom_right, .scale = 3, .window = {left}})
+        .check_forward("192x128,blocks=1");
+  }
+}
+
 TEST_F(Attention, HeadsOf128InAnyStrides) {
   AttentionTrial trial({.heads = 4, .kv_heads = 2, .queries = 100, .keys = 150, .size = 96, .is_strided = true},
                        {.causal = Causal::bottom_right});
@@ -246,6 +255,12 @@ TEST_F(Attention, PagesOfAnySizeAreSharedEvenly) {
   lengths[34] = 900;
   const PagedCache cache = trial.paged(lengths, 7, Type::bf16);
   trial.check({trial.q, cache, trial.out, trial.options}, "16x32,decode,warps=4,shares=9");
+}
+
+TEST_F(Attention, WholeTilesOfAlignedPagesAreCopiedInRuns) {
+  AttentionTrial trial({.batch = 3, .queries = 2, .keys = 1, .size = 128}, {.window = {200}});
+  const PagedCache cache = trial.paged({301, 64, 47}, 16, Type::bf16);
+  trial.check({trial.q, cache, trial.out, trial.options}, "16x32,decode,warps=4,shares=2");
 }
 
 TEST_F(Attention, AnFp8CacheWithScales) {
@@ -320,10 +335,7 @@ TEST(AttentionPlans, TheUsualKernelsNeitherSpillNorSerialiseTheirWgmmas) {
         .add_kernels_to(sources);
   for (const runtime::KernelSource& source : sources) {
     const runtime::Resources resources = runtime::compile(source, {90}).resources;
-    // The backward kernel has every register in use, and keeps a few counters on the stack.
-    EXPECT_TRUE(resources.clean() || (source.entry == "heddle_attention_backward" && !resources.serialized_wgmma &&
-                                      resources.stack_bytes <= 32))
-        << source.entry << ": " << to_string(resources);
+    EXPECT_TRUE(resources.clean()) << source.entry << ": " << to_string(resources);
   }
 }
 

@@ -198,6 +198,18 @@ TEST(Blocks, ScalesComeStraightFromMemory) {
                     [](int row, int col) { return pattern<float>(row, col) * (2 * row + col / 128); }));
 }
 
+__global__ void vote(int* answers) {
+  for (int round = 0; round < 2; ++round)
+    answers[256 * round + threadIdx.x] = sync_any<128>(threadIdx.x == 70 + 128 * round) ? 1 : 0;
+}
+
+TEST(Groups, AVoteReachesOnlyItsOwnGroup) {
+  const Managed<int> answers(512);
+  vote<<<1, 256>>>(answers.data());
+  finish();
+  for (int i = 0; i < 512; ++i) ASSERT_EQ(answers[i], i / 256 == i / 128 % 2 ? 1 : 0) << i;
+}
+
 struct Crossed {
   __device__ static auto run(auto& /*scratch*/) {
     const auto tile = patterned<float, 64, 48>(two_by_three.c);

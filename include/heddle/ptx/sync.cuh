@@ -9,6 +9,16 @@ HEDDLE_DEVICE void sync_named(u32 barrier, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// As `sync_named`, and it says whether any of the threads passed true.
+HEDDLE_DEVICE bool sync_named_or(u32 barrier, u32 threads, bool vote) {
+  u32 any;
+  asm volatile("{ .reg .pred p, q; setp.ne.u32 q, %3, 0; bar.red.or.pred p, %1, %2, q; selp.b32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(barrier), "r"(threads), "r"(u32{vote})
+               : "memory");
+  return any != 0;
+}
+
 HEDDLE_DEVICE void arrive_named(u32 barrier, u32 threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }

@@ -33,6 +33,14 @@ HEDDLE_DEVICE void require_whole_group() {
       "the block has every thread of this group: launch a multiple of the threads that the tile is laid out for");
 }
 
+template <int Threads>
+HEDDLE_DEVICE u32 barrier_of_group() {
+  constexpr u32 whole = round_up(Threads, 32);
+  HEDDLE_REQUIRE(thread_in_block() / whole < (whole == 128 ? 8 : 15), "a block has at most 16 named barriers");
+  require_whole_group<Threads>();
+  return (whole == 128 ? 8 : 1) + thread_in_block() / whole;
+}
+
 }  // namespace detail
 
 /// Which group of the block this thread is in. Every lane of the warp must call it: the shuffle is what tells the
@@ -51,10 +59,21 @@ HEDDLE_DEVICE void sync() {
   if constexpr (whole == 32) {
     __syncwarp();
   } else {
-    HEDDLE_REQUIRE(thread_in_block() / whole < (whole == 128 ? 8 : 15), "a block has at most 16 named barriers");
-    detail::require_whole_group<Threads>();
-    ptx::sync_named((whole == 128 ? 8 : 1) + thread_in_block() / whole, whole);
+    ptx::sync_named(detail::barrier_of_group<Threads>(), whole);
   }
+}
+
+/// As `sync`, and it tells all of the group whether any of its threads passed true. The warp's own vote comes last,
+/// because that is what tells the compiler that a branch on the result does not diverge.
+template <int Threads>
+HEDDLE_DEVICE bool sync_any(bool vote) {
+  constexpr u32 whole = round_up(Threads, 32);
+  if constexpr (whole == 32) {
+    __syncwarp();
+  } else {
+    vote = ptx::sync_named_or(detail::barrier_of_group<Threads>(), whole, vote);
+  }
+  return __any_sync(~0U, vote);
 }
 
 namespace detail {

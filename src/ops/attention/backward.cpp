@@ -238,9 +238,11 @@ class BackwardFamily final : public Family {
     const auto bytes = [&](Heads which) { return static_cast<double>(dense_bytes(problem_.shape_of(which))); };
     const double moved = bytes(Heads::q) * (choice.two_passes ? 2 : 7) +
                          (choice.splits > 1 ? 2 * (choice.splits + 1) * bytes(Heads::k) : 0);
+    // Jobs of unequal lengths drift apart, and with several heads each their sums then outgrow L2.
+    const double adding = jobs_differ(problem_) && choice.splits < problem_.group() ? 0.26 : 0.23;
     const double products =
         choice.two_passes ? time_of(jobs_of_keys(choice), 1.5, 0.175) + time_of(jobs_of_queries(choice), 0.6, 0.13)
-                          : time_of(jobs_of_keys(choice), 1.2, 0.23);
+                          : time_of(jobs_of_keys(choice), 1.2, adding);
     return (choice.splits > 1 ? 13 : 9) + (products + moved / (0.9 * device_.memory_bytes_per_ns)) / 1000;
   }
 

@@ -146,11 +146,12 @@ class DecodeFamily final : public Family {
     return ceil_div(problem_.queries * problem_.group(), AttentionDecodeConfig::rows);
   }
 
-  /// An SM's stages take 192 KiB. Fewer warps leave fewer pieces to merge, but widening fp8 needs more of them.
+  /// One stage of all an SM's warps takes 64 KiB, which is enough in flight. Fewer warps leave fewer pieces to merge,
+  /// but widening fp8 needs more of them, and a third stage.
   [[nodiscard]] DecodeChoice usual_choice() const {
     const int key_bytes = bytes_of(problem_.cache, 2 * size());
     const int warps = is_fp8(problem_.cache) ? 8 : 4;
-    return {.keys = 65536 / warps / key_bytes, .warps = warps};
+    return {.keys = 65536 / warps / key_bytes, .warps = warps, .stages = is_fp8(problem_.cache) ? 3 : 2};
   }
 
   [[nodiscard]] AttentionDecodeConfig config_for(const DecodeChoice& choice) const {

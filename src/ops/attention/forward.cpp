@@ -84,10 +84,12 @@ class ForwardFamily final : public Family {
     return static_cast<int>(round_up(std::max(problem_.size, problem_.value_size), 64));
   }
 
-  /// All have the same tiles of keys, and so give the same bits.
+  /// The tile decides the order of the sums, so a batch-invariant call has no choice.
   [[nodiscard]] std::vector<ForwardChoice> usual_choices() const {
-    // Small heads have more exponentials for each product, and a third consumer helps to hide them.
-    if (size() == 64 && !problem_.may_change_logits()) return {{192, 128}, {128, 128}};
+    // Small heads have more exponentials for each product, and a third consumer helps to hide them. Their sequences
+    // are often short, as in a vision transformer, where a second width of tile saves much padding.
+    if (size() == 64 && !problem_.may_change_logits() && problem_.sum_order != SumOrder::batch_invariant)
+      return {{192, 128}, {128, 128}, {128, 112}};
     return {{128, size() <= 128 ? 128 : size() == 192 ? 96 : 64}};
   }
 
@@ -117,7 +119,7 @@ class ForwardFamily final : public Family {
 
   /// The times of a logit are an H100's.
   [[nodiscard]] double predict_us(const ForwardChoice& choice) const {
-    const double logit_ns = size() > 64 ? 0.00070 * size() : choice.queries == 192 ? 0.0615 : 0.0735;
+    const double logit_ns = size() > 64 ? 0.00066 * size() : choice.queries == 192 ? 0.0555 : 0.0635;
     return 4 + tiles_of_busiest_block(problem_, jobs_of(choice), device_, 0.4) * choice.queries * choice.keys *
                    logit_ns / 1000;
   }

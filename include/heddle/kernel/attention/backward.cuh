@@ -127,7 +127,8 @@ struct AttentionBackward {
     auto jobs = shared.jobs.consumer();
     auto kept = shared.kept.consumer();
     auto ring = shared.ring.consumer();
-    auto output = shared.outputs[consumer].template writer<128>();
+    // The writer of a single tile has no state worth a register, so it is made where it is used.
+    const auto output = [&] { return shared.outputs[consumer].template writer<128>(); };
     auto of_q = query_gradient.adder(shared.query_gradient, consumer);
 
     for (const AttentionJob* job = &jobs.wait(); job->head >= 0; job = &jobs.wait()) {
@@ -144,29 +145,31 @@ struct AttentionBackward {
         auto probabilities = convert(cast<T>(logits), Second::a), of_logits = convert(cast<T>(gradients), Second::a);
         Second::start(of_v, probabilities, stage.of_out.transposed().template tile<cols, queries>(col, 0));
         of_q.share(of_logits);
-        Second::start(of_k, of_logits, stage.q.transposed().template tile<cols, queries>(col, 0));
+        // The term of q's gradient comes before k's, so that it is stored while the tensor cores still have work.
         of_q.start(own.k);
-        Second::template wait<QueryGradient::products>(of_k, of_v, probabilities, of_logits);
-        const int index = stage.step.index;
+        Second::start(of_k, of_logits, stage.q.transposed().template tile<cols, queries>(col, 0));
+        of_q.add(output(), stage.step.index);
+        Second::wait(of_k, of_v, probabilities, of_logits);
         release_after_reads(ring);
-        of_q.add(output, index);
       }
       kept.release_after_wgmma();
       const auto place_in = [&](const HeadsMap& tensor) {
         return tile_to_store<OutputTile>(tensor, job->head, job->keys, job->first + 64 * row, cols * col);
       };
-      output.template push<OutputTile>(cast<T>(of_v), place_in(tensors.of_v));
-      output.template push<OutputTile>(cast<T>(of_k * call.scale), place_in(tensors.of_k));
+      output().template push<OutputTile>(cast<T>(of_v), place_in(tensors.of_v));
+      output().template push<OutputTile>(cast<T>(of_k * call.scale), place_in(tensors.of_k));
       release_after_reads(jobs);
     }
-    output.finish();
+    output().finish();
   }
 
   HEDDLE_DEVICE void differentiate(Logits& logits, Logits& gradients, const AttentionJob& job, const Stage& stage,
                                    int first_row) const {
     const LogitPlace corner{{}, stage.step.head, stage.step.first_query, job.first + first_row};
+    // If it knew their alignment, the compiler would give every load of the statistics an address of its own.
+    const StatisticsTile& all_statistics = *in_register(&stage.statistics);
     const auto statistics = [&](int which) {
-      return load(stage.statistics.template tile<1, queries>(which, 0), owners(Logits::owners, each_col));
+      return load(all_statistics.template tile<1, queries>(which, 0), owners(Logits::owners, each_col));
     };
     const auto place_of = [&, sequence = job.lengths(call)](int row, int col) {
       return LogitPlace{sequence, corner.head, corner.query + col, corner.key + row};

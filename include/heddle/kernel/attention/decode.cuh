@@ -22,6 +22,7 @@ struct AttentionDecode {
   using T = ElementOf<Config.type>;
   using Cached = ElementOf<Config.cache>;
   static constexpr int rows = Config.rows, keys = Config.keys, size = Config.size, stages = Config.stages;
+  static constexpr int keys_per_lane = ceil_div(keys, 32);
   /// A piece whose bits must not depend on the batch has at least so many tiles, to be worth its start and its merging.
   static constexpr int least_fixed_piece = 256 / keys;
 
@@ -59,6 +60,12 @@ struct AttentionDecode {
       return {offset + col * (Config.alignment > sizeof(Cached) ? 1 : col_stride),
               static_cast<bool>((offset != absent) & (col < cols))};
     }
+  };
+
+  /// The page of each of a lane's keys in one tile. The words stay as the table has them, since widening a number would
+  /// wait for its load.
+  struct Pages {
+    u32 low[keys_per_lane], high[keys_per_lane];
   };
 
   /// The tiles of keys that a warp attends to without a break.
@@ -139,8 +146,22 @@ struct AttentionDecode {
     const AttentionSequence sequence = lengths_of(piece.sequence);
     const Interval seen = seen_in(sequence);
     bool lacks_page = call.keys.lengths.data != nullptr && call.keys.lengths(piece.sequence) > call.keys.length;
+    // A load returns only after the copies that were started before it. So each tile's pages are looked up before the
+    // copies of the tile before.
+    Pages pages = look_up(piece.sequence, piece.tiles.begin, seen);
     const auto fetch = [&](int tile, int stage) {
-      if (tile < piece.tiles.end) lacks_page |= !start_loading(memory, stage, piece.sequence, head, tile * keys, seen);
+      if (tile < piece.tiles.end) {
+        lacks_page |= !find_rows(memory, pages, head, tile, seen);
+        if (tile + 1 < piece.tiles.end) pages = look_up(piece.sequence, tile + 1, seen);
+        __syncwarp();
+        const bool is_whole =
+            tile * keys >= seen.begin && (tile + 1) * keys <= seen.end && !__any_sync(~0U, lacks_page);
+        if (is_whole && has_runs()) {
+          copy_runs(memory, stage);
+        } else {
+          copy_rows(memory, stage);
+        }
+      }
       commit_copies();
     };
 #pragma unroll 1
@@ -219,26 +240,71 @@ struct AttentionDecode {
     return q;
   }
 
-  /// Keys that no query sees are not even looked up, and arrive as zeros. False if one of this lane's has no page.
-  HEDDLE_DEVICE bool start_loading(WarpsMemory& memory, int stage, int sequence, int head, int first_key,
-                                   Interval seen) const {
+  /// The `n`th of this lane's keys in a tile, if any query sees it. The others are not looked up, and arrive as zeros.
+  HEDDLE_DEVICE static bool find_key(u32& key, int tile, int n, Interval seen) {
+    const int i = 32 * n + thread_in_group<32>();
+    key = tile * keys + i;
+    return i < keys && key >= seen.begin && key < seen.end;
+  }
+
+  HEDDLE_DEVICE Pages look_up(int sequence, int tile, Interval seen) const {
+    const IndexArgument& table = tensors.page_table;
+    Pages pages;
+#pragma unroll
+    for (int n = 0; n < keys_per_lane; ++n) {
+      u32 key;
+      const bool is_listed = find_key(key, tile, n, seen) && table.data != nullptr;
+      const i64 offset = sequence * table.row_stride + key / tensors.page_size * table.col_stride;
+      const u32* const words = static_cast<const u32*>(table.data) + (table.wide ? 2 * offset : offset);
+      pages.low[n] = is_listed ? words[0] : sequence;
+      pages.high[n] = is_listed && table.wide ? words[1] : 0;
+    }
+    return pages;
+  }
+
+  /// Notes where each key and value of a tile lies. False if one of this lane's has no page.
+  HEDDLE_DEVICE bool find_rows(WarpsMemory& memory, const Pages& pages, int head, int tile, Interval seen) const {
     bool has_pages = true;
     __syncwarp();
 #pragma unroll
-    for (int i = thread_in_group<32>(); i < round_up(keys, 32); i += 32) {
-      u32 key = first_key + i;
-      const bool is_seen = i < keys && key >= seen.begin && key < seen.end;
-      const int row = tensors.page_size.take_from(key);
-      const i64 page = is_seen && tensors.page_table.data != nullptr ? tensors.page_table(sequence, key) : sequence;
-      const bool is_there = is_seen && page >= 0 && page < tensors.pages;
+    for (int n = 0; n < keys_per_lane; ++n) {
+      u32 key;
+      const bool is_seen = find_key(key, tile, n, seen);
+      const bool is_there = is_seen && pages.high[n] == 0 && pages.low[n] < tensors.pages;
       has_pages &= is_there == is_seen;
       const auto offset_in = [&](const HeadsArgument& cache) {
-        return is_there ? page * cache.rows.batch_stride + head * cache.head_stride + row * cache.rows.row_stride
-                        : absent;
+        const i64 offset = pages.low[n] * cache.rows.batch_stride + head * cache.head_stride +
+                           key % tensors.page_size * cache.rows.row_stride;
+        return is_there ? offset : absent;
       };
-      if (i < keys) memory.offsets[0][i] = offset_in(tensors.k), memory.offsets[1][i] = offset_in(tensors.v);
+      if (const int i = key % keys; keys >= 32 || thread_in_group<32>() < keys)
+        memory.offsets[0][i] = offset_in(tensors.k), memory.offsets[1][i] = offset_in(tensors.v);
     }
-    __syncwarp();
+    return has_pages;
+  }
+
+  /// Whether each 16 keys lie in one page, and fill their rows of a stage.
+  HEDDLE_DEVICE bool has_runs() const {
+    return Config.alignment == 16 && (tensors.page_size.value % 16 == 0 || tensors.page_table.data == nullptr) &&
+           tensors.k.rows.cols == size && tensors.v.rows.cols == size;
+  }
+
+  /// Copies a tile that has such runs and lacks no key, in under half the instructions of `copy_rows`.
+  HEDDLE_DEVICE void copy_runs(WarpsMemory& memory, int stage) const {
+    using Run = GlobalTile<const Cached, 16, size, Order::row, Promise{16, true}>;
+    const auto run_at = [&](const MatrixArgument& cache, i64 offset) {
+      return Run{static_cast<const Cached*>(cache.data) + offset, cache.row_stride, 1, 16, size};
+    };
+    Stage& to = memory.ring[stage];
+#pragma unroll
+    for (int i = 0; i < keys / 16; ++i) {
+      copy_async(run_at(tensors.k.rows, memory.offsets[0][16 * i]), to.k.template tile<16, size>(i, 0), Lanes{});
+      copy_async(run_at(tensors.v.rows, memory.offsets[1][16 * i]), to.v.transposed().template tile<16, size>(i, 0),
+                 Lanes{});
+    }
+  }
+
+  HEDDLE_DEVICE void copy_rows(WarpsMemory& memory, int stage) const {
     const auto tile_of = [&](const MatrixArgument& cache, const i64* offsets) {
       const GatheredTensor<const Cached, FoundRows, Config.alignment> tensor{
           static_cast<const Cached*>(cache.data),
@@ -248,7 +314,6 @@ struct AttentionDecode {
     };
     copy_async(tile_of(tensors.k.rows, memory.offsets[0]), memory.ring[stage].k, Lanes{});
     copy_async(tile_of(tensors.v.rows, memory.offsets[1]), memory.ring[stage].v.transposed(), Lanes{});
-    return has_pages;
   }
 };
 

@@ -5,6 +5,10 @@
 // first then runs beside the second. The steps run on from one job into the next, so a short job costs no more for each
 // tile than a long one.
 //
+// Finding the rows' maxima is a large part of the softmax, and in bf16 any logit of the row will do in their place
+// unless another is vastly larger. So once every row has a maximum, the steps speculate that it can stay. One that
+// overflows computes its logits again and raises the maxima, and the rest of its job does not speculate.
+//
 // Roles
 //   producer    One thread of the last warpgroup. It finds the jobs and starts every load.
 //   consumers   Two or three warpgroups, with 64 queries each.
@@ -15,7 +19,7 @@
 //   ring        A pipeline of keys and values in turn, where the values are one step behind. Queries that go on into
 //               registers pass through it too.
 //   queries     A pipeline of the queries that wgmma reads in place.
-//   turns       The consumers take turns at starting their products, as in FlashAttention-3.
+//   turns       The consumers may take turns at starting their products, as in FlashAttention-3.
 #pragma once
 
 #include "heddle/kernel/attention/jobs.cuh"
@@ -31,6 +35,11 @@ template <AttentionForwardConfig Config, class Scores>
 struct AttentionForward {
   using T = ElementOf<Config.type>;
   static constexpr int consumers = Config.consumers(), size = Config.size;
+  /// f16 has too little range for large probabilities, a bias such as ALiBi's raises the maxima in every tile, and
+  /// larger heads hide their softmax anyway.
+  static constexpr bool speculates = Config.type == Type::bf16 && !ChangesLogits<Scores> && size <= 128;
+  /// Two consumers with small heads fall into step by themselves, and are faster if neither is held back.
+  static constexpr bool takes_turns = consumers > 2 || size > 128;
 
   using QueryTile = HardwareTile<T, Config.queries, size, Order::row>;
   using KeyTile = HardwareTile<T, Config.keys, size, Order::row>;
@@ -111,6 +120,7 @@ struct AttentionForward {
     const KeyTile* next = &ring.wait();
     const AttentionJob* unstored = nullptr;
     bool has_sums = false;
+    const float factor = exponent_factor<Scores>(call.scale);
 
     const auto take_queries = [&] {
       if constexpr (Config.queries_in_registers()) {
@@ -123,29 +133,58 @@ struct AttentionForward {
       }
     };
 
+    // It returns when the first product is ready.
+    const auto start_products = [&](const auto& q) {
+      if constexpr (takes_turns) turn.wait();
+      First::start(logits, q, *next, false);
+      Second::start(accumulator, probabilities, ring.wait().transposed(), has_sums);
+      if constexpr (takes_turns) turn.pass();
+      First::template wait<1>(logits);
+    };
+
     for (const AttentionJob* job = &jobs.wait(); job->head >= 0; job = &jobs.wait()) {
       const auto q = take_queries();
       const int end = job->tiles.end;
-      const auto step = [&](int tile) {
+      const auto prepare_logits = [&](int tile) {
         const MaskedEnds crossed(job->unmasked, tile * Config.keys, Config.keys);
-        turn.wait();
-        First::start(logits, q, *next, false);
-        Second::start(accumulator, probabilities, ring.wait().transposed(), has_sums);
-        turn.pass();
-        First::template wait<1>(logits);
-        ring.release_after_wgmma();
-        if (!Config.queries_in_registers() && tile + 1 == end) queries.release_after_wgmma();
         const auto corner = [&] {
           return LogitPlace{job->lengths(call), job->head, job->first + 64 * consumer, tile * Config.keys};
         };
         change_logits(scores, call.scale, queries_by_keys(corner()), logits);
         if (crossed.begins || crossed.ends) mask_keys(logits, crossed, scores, corner());
-        const auto correction = softmax.add(logits, exponent_factor<Scores>(call.scale));
-        next = &ring.wait();  // This wait's branch keeps ptxas from hoisting the next one above the exponentials.
+      };
+      const auto release_keys = [&](int tile) {
+        ring.release_after_wgmma();
+        if (!Config.queries_in_registers() && tile + 1 == end) queries.release_after_wgmma();
+      };
+      const auto step = [&](int tile) {
+        start_products(q);
+        release_keys(tile);
+        prepare_logits(tile);
+        const auto correction = softmax.add(logits, factor);
+        next = &ring.wait();
         Second::wait(accumulator, probabilities);
         ring.release_after_wgmma();
         probabilities = convert(cast<T>(logits), Second::a);
         return correction;
+      };
+      const auto speculative_step = [&](int tile) {
+        const KeyTile& keys = *next;
+        start_products(q);
+        prepare_logits(tile);
+        const bool is_added = softmax.try_to_add(logits, factor);
+        next = &ring.wait();
+        Second::wait(accumulator, probabilities);
+        if (!is_added) [[unlikely]] {
+          First::start(logits, q, keys, false);
+          First::wait(logits);
+          prepare_logits(tile);
+          accumulator *= softmax.add(logits, factor);
+        }
+        release_keys(tile);
+        ring.release_after_wgmma();
+        probabilities = convert(cast<T>(logits), Second::a);
+        return is_added;
       };
 
       // The first step ends the sums of the job before.
@@ -159,10 +198,16 @@ struct AttentionForward {
       }
       unstored = job;
       has_sums = false;
+      ++tile;
+      // Under a window, some rows meet their first key only in a later tile, and have no maximum before that.
+      for (int exact_end = speculates ? min(job->unmasked.begin / Config.keys + 1, end) : end;; exact_end = end) {
 #pragma unroll 1
-      while (++tile < end) {
-        Softmax::correct(accumulator, step(tile));
-        has_sums = true;
+        for (; tile < exact_end; has_sums = true) Softmax::correct(accumulator, step(tile++));
+        if constexpr (speculates) {
+#pragma unroll 1
+          for (bool is_added = true; tile < end && is_added; has_sums = true) is_added = speculative_step(tile++);
+        }
+        if (tile == end) break;
       }
     }
     Second::start(accumulator, probabilities, next->transposed(), has_sums);

@@ -41,14 +41,14 @@ template <int Consumers, int ProducerRegisters, int ConsumerRegisters, class Ker
 HEDDLE_DEVICE void run_warp_specialized(const Kernel& kernel) {
   auto& shared = dynamic_shared_in_register<typename Kernel::Shared>();
   const int warpgroup = group_index<128>();
-  const bool is_producer = warpgroup == Consumers && is_leader<128>();
-  if (is_producer) kernel.prefetch_descriptors();
+  if (warpgroup == Consumers && is_leader<128>()) kernel.prefetch_descriptors();
   shared.init();
   let_later_kernels_start();
   wait_for_earlier_kernels();
   if (warpgroup == Consumers) {
     lower_registers_to<ProducerRegisters>();
-    if (is_producer) kernel.produce(shared);
+    // Only a branch straight on the election tells ptxas that one thread runs, so that it can use uniform registers.
+    if (is_leader<128>()) kernel.produce(shared);
   } else {
     raise_registers_to<ConsumerRegisters>();
     kernel.consume(shared, warpgroup);

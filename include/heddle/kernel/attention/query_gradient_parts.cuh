@@ -9,8 +9,6 @@ namespace heddle::detail {
 
 /// Leaves it to a kernel of its own.
 struct NoQueryGradient {
-  static constexpr int products = 0;
-
   template <class OutputTile>
   using Staging = OutputTile;
 
@@ -23,7 +21,7 @@ struct NoQueryGradient {
     template <class Keys>
     HEDDLE_DEVICE void start(const Keys& /*keys*/) {}
     template <class Writer>
-    HEDDLE_DEVICE void add(Writer& /*output*/, int /*tile*/) {}
+    HEDDLE_DEVICE void add(Writer /*output*/, int /*tile*/) {}
   };
 
   HEDDLE_DEVICE Adder adder(Shared& /*shared*/, int /*consumer*/) const { return {}; }
@@ -34,7 +32,7 @@ struct NoQueryGradient {
 template <AttentionBackwardConfig Config>
 struct AddedQueryGradient {
   using T = ElementOf<Config.type>;
-  static constexpr int products = 1, rows = Config.part_rows(), cols = Config.part_cols(), keys = Config.keys();
+  static constexpr int rows = Config.part_rows(), cols = Config.part_cols(), keys = Config.keys();
 
   using Mma = decltype(tiled_mma(wgmma_atom<cols, float, T>));
   using Term = decltype(Mma::template accumulator<rows, cols>());
@@ -71,7 +69,7 @@ struct AddedQueryGradient {
     template <class Gradients>
     HEDDLE_DEVICE void share(const Gradients& of_logits) {
       shared.read.wait(parity ^ 1);
-      if (64 * consumer < keys)
+      if (keys == 128 || consumer == 0)
         copy(of_logits.transposed(), shared.of_logits.template tile<Config.queries, 64>(0, consumer));
       fence_for_async();
       arrive_as_warp(shared.written);
@@ -86,9 +84,10 @@ struct AddedQueryGradient {
                  shared.of_logits.template tile<cols, keys>(part.col, 0), false);
     }
 
+    /// One product has been started since this term's.
     template <class Writer>
-    HEDDLE_DEVICE void add(Writer& output, int tile) {
-      Mma::wait(term);
+    HEDDLE_DEVICE void add(Writer output, int tile) {
+      Mma::template wait<1>(term);
       arrive_as_warp(shared.read);
       output.template push<LinesTile>(term.template relabelled<float>(Lines::owners),
                                       TmaFor<LinesTile>::from(arguments.sums).tile(2 * tile + consumer, 0), Plus{});

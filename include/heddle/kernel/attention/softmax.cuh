@@ -102,10 +102,27 @@ struct OnlineSoftmax {
     const Column before = maxima;
     maxima = map([](float old, float most) { return most > old + 8 ? most : old; }, maxima,
                  reduce(logits, each_row, Maximum{}) * factor);
-    logits = map([&](float logit, float most) { return fast_exp2(fmaf(logit, factor, -most)); }, logits, maxima);
+    exponentiate(logits, factor);
     const Column correction = map(fast_exp2, before - maxima);
     sums = sums * correction + partial_sum(logits, each_row);
     return correction;
+  }
+
+  /// As `add` for a warpgroup's rows, but it assumes that no maximum needs raising, and so does not look for them. If a
+  /// probability comes near the end of bf16's range, it adds nothing and says so, and the logits are then lost.
+  HEDDLE_DEVICE bool try_to_add(Logits& logits, float factor) {
+    exponentiate(logits, factor);
+    const auto more = partial_sum(logits, each_row);
+    bool is_large = false;
+#pragma unroll
+    for (int slot = 0; slot < Column::size; ++slot) is_large |= more[slot] > 0x1p50F;
+    if (sync_any<128>(is_large)) return false;
+    sums += more;
+    return true;
+  }
+
+  HEDDLE_DEVICE void exponentiate(Logits& logits, float factor) const {
+    logits = map([&](float logit, float most) { return fast_exp2(fmaf(logit, factor, -most)); }, logits, maxima);
   }
 
   template <class Accumulator>
