@@ -47,7 +47,12 @@ class HostHeads {
   }
   [[nodiscard]] Doubles row(i64 batch, i64 head, i64 row, double factor = 1) const {
     Doubles values(view_.size);
-    for (i64 col = 0; col < view_.size; ++col) values[col] = factor * numbers_[bits_at(batch, head, row, col)];
+    const i64 first = batch * view_.batch_stride + head * view_.head_stride + row * view_.row_stride - first_;
+    const auto read = [&]<class Word>(const Word* words) {
+      for (i64 col = 0; col < view_.size; ++col) values[col] = factor * numbers_[words[col * view_.col_stride]];
+    };
+    bits(view_.type) == 16 ? read(reinterpret_cast<const std::uint16_t*>(bytes_.data()) + first)
+                           : read(reinterpret_cast<const std::uint8_t*>(bytes_.data()) + first);
     return values;
   }
 
@@ -59,7 +64,7 @@ class HostHeads {
 };
 
 double dot(const Doubles& one, const Doubles& other) {
-  return std::inner_product(one.begin(), one.end(), other.begin(), 0.0);
+  return std::transform_reduce(one.begin(), one.end(), other.begin(), 0.0);
 }
 
 /// A sum of rows whose weights a kernel rounds to 16 bits, with the error that this allows in each element.
