@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from heddle import _checkpoints
+from heddle import _checkpoints, _old_layouts
 from heddle._backends import backend_for
 
 # The layout of the bytes. It changes only with a migration in `__setstate__`, since pickles hold them.
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 
 
 class Form(NamedTuple):
@@ -154,9 +154,13 @@ class PackedWeight:
         return _LAYOUT_VERSION, self.data, self.form
 
     def __setstate__(self, state: tuple[int, Any, tuple[int, ...]]) -> None:
-        if state[0] != _LAYOUT_VERSION:
-            raise ValueError(f"the packed weight has version {state[0]}, but this heddle reads {_LAYOUT_VERSION}")
-        _, self.data, self.form = state
+        if state[0] not in (1, _LAYOUT_VERSION):
+            raise ValueError(f"the packed weight has version {state[0]}, but this heddle reads up to {_LAYOUT_VERSION}")
+        version, self.data, self.form = state
+        form = Form(*self.form)
+        if version == 1 and form.sparse and form.n * form.k > 0:
+            value_bytes = 2 if _checkpoints.TYPES[form.values] in ("f16", "bf16") else 1
+            self.data = _old_layouts.with_metadata_in_threads_order(self.data, form.n, form.k, value_bytes)
 
 
 def quantize(x: Any, dtype: Any, block: tuple[int, int] = (1, 128), *, scale_dtype: Any = "float32") -> tuple[Any, Any]:

@@ -18,6 +18,17 @@ class Quantized(ProgramTest):
                 report = self.run_json(f"quantized 9x40x300 {options}")
                 self.assertEqual((report["correct"], report["faults"], report["weights"]), (True, [], weights))
 
+    def test_the_tiles_of_large_products(self):
+        for options in (
+            "--weights sparse --plan 256x176",
+            "--weights sparse --type s8 --plan 64x16,slices=2",
+            "--weights fp8-blocks --plan 128x256",
+            "--weights fp8-blocks --plan 64x64,lag=1",
+        ):
+            with self.subTest(options):
+                report = self.run_json(f"quantized 70x272x600 {options}")
+                self.assertEqual((report["correct"], report["faults"]), (True, []))
+
     def test_refusals(self):
         for line, words in [
             ("quantized 8x8", "MxNxK"),

@@ -1,6 +1,7 @@
 """Packed weights and `quantize` on NumPy's arrays. The formats themselves are tested with PyTorch."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,16 @@ def test_a_packed_weight_multiplies_and_survives_a_pickle():
     np.testing.assert_array_equal(weight.dequantize(np.float32), plain)
     x = random.integers(-2, 3, (9, 200)).astype(np.float16)
     np.testing.assert_array_equal(heddle.linear(x, weight, out_dtype=np.float32), x @ plain.T)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_sparse_weight_that_was_pickled_in_version_1_opens(dtype):
+    saved = np.load(Path(__file__).parents[1] / "released/added/files/sparse-v1.npz")
+    weight = heddle.PackedWeight.__new__(heddle.PackedWeight)
+    weight.__setstate__((1, saved[dtype], tuple(saved[f"{dtype}_form"].tolist())))
+    row, col = np.indices((36, 72))
+    plain = ((row * 7 + col * 3) % 11 - 5) * ((col + row * (col // 4 + 1)) % 4 < 2)
+    np.testing.assert_array_equal(weight.dequantize(np.float32), plain.reshape(2, 18, 72) / 2)
 
 
 def test_a_weight_that_is_not_sparse_is_refused_at_its_first_such_place():

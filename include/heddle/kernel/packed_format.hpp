@@ -11,6 +11,7 @@
 #pragma once
 
 #include "heddle/atom/element.hpp"
+#include "heddle/layout/layout.hpp"
 
 namespace heddle {
 
@@ -34,8 +35,18 @@ enum class Plane { values, scales, zeros };
 /// Tiles start on a multiple of this many rows, at which even a plane of bytes is aligned for TMA.
 inline constexpr int packed_row_alignment = 16;
 
+inline constexpr int metadata_k_per_line = 64;
+
 /// Metadata is stored with these bits flipped, so that the zeros which load from past a plane's end are legal.
 inline constexpr u32 flipped_metadata = 0x44444444;
+
+/// Where each nibble of the metadata lies, in 16 rows of a line. It is in the order of the threads and their registers,
+/// so that a warp takes it all in one access to shared memory.
+HEDDLE_HOST_DEVICE constexpr Layout stored_metadata_layout(const PackedFormat& format) {
+  const bool wide = bits(format.values) == 16;
+  return make_layout(make_layout(Layout(8, 32), Layout(2, wide ? 4 : 8)),
+                     make_layout(Layout(4, 1), Layout(2, wide ? 16 : 4), Layout(2, wide ? 8 : 16)));
+}
 
 struct PlaneShape {
   int element_bytes = 0;  ///< 0 if the format has no such plane.
@@ -46,7 +57,7 @@ struct PlaneShape {
 HEDDLE_HOST_DEVICE constexpr PlaneShape shape_of(const PackedFormat& format, Plane plane) {
   if (plane == Plane::values) return {4, 4, elements_in(format.values, 16) * (format.sparse ? 2 : 1)};
   if (plane == Plane::zeros) return format.zeros ? PlaneShape{1, 1, format.group} : PlaneShape{};
-  if (format.sparse) return {4, 1, 32};
+  if (format.sparse) return {8, 1, metadata_k_per_line};
   return format.group > 0 ? PlaneShape{bytes_of(format.scales, 1), 1, format.group} : PlaneShape{};
 }
 

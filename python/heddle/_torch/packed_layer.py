@@ -157,6 +157,7 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({key: x for key, x in state.items() if key != "_weight_for_pickle"})
+        self.packed = state["_weight_for_pickle"].data  # Older bytes have been brought up to date there.
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         if self.packed.is_meta:

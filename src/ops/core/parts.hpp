@@ -88,10 +88,11 @@ HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, thre
 HEDDLE_PART(WgmmaMainloop, "mainloop/wgmma.cuh", tile, in_flight)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)
-HEDDLE_PART(BlockScaledWgmmaMainloop, "mainloop/block_scaled_wgmma.cuh", tile, column_span)
+HEDDLE_PART(BlockScaledWgmmaMainloop, "mainloop/block_scaled_wgmma.cuh", tile, column_span, in_flight)
 HEDDLE_PART(BlockScaledMmaSyncMainloop, "mainloop/block_scaled_mma_sync.cuh", warps)
 HEDDLE_PART(PackedWgmmaMainloop, "mainloop/packed_wgmma.cuh", tile, format, tile_k)
 HEDDLE_PART(PackedMmaSyncMainloop, "mainloop/packed_mma_sync.cuh", warps, format)
+HEDDLE_PART(SparseWgmmaMainloop, "mainloop/sparse_wgmma.cuh", packed)
 HEDDLE_PART(PromotedSparseMainloop, "mainloop/promoted_sparse.cuh", packed)
 
 HEDDLE_PART(LinearEpilogue, "epilogue/linear.cuh", output, in_double, reads_c, c, c_order, c_is_row, a_scale, b_scale,

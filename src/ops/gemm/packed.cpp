@@ -1,5 +1,7 @@
 #include "ops/gemm/packed.hpp"
 
+#include <algorithm>
+
 #include "ops/core/refusals.hpp"
 
 namespace heddle::ops {
@@ -23,7 +25,10 @@ PackedParts parts_of(const PackedWeight& weight) {
   for (const Plane plane : {Plane::values, Plane::scales, Plane::zeros}) {
     const PlaneShape shape = shape_of(weight.format, plane);
     if (shape.element_bytes == 0) continue;
-    const Type type = shape.element_bytes == 4 ? Type::s32 : shape.element_bytes == 2 ? Type::f16 : Type::u8;
+    const Type type = shape.element_bytes == 8   ? Type::f64
+                      : shape.element_bytes == 4 ? Type::s32
+                      : shape.element_bytes == 2 ? Type::f16
+                                                 : Type::u8;
     parts.planes.at(static_cast<std::size_t>(plane)) =
         take(type, ceil_div(weight.k, shape.k_per_line), round_up(weight.n, packed_row_alignment) * shape.per_row);
   }

@@ -53,6 +53,9 @@ Refusal choose_mainloop(Sm80Kernel& kernel, const GemmProblem& problem, const ru
   if (!choice.k_tile_bytes) choice.k_tile_bytes = choose_k_tile_bytes(kernel, problem, device.shared_bytes_per_block);
   if (choice.k_tile_bytes != 64 && choice.k_tile_bytes != 128)
     return {"step is 64 or 128 bytes, not {}", {*choice.k_tile_bytes}};
+  // A k-tile takes whole lines of a sparse weight's metadata.
+  if (problem.packed && problem.packed->sparse)
+    choice.k_tile_bytes = std::max(*choice.k_tile_bytes, bytes_of(a.type, detail::metadata_k_per_line));
   if (choice.slices < 1 || choice.slices > 8) return {"warps and slices come in 1, 2, 4 or 8, not {}", {choice.slices}};
   for (const int side : {choice.tile_m, choice.tile_n}) {
     if (side > 256) return {"a side of the Ampere kernel's tile is a power of two from 16 to 256, not {}", {side}};

@@ -43,7 +43,7 @@ struct Sm90Kernel {
   Sm90Loader a = {};
   Sm90Loader b = {};
   std::variant<WgmmaMainloopConfig, PromotedMainloopConfig, BlockScaledWgmmaMainloopConfig, PackedWgmmaMainloopConfig,
-               PromotedSparseMainloopConfig>
+               SparseWgmmaMainloopConfig, PromotedSparseMainloopConfig>
       mainloop = {};
   bool shares_sm = false;  ///< Whether blocks of the reduction kernel fit on the SM beside it.
   bool may_spill = false;  ///< Such a plan is legal, but the planner never offers it.
@@ -52,7 +52,8 @@ struct Sm90Kernel {
   /// Whether each k-tile's product is added to the accumulator by ordinary arithmetic.
   [[nodiscard]] bool promotes() const {
     return !std::holds_alternative<WgmmaMainloopConfig>(mainloop) &&
-           !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop);
+           !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop) &&
+           !std::holds_alternative<SparseWgmmaMainloopConfig>(mainloop);
   }
   [[nodiscard]] bool threads_gather() const { return a.has<GatherLoaderConfig>() || b.has<GatherLoaderConfig>(); }
   [[nodiscard]] int stage_bytes() const { return (a.needs() + b.needs()).stage_bytes; }

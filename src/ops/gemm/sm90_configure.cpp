@@ -44,6 +44,7 @@ Refusal choose_mainloop(Sm90Kernel& kernel, const GemmProblem& problem) {
     if (!kernel.choice.tile_k) kernel.choice.tile_k = choose_packed_k_tile(kernel, problem);
     const PackedWgmmaMainloopConfig packed{kernel.product, for_kernel(*problem.packed), *kernel.choice.tile_k};
     kernel.mainloop = packed;
+    if (problem.packed->sparse) kernel.mainloop = SparseWgmmaMainloopConfig{packed};
     if (promotes) kernel.mainloop = PromotedSparseMainloopConfig{packed};
   } else if (kernel.choice.tile_k) {
     return {"only a packed weight has a choice of tile_k"};
@@ -148,6 +149,10 @@ int choose_stages(const Sm90Kernel& kernel, const GemmProblem& problem, int stag
   const bool is_epilogue_bound = kernel.choice.ping_pong && problem.formula != nullptr &&
                                  80 * problem.formula->cost >= problem.k * kernel.frame.output.site.halves();
   if (is_epilogue_bound && most == 5) return 4;
+  // The largest tiles with block scales have no registers to defer subtiles in, and four stages leave them one buffer.
+  const bool is_store_bound = problem.block_scaled() && kernel.product.accumulator_registers() == 128 &&
+                              kernel.frame.stores.subtiles() != nullptr && !kernel.threads_gather();
+  if (is_store_bound && most == 4) return 3;
   // Blocks that left room for a second on their SM would at times be paired up there, while other SMs stood idle.
   const int over_half = available / 2 / stage_bytes + 1;
   // Multicast makes a stage wait for several blocks. A thin tile's deeper ring only lets some SMs starve the others.
@@ -229,7 +234,9 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
   const bool has_gaps = product.consumers == 1 || choice.ping_pong || choice.tile_m * choice.tile_n <= 128 * 96 ||
                         (kernel.frame.stores.has<UnalignedStoreConfig>() && kernel.skeleton.stages >= 4);
   const int second_product = kernel.promotes() ? product.accumulator_registers() : 0;
-  const bool can_overlap = !product.a_from_registers() && !problem.needs_k_major() &&
+  const auto* const scaled = std::get_if<BlockScaledWgmmaMainloopConfig>(&kernel.mainloop);
+  const bool can_overlap = !product.a_from_registers() && !problem.packed &&
+                           (scaled == nullptr || scaled->can_overlap()) &&
                            (!kernel.promotes() || (product.rows() == 64 && second_product <= spare));
   if (!choice.in_flight) choice.in_flight = has_gaps && can_overlap ? 1 : 0;
   if (*choice.in_flight > (can_overlap ? 1 : 0)) return {"this kernel can lag by at most {}", {can_overlap ? 1 : 0}};
@@ -237,7 +244,8 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
     if constexpr (requires { mainloop.in_flight; }) mainloop.in_flight = *choice.in_flight;
   };
   std::visit(set_in_flight, kernel.mainloop);
-  spare -= *choice.in_flight * second_product;
+  if (*choice.in_flight > 0 && kernel.promotes())
+    spare -= needs_with_epilogue(kernel, problem).mainloop_registers - needs.mainloop_registers;
 
   // Under ping-pong the other consumer keeps the tensor cores busy, so there is nothing to gain by deferring.
   Subtiles* const subtiles = choice.ping_pong ? nullptr : kernel.frame.stores.subtiles();
@@ -245,7 +253,9 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
     return subtiles == nullptr ? 0 : std::clamp(registers / subtiles->registers(), 0, subtiles->full_count());
   };
   // Deferring adds instructions to the mainloop, and those are what a narrow tile of a packed weight is bound by.
-  if (!choice.deferred) choice.deferred = problem.packed && choice.tile_n <= 64 ? 0 : deferrable(spare);
+  // A sparse weight is bound by shared memory, which deferred subtiles would only take from it later.
+  const bool gains_by_deferring = !problem.packed || (choice.tile_n > 64 && !problem.packed->sparse);
+  if (!choice.deferred) choice.deferred = gains_by_deferring ? deferrable(spare) : 0;
   if (*choice.deferred > deferrable(spare + slack))
     return {"at most {} subtiles of this tile can be deferred", {deferrable(spare + slack)}};
   if (subtiles != nullptr) subtiles->deferred = *choice.deferred;

@@ -28,7 +28,7 @@ struct Pack {
     if (thread_in_group<32>() >= 16) return;
     const int row = line.row + thread_in_group<32>(), first = line.line * k_per_line;
     if constexpr (format.sparse) {
-      if (first % 32 == 0) pack_metadata(line.batch, row, first);
+      if (first % metadata_k_per_line == 0) pack_metadata(line.batch, row, first);
     } else if constexpr (format.group > 0) {
       for (int k = round_up(first, format.group); k < min(first + k_per_line, arguments.to.k); k += format.group)
         pack_group(line.batch, row, k);
@@ -85,10 +85,13 @@ struct Pack {
   }
 
   HEDDLE_DEVICE void pack_metadata(int batch, int row, int first) const {
-    u32 word = 0;
 #pragma unroll 1
-    for (int i = 0; i < 8; ++i) word |= positions(batch, row, first + 4 * i) << 4 * i;
-    element_at<u32>(arguments.to.planes[1], batch, first / 32, row) = word ^ flipped_metadata;
+    for (int k = first; k < first + metadata_k_per_line; k += 16) {
+      u32 word = 0;
+#pragma unroll 1
+      for (int i = 0; i < 4; ++i) word |= positions(batch, row, k + 4 * i) << 4 * i;
+      Line::metadata_at(arguments.to, batch, row, k) = static_cast<u16>(word ^ flipped_metadata);
+    }
   }
 
   HEDDLE_DEVICE void pack_group(int batch, int row, int k) const {

@@ -50,6 +50,13 @@ struct PackedLine {
     return codes;
   }
 
+  /// The metadata of one row for the 16 elements of K that include `k`.
+  HEDDLE_DEVICE static u16& metadata_at(const PackedArgument& weight, int batch, int row, int k) {
+    constexpr auto layout = lift([] { return stored_metadata_layout(Format); });
+    u64& first = element_at<u64>(weight.planes[1], batch, k / metadata_k_per_line, row - row % 16);
+    return reinterpret_cast<u16*>(&first)[layout(row % 16 + 16 * (k % metadata_k_per_line / 4)) / 4];
+  }
+
  private:
   /// This thread's word of its upper or its lower row.
   HEDDLE_DEVICE u32& word_of(const PackedArgument& weight, int half) const {

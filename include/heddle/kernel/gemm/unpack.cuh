@@ -61,8 +61,7 @@ struct Unpack {
       const auto put = [&](int k, Result weight) { element_at<Result>(arguments.to, line.batch, row, k) = weight; };
       if (row >= from.n || col * (format.sparse ? 2 : 1) >= from.k) continue;
       if constexpr (format.sparse) {
-        const u32 positions =
-            (element_at<const u32>(from.planes[1], line.batch, col / 16, row) ^ flipped_metadata) >> col % 16 * 2;
+        const u32 positions = (Line::metadata_at(from, line.batch, row, 2 * col) ^ flipped_metadata) >> col % 8 * 2;
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) {
           if (2 * col + i < from.k)

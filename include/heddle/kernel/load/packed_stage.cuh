@@ -37,6 +37,17 @@ struct StagedPlane {
     });
     return SharedView<T, Mutable<decltype(layout)>>{pieces[0].view().base, 0};
   }
+
+  /// The same for the metadata of a sparse weight.
+  HEDDLE_DEVICE auto as_metadata() const {
+    constexpr auto layout = lift([] {
+      const Layout cell = stored_metadata_layout(Tile.format);
+      const Layout rows = make_layout(Layout(piece_rows / 16, 256), Layout(count, 2 * sizeof(Piece)));
+      return coalesce_modes(
+          make_layout(make_layout(mode(cell, 0), rows), make_layout(mode(cell, 1), Layout(lines, 16 * piece_rows))));
+    });
+    return SharedView<u4, Mutable<decltype(layout)>>{pieces[0].view().base, 0};
+  }
 };
 
 template <PackedTile Tile>

@@ -10,14 +10,21 @@ namespace heddle::detail {
 struct BlockScaledWgmmaMainloopConfig {
   WgmmaTile tile;
   int column_span = 128;  ///< The columns that share a scale in the stage.
+  int in_flight = 0;      ///< With 1, a second product runs while the first is being added.
 
   /// The accumulator of the widest tile leaves room for the product of only half its columns.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int product_cols() const { return tile.tile_n == 256 ? 128 : tile.tile_n; }
+  /// Only a small accumulator leaves room for a second product with its scales.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool can_overlap() const { return tile.rows() == 64 && tile.tile_n <= 64; }
+  /// Where a product has few scales, they are loaded during the one before. Otherwise its wgmmas wait for them.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool loads_scales_early() const { return column_span >= product_cols(); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const {
-    return {.mainloop_registers = tile.accumulator_registers() + product_cols() / 2 + 2 +
-                                  ceil_div(product_cols(), greater(column_span, 4))};
+    const int scales = 2 + ceil_div(product_cols(), greater(column_span, 4));
+    return {.mainloop_registers = tile.accumulator_registers() + (1 + in_flight) * product_cols() / 2 +
+                                  (in_flight > 0 || loads_scales_early() ? 2 : 1) * scales};
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const {
+    if (in_flight > (can_overlap() ? 1 : 0)) return {"this kernel can lag by at most {}", {can_overlap() ? 1 : 0}};
     return tile.tile_n > 256 ? Refusal{"a tile with block scales has at most 256 columns"} : tile.check();
   }
 };

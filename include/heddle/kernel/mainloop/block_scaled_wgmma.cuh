@@ -22,28 +22,86 @@ struct BlockScaledWgmmaMainloop : WgmmaProduct<Config.tile> {
   HEDDLE_DEVICE static void run(Accumulator& accumulator, Consumer& ring, int k_tiles, GroupPosition position,
                                 Meanwhile meanwhile) {
     accumulator = {};
-    Product product = {};
-    const auto* next = k_tiles > 0 ? &ring.wait() : nullptr;
+    int k_tile = 0;
+    if constexpr (Config.in_flight > 0) {
 #pragma unroll 1
-    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
+      for (; k_tile + 2 <= k_tiles; k_tile += 2) run_two(accumulator, ring, position, [&] { meanwhile(k_tile + 1); });
+    }
+    if (k_tile >= k_tiles) return;
+    Product product = {};
+    const auto* next = &ring.wait();
+    decltype(scales_in(*next, 0, 0)) next_scales;
+    if constexpr (Config.loads_scales_early()) next_scales = scales_in(*next, position.row * down, 0);
+#pragma unroll 1
+    for (; k_tile < k_tiles; ++k_tile) {
       const auto& stage = *next;
 #pragma unroll
       for (int part = 0; part < down * across; ++part) {
         const int i = part % down, j = part / down, row = position.row * down + i;
         const bool is_last = part + 1 == down * across;
-        Mma::start(product, values_of(stage.a).template tile<64, Whole::depth>(row, position.slice),
-                   values_of(stage.b).template tile<width, Whole::depth>(j, position.slice), false);
-        const auto of_a = scales_for<Operand::a, Product>(stage.a, row);
-        const auto of_b = scales_for<Operand::b, Product>(stage.b, j);
+        start(product, stage, row, j, position.slice);
+        const auto scales = Config.loads_scales_early() ? next_scales : scales_in(stage, row, j);
         if (is_last) meanwhile(k_tile);
         // The next stage is waited for beside these wgmmas, so that only the additions lie between them and the next.
         if (is_last && k_tile + 1 < k_tiles) next = &ring.wait();
+        if constexpr (Config.loads_scales_early()) {
+          const int later = (part + 1) % (down * across);
+          if (later < down) next_scales.a = scales_for<Operand::a, Product>(next->a, position.row * down + later);
+          next_scales.b = scales_for<Operand::b, Product>(next->b, later / down);
+        }
         Mma::wait(product);
-        // cp.async writes the scales, so no proxy fence is needed once the whole warp has read them.
-        if (is_last) __syncwarp();
-        if (is_last) ring.release_after_wgmma();
-        accumulator.set_tile(i, j, add_scaled(accumulator.template tile<64, width>(i, j), product, of_a, of_b));
+        if (is_last) release(ring);
+        accumulator.set_tile(i, j, add_scaled(accumulator.template tile<64, width>(i, j), product, scales.a, scales.b));
       }
+    }
+  }
+
+ private:
+  template <class OfA, class OfB>
+  struct Scales {
+    OfA a;
+    OfB b;
+  };
+
+  template <class Stage>
+  HEDDLE_DEVICE static auto scales_in(const Stage& stage, int row, int j) {
+    const auto a = scales_for<Operand::a, Product>(stage.a, row);
+    const auto b = scales_for<Operand::b, Product>(stage.b, j);
+    return Scales<Mutable<decltype(a)>, Mutable<decltype(b)>>{a, b};
+  }
+
+  template <class Stage>
+  HEDDLE_DEVICE static void start(Product& product, const Stage& stage, int row, int j, int slice) {
+    Mma::start(product, values_of(stage.a).template tile<64, Whole::depth>(row, slice),
+               values_of(stage.b).template tile<width, Whole::depth>(j, slice), false);
+  }
+
+  /// cp.async writes the scales, so no proxy fence is needed once the whole warp has read them.
+  template <class Consumer>
+  HEDDLE_DEVICE static void release(Consumer& ring) {
+    __syncwarp();
+    ring.release_after_wgmma();
+  }
+
+  /// Two k-tiles of a narrow tile, of which the second is multiplied while the first is added.
+  template <class Consumer, class Meanwhile>
+  HEDDLE_DEVICE static void run_two(Accumulator& accumulator, Consumer& ring, GroupPosition position,
+                                    Meanwhile meanwhile) {
+    Product products[2] = {};
+    decltype(scales_in(ring.wait(), 0, 0)) scales[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto& stage = ring.wait();
+      start(products[i], stage, position.row, 0, position.slice);
+      scales[i] = scales_in(stage, position.row, 0);
+    }
+    meanwhile();
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      i == 0 ? Mma::template wait<1>(products[i]) : Mma::wait(products[i]);
+      release(ring);
+      accumulator.set_tile(
+          0, 0, add_scaled(accumulator.template tile<64, width>(0, 0), products[i], scales[i].a, scales[i].b));
     }
   }
 };

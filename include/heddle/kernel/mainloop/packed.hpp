@@ -1,7 +1,7 @@
 // The configurations of the mainloops that multiply by a packed weight.
 //
-// Each also takes a template that turns a stage into an operand: NarrowWeights or SparseWeights. The weight is always
-// the instruction's A, since only that may come from registers or be sparse.
+// Those named Packed also take a template that turns a stage into an operand: NarrowWeights, or before Hopper
+// SparseWeights too. The weight is always the instruction's A, since only that may come from registers or be sparse.
 #pragma once
 
 #include "heddle/kernel/mainloop/mma_sync.hpp"
@@ -41,6 +41,18 @@ struct PackedWgmmaMainloopConfig {
       return {"this k-tile is a power of two from {} to 256, not {}", {least, tile_k}};
     return tile.tile_n > 256 ? Refusal{"a packed weight's tile has at most 256 columns"} : tile.check();
   }
+};
+
+/// For a sparse weight on Hopper, of which only the metadata goes through registers: as it is loaded, and as wgmma
+/// takes it.
+struct SparseWgmmaMainloopConfig {
+  PackedWgmmaMainloopConfig packed;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const {
+    const int words = packed.tile.rows() / 64 * packed.k_block() / elements_in(packed.tile.a, 64);
+    return {.mainloop_registers = packed.tile.accumulator_registers() + 4 * words};
+  }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return packed.check(); }
 };
 
 /// For a sparse fp8 weight on Hopper, whose k-tiles are promoted as PromotedMainloopConfig describes.

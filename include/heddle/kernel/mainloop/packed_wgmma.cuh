@@ -15,17 +15,8 @@ struct PackedWgmmaMainloop : WgmmaProduct<Config.tile> {
   using Product = WgmmaProduct<Config.tile>;
   static constexpr int rows = Product::rows, cols = Product::cols, k_block = Config.k_block();
 
-  HEDDLE_HOST_DEVICE static constexpr auto make_mma() {
-    using Sum = ElementOf<accumulator_type(Config.tile.a)>;
-    if constexpr (Config.format.sparse) {
-      return tiled_mma(sparse_wgmma_atom<cols, Sum, ElementOf<Config.tile.a>, ElementOf<Config.tile.b>>);
-    } else {
-      return Product::make_mma();
-    }
-  }
-
-  using Mma = decltype(make_mma());
-  using Accumulator = decltype(Mma::template accumulator<rows, cols>());
+  using Mma = typename Product::Mma;
+  using Accumulator = typename Product::Accumulator;
 
   /// `meanwhile(k_tile)` runs beside each k-tile's last wgmmas. With no k-tiles, the accumulator stays as it is.
   template <class Consumer, class Meanwhile>

@@ -1,14 +1,13 @@
 // The Hopper mainloop for a sparse fp8 weight, which promotes each k-tile's product as promoted.cuh does.
 #pragma once
 
-#include "heddle/kernel/mainloop/packed_wgmma.cuh"
-#include "heddle/kernel/mainloop/sparse.cuh"
+#include "heddle/kernel/mainloop/sparse_wgmma.cuh"
 
 namespace heddle::detail {
 
 template <PromotedSparseMainloopConfig Config>
-struct PromotedSparseMainloop : PackedWgmmaMainloop<Config.packed, SparseWeights> {
-  using Packed = PackedWgmmaMainloop<Config.packed, SparseWeights>;
+struct PromotedSparseMainloop : SparseWgmmaMainloop<SparseWgmmaMainloopConfig{Config.packed}> {
+  using Packed = SparseWgmmaMainloop<SparseWgmmaMainloopConfig{Config.packed}>;
   using Mma = typename Packed::Mma;
   static constexpr int cols = Packed::cols, depth = 2 * Packed::k_block, row_groups = Packed::rows / 64;
 
