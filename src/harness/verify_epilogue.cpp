@@ -35,7 +35,6 @@ Definition definition_of(std::string_view name) {
       HEDDLE_DEFINE("erf", std::erf(x)), HEDDLE_DEFINE("relu", most(x, 0)), HEDDLE_DEFINE("sigmoid", logistic(x)),
       HEDDLE_DEFINE("leaky_relu", x < 0 ? x * y : x), HEDDLE_DEFINE("silu", x * logistic(x)),
       HEDDLE_DEFINE("gelu", x * std::erfc(-x / std::numbers::sqrt2) / 2),
-      HEDDLE_DEFINE("gelu_slope", std::erfc(-x / std::numbers::sqrt2) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)),
       HEDDLE_DEFINE("gelu_tanh", x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x))),
       HEDDLE_DEFINE("hardswish", x * std::clamp(x + 3, 0.0, 6.0) / 6),
       HEDDLE_DEFINE("softplus", x > 40 ? x : std::log1p(std::exp(x))), HEDDLE_DEFINE("f32", rounded(Type::f32, x)),
@@ -126,7 +125,6 @@ class Evaluator {
     const double size = std::fabs(result.value);
     result.error += is_function ? 8 * unit_ * size + 0x1p-119 : unit_ * size;
     if (name == "gelu" && narrow_results_) result.error += 0x1p-12 * (size + 1e-6);
-    if (name == "gelu_slope") result.error += narrow_results_ ? 0x1p-13 : 4 * unit_;  // Its two terms may cancel.
     if (unit_ == 0x1p-23 && size + result.error >= 0x1p128) result.error = power_of_two(1024);
     return result;
   }

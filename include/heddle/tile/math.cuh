@@ -61,41 +61,16 @@ HEDDLE_DEVICE double silu(double x) { return x * sigmoid(x); }
 HEDDLE_DEVICE float gelu(float x) { return 0.5F * x * erfcf(-0.707106781F * x); }
 HEDDLE_DEVICE double gelu(double x) { return 0.5 * x * ::erfc(-0.7071067811865476 * x); }
 
-namespace detail {
-
-/// The normal distribution's probability of more than a, for a from 0 to 16. Its logarithm is nearly a polynomial, and
-/// this is the minimax fit.
-HEDDLE_DEVICE float fast_normal_tail(float a) {
+/// `gelu` for results of 16 bits or fewer, in nine instructions. The error is under 2^-12 (|gelu(x)| + 1e-6).
+HEDDLE_DEVICE float fast_gelu(float x) {
+  // gelu(x) = relu(x) - |x| P(Z > |x|), and the logarithm of that tail is nearly a polynomial: this is its minimax fit.
+  const float a = fminf(fabsf(x), 16);
   float log2_tail = fmaf(a, -2.59919556e-4F, 5.18588937e-3F);
   log2_tail = fmaf(a, log2_tail, -4.58900956e-2F);
   log2_tail = fmaf(a, log2_tail, -4.67570656e-1F);
   log2_tail = fmaf(a, log2_tail, -1.14743850F);
-  return fast_exp2(fmaf(a, log2_tail, -1.00025695F));
-}
-
-/// The derivative of `gelu`.
-HEDDLE_DEVICE float gelu_slope(float x) {
-  return fmaf(0.398942280F * x, expf(-0.5F * x * x), 0.5F * erfcf(-0.707106781F * x));
-}
-HEDDLE_DEVICE double gelu_slope(double x) {
-  return 0.3989422804014327 * x * ::exp(-0.5 * x * x) + 0.5 * ::erfc(-0.7071067811865476 * x);
-}
-
-/// `gelu_slope` for results of 16 bits or fewer. The error is under 2^-13.
-HEDDLE_DEVICE float fast_gelu_slope(float x) {
-  // The slopes at x and at -x add up to 1.
-  const float a = minimum(fabsf(x), 16.F);
-  const float on_the_left = fmaf(-a, fast_exp2(fmaf(a * a, -0.721347520F, -1.32574806F)), fast_normal_tail(a));
-  return x > 0 ? 1 - on_the_left : on_the_left;
-}
-
-}  // namespace detail
-
-/// `gelu` for results of 16 bits or fewer, in nine instructions. The error is under 2^-12 (|gelu(x)| + 1e-6).
-HEDDLE_DEVICE float fast_gelu(float x) {
-  // gelu(x) = relu(x) - |x| P(Z > |x|).
-  const float a = fminf(fabsf(x), 16);
-  return fmaf(-a, detail::fast_normal_tail(a), relu(x));
+  log2_tail = fmaf(a, log2_tail, -1.00025695F);
+  return fmaf(-a, fast_exp2(log2_tail), relu(x));
 }
 
 /// x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))), computed as a sigmoid, which has no cancellation for negative x.
