@@ -193,8 +193,11 @@ def packed_parts(form: Sequence[int], /) -> list[tuple[int, int, int]]:
     """The first byte, the rows and the columns of the scales, the zeros, the factors and the order."""
 
 def quantize(library: Library, x: Any, dtype: str, scale_dtype: str, rows: int, cols: int, /) -> tuple[Any, Any]: ...
-def differentiate(expression: str, /) -> tuple[str, str, list[str]]:
-    """Assignments that read `saved`, or `saved_gate` and `saved_up`, then the value, and then the slope by each."""
+def sum_by_token(library: Library, rows: Any, row_of_slot: Any, weights: Any, /) -> Any: ...
+def differentiate(
+    expression: str, inputs: Sequence[tuple[str, bool]], outputs: Sequence[str], /
+) -> tuple[dict[str, str], str, list[str], list[list[str]], list[tuple[int, list[str]]]]:
+    """The fields of `Derivative` in src/ops/expression/derivative.hpp."""
 
 def product_dtype(a: str, b: str, scaled: bool, /) -> str:
     """The name of the result's dtype if the caller chooses none. It refuses factors that cannot be multiplied."""

@@ -94,7 +94,8 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     out_scale  An array of M x ceil(N / 128). The result is then quantised as by `quantize`, and this gets its scales.
     epilogue   An expression of `acc`, which is the sum above, such as "gelu(acc + bias)" or "swiglu(acc)".
     inputs     Its other names: numbers, and arrays that broadcast to the result.
-    outputs    Arrays that receive the values which it names, as in "pre = acc + bias; gelu(pre)".
+    outputs    Arrays that receive the values which it names, as in "pre = acc + bias; gelu(pre)". One that is given
+               `sum(x)` or `max(x)` broadcasts to the result, and gets the reduction over the axes that it lacks.
     tf32       Lets float32 inputs be rounded to tf32. For PyTorch's CUDA tensors the default is PyTorch's setting.
     fast_fp8   Leaves all of K to the tensor cores, whose fp8 sums keep 14 bits.
     sum_order  "repeatable" (the default), "batch_invariant" or "atomic": what is promised of the last bits.
@@ -174,7 +175,7 @@ def chain(
     route: Literal["auto", "registers", "shared_memory", "two_gemms"] = "auto",
     kernel: Literal["auto", "ampere", "hopper"] = "auto",
 ) -> Array:
-    """activation(x @ w0 + b0) @ w1 + b1, in one kernel wherever that is faster than two. It has no gradient.
+    """activation(x @ w0 + b0) @ w1 + b1, in one kernel wherever that is faster than two.
 
     `activation` is a function of the epilogues, such as "gelu" or "swiglu". Or give whole expressions as `first` and
     `second`; each gets the `inputs` and `outputs` that it names. `intermediate` is the dtype that the first result is

@@ -63,6 +63,13 @@ std::int64_t Batches::calls() const {
   return count;
 }
 
+bool Batches::repeats(const Operand& operand) const {
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (extents_[axis] > 1 && operand.steps[axis] == 0) return true;
+  }
+  return false;
+}
+
 MatrixView Batches::view(const Operand& operand, std::int64_t call) const {
   std::int64_t offset = 0;
   for (int axis = rank_ - 1; axis >= 0 && call > 0; --axis) {

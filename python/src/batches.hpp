@@ -25,6 +25,8 @@ class Batches {
   Batches(std::span<const std::int64_t> shape, std::int64_t m, std::span<Operand> operands);
 
   [[nodiscard]] std::int64_t calls() const;
+  /// Whether several calls get the same matrices of this operand.
+  [[nodiscard]] bool repeats(const Operand& operand) const;
   [[nodiscard]] MatrixView view(const Operand& operand, std::int64_t call) const;
 
  private:

@@ -16,6 +16,7 @@ void bind_chain(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_conv(nb::module_& module);
 void bind_emulator(nb::module_& module);
+void bind_epilogues(nb::module_& module);
 void bind_grouped(nb::module_& module);
 void bind_joined(nb::module_& module);
 void bind_layouts(nb::module_& module);

@@ -12,11 +12,14 @@ namespace {
 /// The names that an expression reads from its caller, and those that it gives a value to.
 class Names {
  public:
-  explicit Names(const std::string& text) {
+  /// `which` ends the name of the output that stores this expression's pre-activation.
+  Names(const std::string& text, const char* which)
+      : pre_activation_(std::string(expression::pre_activation_name) + which) {
     if (!text.empty()) program_ = expression::parse(text);
   }
 
   [[nodiscard]] bool has(const std::string& name, bool is_output) const {
+    if (name == pre_activation_) return is_output;
     if (is_output) return std::ranges::count(program_.assignments, name, &expression::Assignment::name) > 0;
     return std::ranges::any_of(program_.nodes, [&](const expression::Node& node) {
       return node.kind == expression::Node::Kind::input && node.name == name;
@@ -24,6 +27,7 @@ class Names {
   }
 
  private:
+  std::string pre_activation_;
   expression::Program program_;
 };
 
@@ -41,7 +45,7 @@ nb::object chain(const Library& library, nb::handle x_object, nb::handle w0_obje
                        .intermediate = keywords.dtype("intermediate"),
                        .route = keywords.choice<ChainRoute>("route"),
                        .kernel = keywords.kernel()};
-  const Names of_first(options.first.expression), of_second(options.second.expression);
+  const Names of_first(options.first.expression, "0"), of_second(options.second.expression, "1");
 
   Call call(library, x_object);
   const Array x = call.input("x", x_object), w0 = call.input("w0", w0_object), w1 = call.input("w1", w1_object);

@@ -1,6 +1,5 @@
 // grouped_matmul and moe.
 #include "operands.hpp"
-#include "ops/expression/derivative.hpp"
 #include "ops/grouped/moe.hpp"
 #include "packed.hpp"
 
@@ -91,8 +90,7 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
                 [&]<class View>(const char* name, nb::handle object, View& view) {
                   if constexpr (std::is_same_v<View, MatrixView>) {
                     const Array array = call.output(name, object);
-                    written(name, array, array.rank > 0 ? product.with_cols(array.shape().back()) : product);
-                    view = matrices_of(name, array);
+                    view = view_of(further_output(name, array, product, options.epilogue), product);
                   } else {
                     view = view_of(broadcast(name, call.input(name, object), inputs), inputs);
                   }
@@ -138,9 +136,8 @@ nb::object moe(const Library& library, const nb::tuple& arrays, nb::object out, 
                      .sum_order = keywords.choice<SumOrder>("sum_order"),
                      .kernel = keywords.kernel()};
   if (const nb::handle saved = keywords["saved"]; saved.is_valid()) {
-    is_gated(options.activation.expression);  // A mistake is then reported at its own column.
-    options.activation.expression.insert(0, "_saved = acc; ");
-    options.activation.outputs = {{"_saved", matrices_of("saved", call.output("saved", saved), 2)}};
+    options.activation.outputs = {
+        {std::string(expression::pre_activation_name), matrices_of("saved", call.output("saved", saved), 2)}};
   }
   const Product result = grouped_shape(x.rows, down.cols, 0, false);
   const Array y = result_array(call, out, result, keywords, x.type);
@@ -157,18 +154,28 @@ nb::object moe(const Library& library, const nb::tuple& arrays, nb::object out, 
   return out;
 }
 
+/// The last step of `moe`, which its backward pass takes too. `row_of_slot` is a contiguous vector of int32.
+nb::object sum_by_token(const Library& library, nb::handle rows_object, nb::handle row_of_slot,
+                        nb::handle weights_object) {
+  Call call(library, rows_object);
+  const ConstMatrixView rows = matrices_of("rows", call.input("rows", rows_object), 2);
+  const ConstMatrixView weights = matrices_of("weights", call.input("weights", weights_object), 2);
+  const IndexView slots = call.indices("row_of_slot", row_of_slot, 1);
+  nb::object out = call.new_array(std::array{weights.rows, rows.cols}, rows.type);
+  const MatrixView sums = matrices_of("out", call.output("out", out));
+  call.run(0, [&](runtime::Device& device, Stream stream) {
+    ops::sum_by_token(device, rows, static_cast<const int*>(slots.data), weights, sums, stream);
+  });
+  return out;
+}
+
 }  // namespace
 
 void bind_grouped(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("grouped_matmul", grouped_matmul, any, any, any, any, any, any);
   module.def("moe", moe, any, any, any, any);
-  module.def("differentiate", [](const nb::str& activation) {
-    const expression::Derivative derivative = expression::differentiate(string_of(activation));
-    nb::list slopes;
-    for (const std::string& slope : derivative.slopes) slopes.append(slope.empty() ? "0" : slope.c_str());
-    return nb::make_tuple(derivative.assignments.c_str(), derivative.value.c_str(), slopes);
-  });
+  module.def("sum_by_token", sum_by_token, any, any, any, any);
 }
 
 }  // namespace heddle::python

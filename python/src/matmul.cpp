@@ -67,7 +67,6 @@ void bind_matmul(nb::module_& module) {
     require_multipliable(left, dtype_named("b", b));
     return dtype_name(usual_product_type(left, scaled));
   });
-  module.def("is_gated", [](const nb::str& expression) { return is_gated(string_of(expression)); });
 }
 
 }  // namespace heddle::python

@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {
   bind_check(module);
   bind_conv(module);
   bind_emulator(module);
+  bind_epilogues(module);
   bind_grouped(module);
   bind_layouts(module);
   bind_analysis(module);

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "emulation.hpp"
+#include "ops/expression/epilogue.hpp"
 
 namespace heddle::python {
 namespace {
@@ -11,6 +12,19 @@ namespace {
 [[noreturn]] void refuse_broadcast(const char* name, const Array& array, const Product& product) {
   raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), ", which does not broadcast to ",
                     shape_text(product.shape()).c_str());
+}
+
+void require_writable(const char* name, const Array& array) {
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if (array.extents[axis] > 1 && array.strides[axis] == 0 && !array.memory().empty()) {
+      raise_value_error(name, " is broadcast, so it cannot be written");
+    }
+  }
+  if (array.may_overlap_itself()) {
+    raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), " and the strides ",
+                      shape_text(std::span(array.strides).first(array.rank)).c_str(),
+                      ", so its elements may overlap and it cannot be written");
+  }
 }
 
 Operand addend(const char* name, const Array& array, const Product& product) {
@@ -146,17 +160,17 @@ Operand written(const char* name, const Array& array, const Product& result) {
     raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), ", but must have ",
                       shape_text(result.shape()).c_str());
   }
-  for (int axis = 0; axis < array.rank; ++axis) {
-    if (array.extents[axis] > 1 && array.strides[axis] == 0 && !array.memory().empty()) {
-      raise_value_error(name, " is broadcast, so it cannot be written");
-    }
-  }
-  if (array.may_overlap_itself()) {
-    raise_value_error(name, " has the shape ", shape_text(array.shape()).c_str(), " and the strides ",
-                      shape_text(std::span(array.strides).first(array.rank)).c_str(),
-                      ", so its elements may overlap and it cannot be written");
-  }
+  require_writable(name, array);
   return operand_of(name, array, result.has_m, result.has_n, result);
+}
+
+Operand further_output(const char* name, const Array& array, const Product& product, const Epilogue& epilogue) {
+  if (!ops::outline_of(epilogue.expression).reduces(name))
+    return written(name, array, array.rank > 0 ? product.with_cols(array.shape().back()) : product);
+  require_writable(name, array);
+  if (std::ranges::count(product.shape(), 0) > 0 && !array.memory().empty())
+    raise_value_error("the product is empty, so ", name, " has no terms");
+  return broadcast(name, array, product);
 }
 
 void for_each_scale_and_addend(Call& call, const Keywords& keywords, const char* c_name, nb::handle out,
@@ -217,8 +231,8 @@ void Operands::add_epilogue(const Keywords& keywords, Epilogue& epilogue, const 
                             const Wanted& wanted) {
   read_epilogue(keywords, epilogue, wanted, [&]<class View>(const char* name, nb::handle object, View& view) {
     if constexpr (std::is_same_v<View, MatrixView>) {
-      const Array array = call_.output(name, object);  // The epilogue knows how wide it has to be.
-      add(written(name, array, array.rank > 0 ? product.with_cols(array.shape().back()) : product), view);
+      outputs_.emplace_back(name, all_.size());
+      add(further_output(name, call_.output(name, object), product, epilogue), view);
     } else {
       add(broadcast(name, call_.input(name, object), product), view);
     }
@@ -230,6 +244,11 @@ void Operands::run(const Product& result, double flops, const std::function<void
   const Batches batches(result.batch(), result.m, all_);
   const std::int64_t calls = batches.calls();
   if (calls > 1) call_.require_no_overlap();
+  for (const auto& [name, index] : outputs_) {
+    if (batches.repeats(all_[index]))
+      raise_value_error(name,
+                        " reduces over axes of the batch that the arrays' strides do not let heddle join; keep one");
+  }
   const auto launch_all = [&](runtime::Device& device, Stream stream) {
     SignalWatch signals;
     for (std::int64_t call = 0; call < calls; ++call) {

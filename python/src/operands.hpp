@@ -44,6 +44,9 @@ Operand broadcast(const char* name, const Array& array, const Product& product);
 /// An output of exactly this shape.
 Operand written(const char* name, const Array& array, const Product& result);
 
+/// An epilogue's output. The epilogue knows how wide it has to be, and a reduction has extents of 1 or fewer axes.
+Operand further_output(const char* name, const Array& array, const Product& product, const Epilogue& epilogue);
+
 inline bool is_scaled(const Keywords& keywords) {
   return keywords["a_scale"].is_valid() || keywords["b_scale"].is_valid();
 }
@@ -109,6 +112,7 @@ class Operands {
   Call& call_;
   std::vector<Operand> all_;
   std::vector<std::pair<ConstMatrixView*, MatrixView*>> views_;
+  std::vector<std::pair<const char*, std::size_t>> outputs_;  ///< An epilogue's, with their places in `all_`.
 };
 
 }  // namespace heddle::python

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "harness/npy.hpp"
-#include "ops/expression/program.hpp"
+#include "ops/expression/epilogue.hpp"
 #include "runtime/file.hpp"
 #include "runtime/in_quotes.hpp"
 
@@ -14,12 +14,13 @@ namespace {
 
 using harness::MatrixShape;
 
-/// NAME=VALUE, and then perhaps :TYPE and :column.
+/// NAME=VALUE, and then perhaps :TYPE and :column. An output that is a reduction may have :row or :scalar instead.
 struct Binding {
   std::string name;
   std::string value;
   std::optional<Type> type = {};
   bool is_column = false;
+  bool is_row = false;
 };
 
 Binding parse_binding(const std::string& words) {
@@ -30,8 +31,9 @@ Binding parse_binding(const std::string& words) {
   for (std::size_t colon = 0;
        (colon = binding.value.find_last_of(":./")) != std::string::npos && binding.value[colon] == ':';) {
     const std::string word = harness::lower_case(binding.value.substr(colon + 1));
-    if (word == "column") binding.is_column = true;
-    if (word != "column") binding.type = harness::parse_output_type(word);
+    binding.is_column |= word == "column" || word == "scalar";
+    binding.is_row |= word == "row" || word == "scalar";
+    if (word != "column" && word != "row" && word != "scalar") binding.type = harness::parse_output_type(word);
     binding.value.resize(colon);
   }
   return binding;
@@ -152,7 +154,10 @@ void EpilogueOptions::declare(Arguments& arguments) {
            "Its inputs: a number, a .npy file, or ROWSxCOLS for random ones, where M and N are the product's. :TYPE "
            "after it converts; a vector is a row, unless :column follows")
       .value("NAME=VALUE");
-  arguments.add("--also", outputs, "Save a value that it assigns, too; :TYPE may follow").value("NAME=FILE.npy");
+  arguments
+      .add("--also", outputs,
+           "Save a value that it assigns, too; :TYPE may follow, and for a reduction :row, :column or :scalar must")
+      .value("NAME=FILE.npy");
 }
 
 EpilogueFiles EpilogueOptions::read(const MatrixShape& product, const std::string& result_path) const {
@@ -162,16 +167,22 @@ EpilogueFiles EpilogueOptions::read(const MatrixShape& product, const std::strin
   const expression::Program program = expression::parse(*expression);
   if (program.gated()) files.result.cols /= 2;
   for_each_binding("--input", inputs, [&](const Binding& binding) {
+    if (binding.is_row) throw Error("an input's own shape says whether it is a row or a scalar");
     files.inputs.push_back({binding.name, read_value(binding, product, *this)});
   });
   for_each_binding("--also", outputs, [&](const Binding& binding) {
-    if (binding.is_column) throw Error("an output is a whole matrix");
+    const bool reduces = ops::outline_of(*expression).reduces(binding.name);
+    if (reduces != (binding.is_column || binding.is_row))
+      throw Error(reduces ? "say what the reduction gives, by :row, :column or :scalar"
+                          : "an output is a whole matrix");
     runtime::require_writable(binding.value);
     if (is_same_file(result_path, binding.value) || files.writes(binding.value)) {
       throw Error("another output goes to that file");
     }
     MatrixShape shape = is_halved(program, binding.name) ? files.result : product;
-    shape.type = binding.type.value_or(product.type);
+    shape.type = binding.type.value_or(reduces && product.type != Type::f64 ? Type::f32 : product.type);
+    if (binding.is_row) shape.rows = 1;
+    if (binding.is_column) shape.cols = 1;
     files.outputs.push_back({binding.name, binding.value, shape});
   });
   return files;

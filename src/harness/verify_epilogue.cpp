@@ -6,7 +6,7 @@
 #include <map>
 #include <numbers>
 
-#include "ops/expression/program.hpp"
+#include "ops/expression/epilogue.hpp"
 
 namespace heddle::harness {
 namespace {
@@ -17,6 +17,10 @@ using Definition = double (*)(const Arguments&);
 
 double rounded(Type type, double x) { return decode(type, encode(type, saturated(type, x))); }
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double gelu_tanh_slope(double x) {
+  const double scale = std::sqrt(8 / std::numbers::pi), cubic = scale * (x + 0.044715 * x * x * x);
+  return logistic(cubic) * (1 + x * logistic(-cubic) * scale * (1 + 3 * 0.044715 * x * x));
+}
 double most(double a, double b) { return a < b || is_nan(b) ? b : a; }
 double least(double a, double b) { return -most(-a, -b); }
 
@@ -36,6 +40,8 @@ Definition definition_of(std::string_view name) {
       HEDDLE_DEFINE("leaky_relu", x < 0 ? x * y : x), HEDDLE_DEFINE("silu", x * logistic(x)),
       HEDDLE_DEFINE("gelu", x * std::erfc(-x / std::numbers::sqrt2) / 2),
       HEDDLE_DEFINE("gelu_tanh", x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x))),
+      HEDDLE_DEFINE("dgelu", std::erfc(-x / std::numbers::sqrt2) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi)),
+      HEDDLE_DEFINE("dgelu_tanh", gelu_tanh_slope(x)),
       HEDDLE_DEFINE("hardswish", x * std::clamp(x + 3, 0.0, 6.0) / 6),
       HEDDLE_DEFINE("softplus", x > 40 ? x : std::log1p(std::exp(x))), HEDDLE_DEFINE("f32", rounded(Type::f32, x)),
       HEDDLE_DEFINE("f16", rounded(Type::f16, x)), HEDDLE_DEFINE("bf16", rounded(Type::bf16, x)),
@@ -62,8 +68,29 @@ class Evaluator {
 
   /// The node that an output stores. D has no name.
   [[nodiscard]] int node_of(const std::string& name) const {
-    return name.empty() ? program_.result
-                        : std::ranges::find(program_.assignments, name, &expression::Assignment::name)->node;
+    return name.empty() ? program_.result : program_.node_of(name);
+  }
+  [[nodiscard]] const Node& node(int index) const { return program_.nodes[index]; }
+
+  /// The columns of a value that depends on the product.
+  [[nodiscard]] i64 cols_of(int index) const {
+    std::vector<bool> is_full;
+    for (const Node& each : program_.nodes) {
+      const bool takes_half = each.kind == Node::Kind::gate || each.kind == Node::Kind::up;
+      const bool reads_full = std::ranges::any_of(each.arguments, [&](int i) -> bool { return is_full[i]; });
+      is_full.push_back(each.kind == Node::Kind::product || (reads_full && !takes_half));
+    }
+    return is_full[index] || !program_.gated() ? product_.n : product_.n / 2;
+  }
+
+  /// Adds a term to a reduction.
+  void combine(const Node& reduction, Estimate& total, const Estimate& term) const {
+    if (reduction.function->name == "max") {
+      total = {most(total.value, term.value), most(total.error, term.error)};
+    } else {
+      // No term goes through more than a few hundred additions.
+      total = {total.value + term.value, total.error + term.error + 256 * unit_ * std::fabs(term.value)};
+    }
   }
 
   /// `row` counts through the whole batch.
@@ -89,7 +116,8 @@ class Evaluator {
       case Node::Kind::gate: return value(node.arguments[0], interleaved_ ? 2 * col : col);
       case Node::Kind::up: return value(node.arguments[0], interleaved_ ? 2 * col + 1 : col + product_.n / 2);
       case Node::Kind::call: return call(node, col);
-      case Node::Kind::sum: break;
+      case Node::Kind::product:
+      case Node::Kind::reduction: break;
     }
     const Sample sum = work_out(product_, row_, col);
     return {sum.exact, sum.bound};
@@ -124,6 +152,8 @@ class Evaluator {
     if (node.function->discontinuous || !is_finite(result.value)) return result;
     const double size = std::fabs(result.value);
     result.error += is_function ? 8 * unit_ * size + 0x1p-119 : unit_ * size;
+    // These are differences, so their errors do not shrink with their values.
+    if (name.starts_with("dgelu")) result.error += name == "dgelu" && narrow_results_ ? 0x1p-11 : 16 * unit_;
     if (name == "gelu" && narrow_results_) result.error += 0x1p-12 * (size + 1e-6);
     if (unit_ == 0x1p-23 && size + result.error >= 0x1p128) result.error = power_of_two(1024);
     return result;
@@ -138,6 +168,24 @@ class Evaluator {
   std::map<std::pair<int, i64>, Estimate> known_;
   i64 row_ = 0;
 };
+
+/// Changes what is expected from a value to its reduction, whose shape the result has. Returns the terms of each
+/// element.
+i64 reduce(ExpectedResult& expected, const Evaluator& evaluator, int node, i64 batch) {
+  const ConstMatrixView& stored = expected.stored;
+  const i64 m = std::exchange(expected.rows, stored.rows);
+  const i64 matrices = batch / stored.batch, rows = m / stored.rows,
+            cols = stored.cols == 1 ? evaluator.cols_of(node) : 1;
+  expected.value = [=, &evaluator, term = expected.value](i64 row, i64 col) {
+    const auto term_at = [&](i64 i) {
+      return term((row / stored.rows + i / cols / rows) * m + row % stored.rows + i / cols % rows, col + i % cols);
+    };
+    Estimate total = term_at(0);
+    for (i64 i = 1; i < matrices * rows * cols; ++i) evaluator.combine(evaluator.node(node), total, term_at(i));
+    return total;
+  };
+  return matrices * rows * cols;
+}
 
 }  // namespace
 
@@ -169,18 +217,33 @@ void check_product(Verdict& verdict, const ProductViews& views, const MovedRows&
   std::vector<std::byte> gathered(moved.gather ? bytes_of(a.type, 1, a.cols) : 0);
   if (moved.gather) product.a = {gathered.data(), a.type, bits(a.type), 0, 1};
   if (options.a_rows) product.m = options.a_rows->count;
-  Evaluator evaluator(product, options.epilogue, views.interleaved,
-                      !any_result([](Type type) { return is_integer(type) || bits(type) > 16; }));
+  const auto name_of = [&](std::size_t i) { return i == 0 ? "" : options.epilogue.outputs[i - 1].name; };
+  bool narrow_results = true;
+  for (std::size_t i = 0; i < views.results.size(); ++i) {
+    const Type type = views.results[i].type;
+    narrow_results &=
+        (!is_integer(type) && bits(type) <= 16) || ops::outline_of(options.epilogue.expression).reduces(name_of(i));
+  }
+  Evaluator evaluator(product, options.epilogue, views.interleaved, narrow_results);
 
   const i64 for_whole = std::clamp((i64{1} << 24) / std::max(product.k, i64{1}), i64{1} << 10, i64{1} << 16);
   const i64 most_samples = std::max(static_cast<i64>(std::ceil(share * static_cast<double>(for_whole))), i64{16});
   for (std::size_t i = 0; i < views.results.size(); ++i) {
-    const std::string name = i == 0 ? "" : options.epilogue.outputs[i - 1].name;
-    const auto value = [&, node = evaluator.node_of(name)](i64 row, i64 col) {
+    const std::string name = name_of(i);
+    const int node = evaluator.node_of(name);
+    const bool reduces = evaluator.node(node).kind == Node::Kind::reduction;
+    const auto value = [&, stored = reduces ? evaluator.node(node).arguments[0] : node](i64 row, i64 col) {
       if (moved.gather) moved.gather(row, gathered.data());
-      return evaluator.at(node, row, col);
+      return evaluator.at(stored, row, col);
     };
     ExpectedResult expected{i == 0 ? "D" : name, views.results[i], product.m, value};
+    if (reduces) {
+      const i64 terms = reduce(expected, evaluator, node, views.results[0].batch);
+      if (static_cast<double>(terms) * static_cast<double>(product.k) > 0x1p32)
+        throw Error("the reduction '" + name + "' has too many terms for the host to verify; use a smaller product");
+      check_elements(verdict, expected, ceil_div(most_samples, terms));
+      continue;
+    }
     if (i == 0 && moved.scatter) expected.scatter = *moved.scatter;
     check_elements(verdict, expected, most_samples);
   }

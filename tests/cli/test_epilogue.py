@@ -29,6 +29,16 @@ class Epilogue(ProgramTest):
         expected = np.where(keep, np.maximum(pre[:, :10], 0) * pre[:, 10:] * 0.5, -1)
         np.testing.assert_array_equal(np.load(self.folder / "Y.npy"), expected.astype("float32"), strict=True)
 
+    def test_reductions(self) -> None:
+        result = self.run_json(
+            "gemm X.npy W.npy --epilogue s=sum(acc);top=max(acc);acc --also s=s.npy:row --also top=top.npy:scalar:f16"
+            " --plan 16x32,ampere"
+        )
+        self.assertEqual((result["correct"], result["checked"]), (True, 421))
+        product = self.arrays["X"].astype("f4") @ self.arrays["W"]
+        np.testing.assert_array_equal(np.load(self.folder / "s.npy"), product.sum(0, keepdims=True), strict=True)
+        self.assertEqual(np.load(self.folder / "top.npy"), product.max())
+
     def test_mistakes(self) -> None:
         for options, words in [
             ("--epilogue relu(acc+b)", "column 10: there is no input 'b'"),
@@ -38,6 +48,7 @@ class Epilogue(ProgramTest):
             ("--epilogue acc+b --input b=absent.npy", "absent.npy"),
             ("--epilogue acc+b --input b=1x7", "'b' is 1x7, but must be 20x20"),
             ("--epilogue acc+b --input b=keep.npy:column", "only a vector"),
+            ("--epilogue y=sum(acc);acc --also y=s.npy", "by :row, :column or :scalar"),
             ("--epilogue y=acc;y --also y=./Y.npy", "another output goes to that file"),
         ]:
             self.assert_refused(f"gemm X.npy W.npy -o Y.npy {options}", words)

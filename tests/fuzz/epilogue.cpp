@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "fuzz.hpp"
+#include "ops/expression/derivative.hpp"
 #include "ops/expression/formula.hpp"
 
 namespace heddle::fuzz {
@@ -11,11 +12,14 @@ using namespace expression;
 
 constexpr std::int64_t rows = 24, cols = 64;
 
-/// A row, a column, a matrix, a half-wide matrix, or else a number. Outputs are y, and the half-wide z.
+/// A row, a column, a matrix, a half-wide matrix, or else a number. Outputs are y, the half-wide z, the row x and the
+/// column w.
 Operand operand_named(const std::string& name) {
   switch (name[0]) {
-    case 'r': return {name, false, Type::bf16, 1, cols};
-    case 'c': return {name, false, Type::f32, rows, 1, Order::col};
+    case 'r':
+    case 'x': return {name, false, Type::bf16, 1, cols};
+    case 'c':
+    case 'w': return {name, false, Type::f32, rows, 1, Order::col};
     case 'm':
     case 'y': return {name, false, Type::f16, rows, cols};
     case 'h':
@@ -30,7 +34,7 @@ Signature signature_for(const Program& program, Type type) {
     if (node.kind == Node::Kind::input) signature.inputs.push_back(operand_named(node.name));
   }
   for (const Assignment& assignment : program.assignments) {
-    if (assignment.name[0] >= 'y') signature.outputs.push_back(operand_named(assignment.name));
+    if (assignment.name[0] >= 'w') signature.outputs.push_back(operand_named(assignment.name));
   }
   return signature;
 }
@@ -38,11 +42,12 @@ Signature signature_for(const Program& program, Type type) {
 std::string spelled(const Node& node) {
   const auto argument = [&](std::size_t i) { return fmt::format("_{}", node.arguments[i]); };
   switch (node.kind) {
-    case Node::Kind::sum: return "acc";
+    case Node::Kind::product: return "acc";
     case Node::Kind::input: return node.name;
     case Node::Kind::number: return fmt::to_string(node.number);
     case Node::Kind::gate: return "gate(" + argument(0) + ")";
     case Node::Kind::up: return "up(" + argument(0) + ")";
+    case Node::Kind::reduction: return (node.function->name == "max" ? "max(" : "sum(") + argument(0) + ")";
     case Node::Kind::call: break;
   }
   const std::string name(node.function->name);
@@ -73,6 +78,17 @@ void check_graph(const Program& program) {
   require(again.result == program.result && std::ranges::equal(again.nodes, program.nodes, same), "one graph", plain);
 }
 
+/// Whatever has code has a derivative, each of whose steps is an expression.
+void check_derivative(const Signature& signature) {
+  std::vector<DifferentiatedInput> inputs;
+  std::vector<std::string> outputs;
+  for (const Operand& input : signature.inputs) inputs.push_back({input.name, input.cols == cols});
+  for (const Operand& output : signature.outputs) outputs.push_back(output.name);
+  for (const auto& [name, step] : differentiate(signature.expression, inputs, outputs).steps) {
+    if (step.size() < max_length / 16) parse(step + "+acc");
+  }
+}
+
 }  // namespace
 
 bool epilogue(std::string_view bytes) {
@@ -84,10 +100,11 @@ bool epilogue(std::string_view bytes) {
   Signature signature = signature_for(program, bytes.size() % 2 == 0 ? Type::bf16 : Type::f64);
   Formula formula;
   if (!accepts([&] { formula = generate(signature); })) return false;
+  check_derivative(signature);
   for (const std::string_view pair : {"()", "{}"}) {
     require(std::ranges::count(formula.body, pair[0]) == std::ranges::count(formula.body, pair[1]), "brackets match");
   }
-  require(formula.matrices.size() <= 2 * std::size_t{max_matrices}, "the operands fit the kernel's arguments");
+  require(formula.matrices.size() <= std::size_t{max_matrices}, "the operands fit the kernel's arguments");
   require(formula.body.find("secret") == std::string::npos, "the source has none of the caller's names");
   return true;
 }

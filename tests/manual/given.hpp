@@ -39,7 +39,7 @@ extern void *x, *w, *y;
 }
 
 namespace epilogues_md {
-extern MatrixView x, w, y, bias_row, saved;
+extern MatrixView x, w, y, bias_row, saved, one_row, one_number;
 extern void *scales, *bias, *residual;
 }  // namespace epilogues_md
 

@@ -1,147 +1,15 @@
-// Epilogues, against references that are written out in C++. A product and an operand's storage are named as in
-// gemm_case.hpp. Inputs are small integers and fractions, so arithmetic is exact and only activations have a bound.
+// Epilogues: every kind of operand in every kernel, their functions, and their errors.
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <deque>
 #include <random>
 
 #include "harness/verify_epilogue.hpp"
-#include "ops/gemm/gemm.hpp"
-#include "ops/gemm_trial.hpp"
-#include "ops/test_device.hpp"
+#include "ops/fused_trial.hpp"
 #include "support.hpp"
 
 namespace heddle::test {
 namespace {
-
-/// What a reference sees. `up` moves to the other half of the columns.
-struct Element {
-  std::function<double(bool up)> acc;
-  std::function<double(int input, bool up)> input;
-
-  [[nodiscard]] double operator[](int index) const { return input(index, false); }
-};
-using Reference = std::function<double(const Element&)>;
-
-struct Named {
-  std::string name;
-  std::string shape;  ///< Such as "1x96", or a number.
-  std::string storage = "bf16";
-  Reference reference = {};  ///< An output's.
-};
-
-struct Fused {
-  std::string expression;
-  Reference reference;
-  std::vector<Named> inputs = {};
-  std::vector<Named> outputs = {};
-  double tolerance = 0;  ///< Relative, before the result is rounded.
-};
-
-class FusedTrial {
- public:
-  FusedTrial(const std::string& line, const Fused& fused) : test_(line), fused_(fused), options_(test_.options) {
-    if (is_gated(fused.expression)) test_.d.view.cols /= 2;
-    const Matrix* const a = &add(test_.a, true);
-    const Matrix* const b = &add(test_.b, true);
-    add(test_.d, false);
-    const auto optional = [&](const std::optional<Placement>& placed, std::optional<ConstMatrixView>& view) {
-      const Matrix* const matrix = placed ? &add(*placed, true) : nullptr;
-      if (placed) view = matrix->view();
-      return [=](i64 l, i64 i, i64 j) { return matrix != nullptr ? matrix->get(l, i, j) : 1; };
-    };
-    acc_ = [=, this, c = optional(test_.c, options_.c), a_scale = optional(test_.a_scale, options_.a_scale),
-            b_scale = optional(test_.b_scale, options_.b_scale)](i64 l, i64 i, i64 j) {
-      double sum = 0;
-      for (i64 k = 0; k < test_.k; ++k) sum += a->get(l, i, k) * b->get(l, k, j);
-      return options_.alpha * a_scale(l, i, 0) * b_scale(l, 0, j) * sum + options_.beta * c(l, i, j);
-    };
-    options_.epilogue.expression = fused.expression;
-    for (const Named& input : fused.inputs) add_input(input);
-    for (const Named& output : fused.outputs) {
-      options_.epilogue.outputs.push_back({output.name, add(placement(output), false).view()});
-    }
-  }
-
-  void check() {
-    const MatrixView a = matrices_[0].view(), b = matrices_[1].view(), d = matrices_[2].view();
-    const runtime::DeviceInfo device = test_.planned_device();
-    const ops::Planner planner = ops::planner_for(ops::describe_gemm(a, b, d, options_), device);
-    const ops::Plan plan = test_.plan_text.empty() ? planner.best() : planner.complete(test_.plan_text);
-    ops::gemm(test_.device(), plan, a, b, d, options_);
-    test::finish(test_.device());
-    check_output(2, fused_.reference);
-    for (std::size_t i = 0; i < fused_.outputs.size(); ++i) {
-      check_output(matrices_.size() - fused_.outputs.size() + i, fused_.outputs[i].reference);
-    }
-  }
-
- private:
-  [[nodiscard]] Placement placement(const Named& operand) const {
-    return Case(operand.shape + "x0 batch=" + std::to_string(test_.batch) + " D=" + operand.storage).d;
-  }
-
-  Matrix& add(const Placement& placed, bool is_input) {
-    placements_.push_back(placed);
-    Matrix& matrix = matrices_.emplace_back(placed, margin);
-    if (is_input) matrix.fill([&](i64, i64) { return static_cast<int>(random_() % 7) - 3; });
-    matrix.upload(test_.device());
-    return matrix;
-  }
-
-  void add_input(const Named& input) {
-    if (input.shape.find('x') == std::string::npos) {
-      options_.epilogue.inputs.emplace_back(input.name, std::stod(input.shape));
-      inputs_.emplace_back([number = std::stod(input.shape)](i64, i64, i64) { return number; });
-      return;
-    }
-    const Matrix* const matrix = &add(placement(input), true);
-    options_.epilogue.inputs.emplace_back(input.name, matrix->view());
-    inputs_.emplace_back([=](i64 l, i64 i, i64 j) { return matrix->get(l, i, j); });
-  }
-
-  void check_output(std::size_t index, const Reference& reference) {
-    Matrix& output = matrices_[index];
-    Matrix alone(placements_[index], margin);
-    const MatrixView view = output.view();
-    output.download();
-    for (i64 at = 0; at < view.batch * view.rows * view.cols; ++at) {
-      const i64 l = at / view.cols / view.rows, i = at / view.cols % view.rows, j = at % view.cols;
-      const auto column = [&](bool up) { return up ? j + test_.n / 2 : j; };
-      const Element element{[&](bool up) { return acc_(l, i, column(up)); },
-                            [&](int input, bool up) { return inputs_[input](l, i, column(up)); }};
-      const double exact = harness::saturated(view.type, reference(element)), found = output.found(l, i, j);
-      const double bound = harness::with_rounding(view.type, exact, fused_.tolerance * (std::fabs(exact) + 1e-6));
-      if (fused_.tolerance == 0 ? found != harness::decode(view.type, harness::encode(view.type, exact))
-                                : !(std::fabs(found - exact) <= bound)) {
-        FAIL() << "output " << index << " has " << found << " at (" << l << ", " << i << ", " << j << "), not "
-               << exact;
-      }
-      alone.set(l, i, j, found);
-    }
-    alone.upload(test_.device());
-    alone.download();
-    EXPECT_TRUE(alone.found_bytes() == output.found_bytes()) << "memory around output " << index << " was written";
-  }
-
-  using Values = std::function<double(i64 matrix, i64 row, i64 col)>;
-  static constexpr i64 margin = 512;
-
-  Case test_;
-  const Fused& fused_;
-  GemmOptions options_;
-  std::mt19937 random_{1};
-  std::deque<Matrix> matrices_;
-  std::vector<Placement> placements_;
-  Values acc_;
-  std::vector<Values> inputs_;
-};
-
-void check(const std::string& line, const Fused& fused) {
-  SCOPED_TRACE(line + ": " + fused.expression);
-  FusedTrial(line, fused).check();
-}
 
 double silu(double x) { return x / (1 + std::exp(-x)); }
 double gelu(double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }
@@ -184,6 +52,23 @@ TEST(Epilogue, GatedPairsInEveryKernel) {
   check("35x74x40 f64 arch=80 B=row alpha=0.25 beta=-2 C=f16,col a_scale= b_scale= plan=32x32,ampere",
         swiglu("35", 74));
   check("35x74x40 beta=1 C=same_rows", swiglu("35", 74));
+}
+
+/// Two matrices in and two out, beside one that only threads can move.
+Fused many_matrices(const std::string& shape) {
+  const Reference product = [](const Element& e) { return e.acc(false) * e[0]; };
+  const Reference sum = [](const Element& e) { return e.acc(false) + e[2]; };
+  return {"p = acc * x; s = acc + z; p - y",
+          [=](const Element& e) { return product(e) - e[1]; },
+          {{"x", shape, "bf16"}, {"y", shape, "f16,one"}, {"z", shape, "f32"}},
+          {{"p", shape, "f16", product}, {"s", shape, "bf16", sum}}};
+}
+
+TEST(Epilogue, MatricesThatTmaMoves) {
+  check("150x200x72 plan=64x96,pingpong,tma_epilogue,blocks=2", many_matrices("150x200"));
+  check("300x520x8 batch=2 plan=128x256,tma_epilogue,cluster=2x1,blocks=1,strip=32,stages=3", many_matrices("300x520"));
+  check("70x136x0 plan=64x128,tma_epilogue,blocks=1", many_matrices("70x136"));
+  check("130x416x72 plan=128x128,tma_epilogue", swiglu("130", 416));
 }
 
 TEST(Epilogue, ThePlannersChoiceOverSeveralWaves) {
@@ -292,7 +177,7 @@ TEST(Epilogue, SourceHasNoNameValueOrExtent) {
 TEST(Epilogue, MistakesPointAtTheColumn) {
   const std::vector<EpilogueInput> inputs = {{"bias", somewhere(3, 1, 128)}};
   std::string many = "acc";
-  for (int i = 0; i < 256; ++i) many += "+1";
+  for (int i = 0; i < 1024; ++i) many += "+1";
   for (const auto& [expression, words] : std::vector<std::pair<std::string, std::string>>{
            {"gelu(acc + bais)", "epilogue, column 12: there is no input 'bais'; did you mean 'bias'?"},
            {"GeLu(acc)", "column 1: there is no function 'GeLu'; did you mean 'gelu'?"},
@@ -302,7 +187,9 @@ TEST(Epilogue, MistakesPointAtTheColumn) {
            {"acc ^ 2", "column 5: there is no '^'"},
            {"acc \xc3\x97 2", "column 5: expected an operator or the end, but found a character that is not"},
            {"acc; }\n#include <x>", "column 6: the result comes last"},
-           {"y = acc;\r\n  max(y)", "line 2, column 3: max takes 2 arguments, not 1"},
+           {"y = acc;\r\n  min(y)", "line 2, column 3: min takes 2 arguments, not 1"},
+           {"acc / sum(acc + bias)", "column 7: a reduction is complete only after the product"},
+           {"max(acc + bias)", "column 1: a reduction is complete only after the product"},
            {"0 < acc < 1", "column 9: comparisons do not chain"},
            {"acc + bias * 1e39", "column 14: this number is too large for f32"},
            {"acc * 1e999", "column 7: this number is out of range"},
@@ -318,8 +205,8 @@ TEST(Epilogue, MistakesPointAtTheColumn) {
            {"swiglu(acc + bias)", "gives 64 columns, half of the product's, but its result has 128"},
            {std::string(4000, '('), "column 66: the nesting is deeper than 64"},
            {std::string(4000, '-'), "the nesting is deeper than 64"},
-           {many, "more than 256 operations"},
-           {std::string(4097, ' '), "at most 4096"}}) {
+           {many, "more than 1024 operations"},
+           {std::string(16385, ' '), "at most 16384"}}) {
     const Epilogue epilogue = {expression, inputs};
     EXPECT_TRUE(throws([&] { describe(epilogue); }, words));
   }
@@ -346,7 +233,7 @@ TEST(Epilogue, OperandsAreChecked) {
            {{"y = acc; y", {}, {{"y", folded}}}, "overlap itself"},
            {{"acc", {}, {{"y", other}}}, "the output 'y' is given no value"},
            {{"acc + x", {{"x", 1}, {"x", 2}}}, "'x' is given twice"},
-           {{"acc", std::vector<EpilogueInput>(9, {"x", other})}, "at most 8"}}) {
+           {{"acc", std::vector<EpilogueInput>(21, {"x", other})}, "at most 20"}}) {
     const Epilogue& epilogue = given;
     EXPECT_TRUE(throws([&] { describe(epilogue); }, words));
   }

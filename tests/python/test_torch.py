@@ -81,7 +81,7 @@ def test_second_gradients(integers):
 
 def test_where_there_is_no_gradient_it_says_so(integers):
     a, scale = integers(32, 32, grad=True), integers(32, dtype=torch.float32)
-    for options in {"out": torch.empty_like(a)}, {"epilogue": "relu(acc)"}, {"a_scale": scale}:
+    for options in {"out": torch.empty_like(a)}, {"a_scale": scale}:
         with pytest.raises(NotImplementedError, match=f"no gradient.*{next(iter(options))}"):
             heddle.matmul(a, a, **options)
     with pytest.raises(NotImplementedError, match="no gradient"):
@@ -135,8 +135,6 @@ def test_chain_and_conv(integers, device):
     torch.library.opcheck(torch.ops.heddle.chain.default, (*tensors[:3], "b0", [tensors[3]], []), flags)
     operands = *(x.permute(0, 2, 3, 1) for x in tensors[4:]), "", [], []
     torch.library.opcheck(torch.ops.heddle.conv.default, operands, {"stride": [2, 1], "padding": [1]})
-    with pytest.raises(NotImplementedError, match="no gradient for chain"):
-        heddle.chain(tensors[0].requires_grad_(), *tensors[1:3], activation="reglu")
 
 
 def test_compile_with_gradients_and_changing_shapes(integers, device):

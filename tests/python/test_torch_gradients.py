@@ -143,21 +143,23 @@ def test_vmap_of_scales_epilogues_chain_and_conv(integers):
 
 def test_where_there_is_no_gradient_none_is_taken_for_zero(integers, device):
     a = integers(8, 8)
-    calls = [
-        lambda x: heddle.matmul(x, a, epilogue="relu(acc)"),
-        lambda x: heddle.matmul(a, a, epilogue="acc * x", inputs={"x": x}),
+    in_no_mode = [
         lambda x: heddle.matmul(a, a, epilogue="relu(acc)", alpha=x[0, 0]),
         lambda x: heddle.matmul(a, a, b_scale=x[0].float()),
+    ]
+    in_reverse_mode = [
+        lambda x: heddle.matmul(x, a, epilogue="relu(acc)"),
+        lambda x: heddle.matmul(a, a, epilogue="acc * x", inputs={"x": x}),
         lambda x: heddle.chain(a, a, x),
-        lambda x: heddle.conv(x[None], a[:, None]),
         lambda x: torch.ops.heddle.chain(a, a, x, "", [], []),
     ]
-    for call in calls:
+    for call in in_no_mode + in_reverse_mode:
 
         def tangent(x, call=call):
             return func.jvp(call, (x,), (x,))[1]
 
-        for use in tangent, func.jacrev(call), lambda x, call=call: call(x.clone().requires_grad_()).sum().backward():
+        backward = func.jacrev(call), lambda x, call=call: call(x.clone().requires_grad_()).sum().backward()
+        for use in tangent, *(backward if call in in_no_mode else ()):
             with pytest.raises(NotImplementedError, match=r"heddle has no (forward-mode )?gradient"):
                 use(a)
     with pytest.raises(Exception, match="heddle has no forward-mode gradient"):

@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 import heddle
-from heddle import _core
 
 torch = pytest.importorskip("torch")
 import torch.nn.functional as F  # noqa: E402
@@ -180,49 +179,3 @@ def test_moe_refuses_to_narrow_a_gradient():
     y = heddle.moe(x, weights, weights, chosen, torch.ones(1, 1), activation="relu", out_dtype=torch.float32)
     with pytest.raises(NotImplementedError, match="out_dtype"):
         y.sum().backward()
-
-
-FUNCTIONS = {
-    **{name: getattr(torch, name) for name in "abs sqrt rsqrt exp log pow tanh erf relu sigmoid".split()},  # noqa: SIM905
-    **{name: getattr(F, name) for name in ("silu", "gelu", "hardswish", "softplus")},
-    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-    "leaky_relu": lambda x, slope: torch.where((x > 0).bool(), x, x * slope),
-    "where": lambda test, a, b: torch.where(torch.as_tensor(test) != 0, a, b),
-    "min": torch.minimum,
-    "max": torch.maximum,
-    "clamp": torch.clamp,
-}
-
-
-class Real(torch.Tensor):
-    """Its comparisons give numbers, as an expression's do."""
-
-    @classmethod
-    def __torch_function__(cls, function, types, args=(), kwargs=None):
-        result = super().__torch_function__(function, types, args, kwargs)
-        compares = getattr(function, "__name__", "").strip("_") in ("lt", "le", "gt", "ge", "eq")
-        return result.double() if compares else result
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        *(f"{name}(g * u)" for name in ("abs", "exp", "tanh", "erf", "relu", "sigmoid", "silu", "gelu", "gelu_tanh")),
-        *(f"{name}(g * g + 1) / (5 - u)" for name in ("sqrt", "rsqrt", "log")),
-        *(f"{name}(g, u)" for name in ("min", "max", "leaky_relu")),
-        *("hardswish(g) + softplus(-u)", "pow(g * g + 1, u)", "where(g > u, g * u, -g)", "clamp(g, u, u + 2)"),
-    ],
-)
-def test_derivatives_are_pytorchs(expression):
-    """The text is run as Python, at points that include every corner."""
-    g, u = (
-        x.clone().as_subclass(Real).requires_grad_()
-        for x in torch.cartesian_prod(*[torch.arange(-4, 4.5, 0.5).double()] * 2).T
-    )
-    expected = eval(expression, {**FUNCTIONS, "g": g, "u": u})
-    assignments, value, slopes = _core.differentiate(f"g = gate(acc); u = up(acc); {expression}")
-    names = {**FUNCTIONS, "saved_gate": g.detach(), "saved_up": u.detach()}
-    exec(assignments, names)
-    torch.testing.assert_close(eval(value, names), expected)
-    for slope, wanted in zip(slopes, torch.autograd.grad(expected.sum(), (g, u)), strict=True):
-        torch.testing.assert_close(eval(slope, names).double(), wanted)

@@ -131,6 +131,26 @@ TEST(Scan, SumsNarrowElementsInAWideType) {
   });
 }
 
+/// With 24 columns the slots pair up only once, and the lanes then hold copies.
+template <int Cols, int Slots>
+struct ScatteredBlocks {
+  __device__ static auto run(auto& /*scratch*/) {
+    const auto sums = reduce_scatter(patterned<float, 64, Cols>(stacked.c), each_block<16, 1>, Plus{});
+    static_assert(sums.size == Slots);
+    return sums;
+  }
+};
+
+TEST(ReduceScatter, SharesBlocksAmongLanes) {
+  const auto sum = [](int block, int col) {
+    int total = 0;
+    for (int row = 16 * block; row < 16 * block + 16; ++row) total += pattern<float>(row, col);
+    return total;
+  };
+  check<ScatteredBlocks<64, 2>>(stacked.threads, sum);
+  check<ScatteredBlocks<24, 3>>(stacked.threads, sum);
+}
+
 /// Term t of each element is its pattern times t + 1.
 template <class T, int Rows, int Cols, int Terms, int Slots>
 struct Scattered {

@@ -1,6 +1,7 @@
 """Fits the constants of the planner's models to timings.tsv, and writes their headers. `make fit` runs it."""
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -26,17 +27,24 @@ def shape_residuals(shape: Shape, predicted: Floats) -> Floats:
     return np.append(weights * (errors - level), [LEVEL_WEIGHT * level, REGRET_WEIGHT * expected_regret])
 
 
-def fit(model: Model, shapes: list[Shape], guesses: Floats) -> Floats:
-    """The unknowns are the logarithms of the constants over their guesses, which keeps every constant positive."""
+def fit(model: Model, shapes: list[Shape], guesses: dict[int, float]) -> Floats:
+    """Fits the constants whose indices have a guess, and leaves the others as they were built.
+
+    The unknowns are the logarithms of the constants over their guesses, which keeps every constant positive.
+    """
+
+    def constants(logs: Floats) -> Floats:
+        values = model.built_constants()
+        values[list(guesses)] = np.array(list(guesses.values())) * np.exp(logs)
+        return values
 
     def residuals(logs: Floats) -> Floats:
-        pairs = zip(shapes, model.predict(guesses * np.exp(logs)), strict=True)
+        pairs = zip(shapes, model.predict(constants(logs)), strict=True)
         seen = [shape_residuals(shape, predicted) for shape, predicted in pairs if not shape.held_out]
         return np.concatenate([*seen, GUESS_WEIGHT * logs])
 
     result = least_squares(residuals, np.zeros(len(guesses)), loss="soft_l1", f_scale=0.05, max_nfev=60, ftol=1e-4)
-    fitted: Floats = guesses * np.exp(result.x)
-    return fitted
+    return constants(result.x)
 
 
 def report(title: str, shapes: list[Shape], predictions: list[Floats]) -> None:
@@ -52,12 +60,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="the built target fit_model")
     parser.add_argument("--worst", type=int, default=0, metavar="N", help="list the N shapes that lose most")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="fit only the constants whose names match")
     arguments = parser.parse_args()
 
     constants, shapes = read_constants(), read_timings()
     model = Model(arguments.library, shapes)
     report("Before", shapes, model.predict(model.built_constants()))
-    values = fit(model, shapes, np.array([constant.guess for constant in constants]))
+    guesses = {i: constant.guess for i, constant in enumerate(constants) if re.search(arguments.only, constant.name)}
+    values = fit(model, shapes, guesses)
     predictions = model.predict(values)
     report("After", shapes, predictions)
     write_headers(constants, values.tolist())

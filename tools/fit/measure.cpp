@@ -36,8 +36,9 @@ struct Row {
 /// A plan's text without the numbers, which tells plans of different kinds apart.
 std::string kind_of(const std::string& text) {
   std::string kind;
-  for (const char* word : {"ampere", "swap", "repack", "cluster=1x2", "cluster=2x1", "cluster=2", "cluster_k", "combs",
-                           "pingpong", "slices", "splits", "stream", "im2col=0", "shared", "keep=7"})
+  for (const char* word :
+       {"ampere", "swap", "repack", "cluster=1x2", "cluster=2x1", "cluster=2", "cluster_k", "combs", "pingpong",
+        "slices", "splits", "stream", "im2col=0", "shared", "keep=7", "tma_epilogue", "strip=32"})
     kind += text.find(word) != std::string::npos ? 'y' : 'n';
   return kind;
 }
@@ -91,6 +92,10 @@ class Buffers {
     if (const auto& weight = row.shape.packed()) {
       const std::vector<std::int32_t> words = harness::random_packed(*weight, 1);
       for (int copy = 0; copy < copies; ++copy) gpu.upload(matrices[2].view(copy).data, words.data(), 4 * words.size());
+    }
+    if (const std::vector<std::int32_t> indices = row.shape.indices(); !indices.empty()) {
+      for (int copy = 0; copy < copies; ++copy)
+        gpu.upload(matrices.back().view(copy).data, indices.data(), 4 * indices.size());
     }
     for (const ops::Plan& plan : row.plans) workspace_bytes = std::max(workspace_bytes, plan.workspace_bytes());
     workspace = runtime::Buffer(gpu, workspace_bytes);

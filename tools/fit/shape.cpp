@@ -1,20 +1,36 @@
 #include "shape.hpp"
 
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "harness/quantized.hpp"
+#include "harness/random_groups.hpp"
+#include "ops/grouped/grouped.hpp"
 
 namespace heddle::fit {
 namespace {
 
 constexpr harness::Pitch tight = harness::Pitch::tight;
 
-const std::map<std::string, std::string> epilogues = {{"bias", "acc + v"},
-                                                      {"relu", "relu(acc + v)"},
-                                                      {"gelu", "gelu(acc + v)"},
-                                                      {"residual", "acc + v"},
-                                                      {"swiglu", "silu(gate(acc)) * up(acc)"}};
+/// An expression, and a letter for each of its operands: a row `v`, inputs `x` and `y` like the result, outputs `p` and
+/// `q` like it, an output `w` as wide as the product, and a row of sums `s`.
+struct NamedEpilogue {
+  const char* expression;
+  std::string_view operands;
+};
+
+const std::map<std::string, NamedEpilogue> epilogues = {
+    {"bias", {"acc + v", "v"}},
+    {"relu", {"relu(acc + v)", "v"}},
+    {"gelu", {"gelu(acc + v)", "v"}},
+    {"residual", {"acc + x", "x"}},
+    {"relu_residual", {"relu(acc + v + x)", "vx"}},
+    {"swiglu", {"silu(gate(acc)) * up(acc)", ""}},
+    {"gelu_saving", {"p = acc + v; gelu(p)", "vp"}},
+    {"swiglu_saving", {"w = acc; swiglu(w)", "w"}},
+    {"gelu_backward", {"p = gelu(x); g = acc * dgelu(x); s = sum(g); g", "xps"}},
+    {"swiglu_backward", {"a = silu(x); p = acc * a; q = a * y; acc * y * (a + sigmoid(x) * (1 - a))", "xypq"}}};
 
 /// A convolution's extents are the images, their side, the channels in and out, the filter's side and the stride.
 std::int64_t output_side(const std::vector<std::int64_t>& conv) { return (conv[1] - 1) / conv[5] + 1; }
@@ -37,6 +53,10 @@ Shape::Shape(const std::string& words) {
       family_ = KernelFamily::ampere;
     } else if (word.starts_with("weights=")) {
       weights_ = word.substr(word.find('=') + 1);
+    } else if (word == "gather") {
+      gathers_ = true;
+    } else if (word.starts_with("groups=")) {
+      groups_ = std::stoll(word.substr(word.find('=') + 1));
     } else if (word.starts_with("batch=")) {
       batch = std::stoll(word.substr(word.find('=') + 1));
     } else {
@@ -46,6 +66,10 @@ Shape::Shape(const std::string& words) {
   if (operation_ == "gemm" && extents_.size() == 3 && orders.size() == 2) {
     add_gemm_matrices(harness::parse_type(type), orders[0], orders[1], batch);
     if (!weights_.empty()) quantize_gemm_matrices();
+    if (groups_ > 0) {
+      matrices_[2].batch = groups_;
+      matrices_.push_back({Type::s32, 1, groups_ + (gathers_ ? extents_[0] : 0), Order::row, tight});
+    }
   } else if (operation_ == "chain" && extents_.size() == 4) {
     add_chain_matrices(harness::parse_type(type));
   } else if (operation_ == "conv" && extents_.size() == 6 && extents_[5] > 0) {
@@ -58,10 +82,20 @@ Shape::Shape(const std::string& words) {
 void Shape::add_gemm_matrices(Type type, Order a, Order b, std::int64_t batch) {
   const std::int64_t m = extents_[0], n = extents_[1], k = extents_[2];
   const Type result = harness::result_type(type);
-  matrices_ = {{result, m, epilogue_ == "swiglu" ? n / 2 : n, Order::row, tight, batch},
+  matrices_ = {{result, m, epilogue_.starts_with("swiglu") && !epilogue_.ends_with("backward") ? n / 2 : n, Order::row,
+                tight, batch},
                {type, m, k, a, tight, batch},
-               {type, k, n, b, tight, batch},
-               {result, epilogue_ == "residual" ? m : 1, n, Order::row, tight}};
+               {type, k, n, b, tight, batch}};
+  add_epilogue_matrices(matrices_[0], n);
+}
+
+void Shape::add_epilogue_matrices(harness::MatrixShape result, std::int64_t cols) {
+  if (epilogue_.empty()) return;
+  for (const char letter : epilogues.at(epilogue_).operands) {
+    const bool is_row = letter == 'v' || letter == 's';
+    matrices_.push_back(
+        {result.type, is_row ? 1 : result.rows, is_row || letter == 'w' ? cols : result.cols, Order::row, tight});
+  }
 }
 
 void Shape::quantize_gemm_matrices() {
@@ -86,33 +120,54 @@ void Shape::add_conv_matrices(Type type) {
   const std::int64_t images = extents_[0], side = extents_[1], in = extents_[2], out = extents_[3], taps = extents_[4];
   matrices_ = {{type, images * output_side(extents_) * output_side(extents_), out, Order::row, tight},
                {type, images * side * side, in, Order::row, tight},
-               {type, out, taps * taps * in, Order::row, tight},
-               {type, 1, out, Order::row, tight}};
+               {type, out, taps * taps * in, Order::row, tight}};
+  add_epilogue_matrices(matrices_[0], out);
 }
 
-Epilogue Shape::epilogue_with(const ConstMatrixView& input) const {
+std::vector<std::int32_t> Shape::indices() const {
+  if (groups_ == 0) return {};
+  std::vector<std::int32_t> all = harness::random_sizes(groups_, extents_[0], 1);
+  std::partial_sum(all.begin(), all.end(), all.begin());
+  // Each token is chosen by four experts.
+  for (const std::int32_t token : harness::random_routing(gathers_ ? extents_[0] : 0, ceil_div(extents_[0], 4), 1, 1))
+    all.push_back(token);
+  return all;
+}
+
+Epilogue Shape::epilogue_with(const MatrixView* operands) const {
   if (epilogue_.empty()) return {};
-  if (epilogue_ == "swiglu") return {epilogues.at(epilogue_)};
-  return {epilogues.at(epilogue_), {{"v", input}}};
+  Epilogue epilogue{epilogues.at(epilogue_).expression};
+  for (const char letter : epilogues.at(epilogue_).operands) {
+    if (std::string_view("vxy").find(letter) != std::string_view::npos) {
+      epilogue.inputs.emplace_back(std::string(1, letter), *operands++);
+    } else {
+      epilogue.outputs.push_back({std::string(1, letter), *operands++});
+    }
+  }
+  return epilogue;
 }
 
 void Shape::with_call(const std::vector<MatrixView>& views, const std::optional<Workspace>& workspace, Stream stream,
                       const std::function<void(AnyCall)>& visit) const {
   if (operation_ == "gemm") {
     GemmOptions options{
-        .kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views[3]), .stream = stream};
+        .kernel = family_, .workspace = workspace, .epilogue = epilogue_with(views.data() + 3), .stream = stream};
     if (weights_ == "fp8-blocks") {
-      options.a_scale = views[4];
-      options.b_scale = views[5];
+      options.a_scale = views.end()[-2];
+      options.b_scale = views.back();
     }
     std::optional<PackedWeight> weight = packed_;
     if (weight) weight->data = views[2].data;
-    const ops::GemmCall call =
-        ops::gemm_call(views[1], weight ? ops::RightFactor(*weight) : ops::RightFactor(views[2]), views[0], options);
+    const ops::RightFactor b = weight ? ops::RightFactor(*weight) : ops::RightFactor(views[2]);
+    const auto* const offsets = static_cast<const std::int32_t*>(views.back().data);
+    const Groups groups{.offsets = index_view(offsets, groups_)};
+    if (gathers_) options.a_rows = {offsets + groups_, extents_[0]};
+    const ops::GemmCall call = groups_ > 0 ? ops::grouped_call(views[1], b, views[0], groups, options)
+                                           : ops::gemm_call(views[1], b, views[0], options);
     visit(&call);
   } else if (operation_ == "chain") {
-    const ChainOptions options{.first = epilogue_with(views[4]),
-                               .second = epilogue_with(views[5]),
+    const ChainOptions options{.first = epilogue_with(views.data() + 4),
+                               .second = epilogue_with(views.data() + 5),
                                .kernel = family_,
                                .workspace = workspace,
                                .stream = stream};
@@ -127,7 +182,7 @@ void Shape::with_call(const std::vector<MatrixView>& views, const std::optional<
                              {views[0].data, type, {images, output_side(extents_), output_side(extents_), out}},
                              {.stride = {static_cast<int>(extents_[5])},
                               .padding = {static_cast<int>(taps / 2)},
-                              .epilogue = epilogue_with(views[3]),
+                              .epilogue = epilogue_with(views.data() + 3),
                               .kernel = family_,
                               .workspace = workspace,
                               .stream = stream});

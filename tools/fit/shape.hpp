@@ -24,9 +24,14 @@ class Shape {
   /// All the call's matrices, with its result first. A GEMM's A and B follow.
   [[nodiscard]] const std::vector<harness::MatrixShape>& matrices() const { return matrices_; }
   /// Whether it is D = A * B and no more.
-  [[nodiscard]] bool is_plain_product() const { return operation_ == "gemm" && epilogue_.empty() && weights_.empty(); }
+  [[nodiscard]] bool is_plain_product() const {
+    return operation_ == "gemm" && epilogue_.empty() && weights_.empty() && groups_ == 0;
+  }
   /// The packed weight whose words take the place of B, if there is one.
   [[nodiscard]] const std::optional<PackedWeight>& packed() const { return packed_; }
+
+  /// What the last matrix must hold in a grouped product: the offsets, and then any rows to gather.
+  [[nodiscard]] std::vector<std::int32_t> indices() const;
 
   /// `views` has one for each of `matrices()`. The call lasts until `visit` returns.
   void with_call(const std::vector<MatrixView>& views, const std::optional<Workspace>& workspace, Stream stream,
@@ -36,16 +41,19 @@ class Shape {
 
  private:
   void add_gemm_matrices(Type type, Order a, Order b, std::int64_t batch);
+  void add_epilogue_matrices(harness::MatrixShape result, std::int64_t cols);
   void quantize_gemm_matrices();
   void add_chain_matrices(Type type);
   void add_conv_matrices(Type type);
-  [[nodiscard]] Epilogue epilogue_with(const ConstMatrixView& input) const;
+  [[nodiscard]] Epilogue epilogue_with(const MatrixView* operands) const;
 
   std::string operation_;
   std::vector<std::int64_t> extents_;
   std::string epilogue_;
   std::string weights_;
   std::optional<PackedWeight> packed_;
+  std::int64_t groups_ = 0;
+  bool gathers_ = false;
   KernelFamily family_ = KernelFamily::automatic;
   std::vector<harness::MatrixShape> matrices_;
 };

@@ -108,6 +108,15 @@ HEDDLE_HOST_DEVICE constexpr SlotMap plan_thread_reduction(const Ownership& owne
   return {result, make_layout(kept.layout(&Submode::weight), folded.layout(&Submode::weight))};
 }
 
+/// The ownership once two lanes that hold the same elements, and differ in `lane_bit`, have taken alternate slots.
+HEDDLE_HOST_DEVICE constexpr Ownership alternate_slots(const Ownership& owners, int lane_bit) {
+  const Layout threads = mode(owners.tv, 0), values = coalesce(mode(owners.tv, 1));
+  if (values.begin()->extent % 2 != 0) return refused_ownership({"the slots do not come in pairs"});
+  const Layout parted = make_layout(composition(threads, Layout(lane_bit, 1)), Layout(2, values(1)),
+                                    composition(threads, Layout(owners.threads() / (2 * lane_bit), 2 * lane_bit)));
+  return {owners.rows, owners.cols, make_layout(coalesce(parted), composition(values, Layout(owners.values() / 2, 2)))};
+}
+
 /// The ownership of a tile of one entry for each block, in which each slot has the entry for that slot's block.
 HEDDLE_HOST_DEVICE constexpr Ownership project(const Ownership& owners, BlockShape block) {
   return block_ownership(owners, block, composition(projection(owners, block, 0), coalesce_modes(owners.tv)));

@@ -160,6 +160,32 @@ HEDDLE_DEVICE Invalid reduce_across_threads(Invalid /*terms*/, Combine /*combine
   return {};
 }
 
+/// Combines the terms of the lanes that differ in each bit of `LaneMask`, lowest bit first. While the slots pair up,
+/// the lower lane of two keeps the even slots and the upper lane the odd ones, so each step moves half as much as the
+/// last.
+template <int LaneMask, class T, class O, class Combine>
+HEDDLE_DEVICE auto scatter_among_lanes(const Fragment<T, O>& terms, Combine combine) {
+  constexpr int lane_bit = LaneMask & -LaneMask;
+  if constexpr (lane_bit == 0) {
+    return terms;
+  } else {
+    constexpr bool halves = alternate_slots(O::value(), lane_bit).ok();
+    auto kept = zeros<T>(lift_owners([] { return halves ? alternate_slots(O::value(), lane_bit) : O::value(); }));
+    auto sent = kept;
+    const bool is_upper = (thread_in_group<32>() & lane_bit) != 0;
+#pragma unroll
+    for (int slot = 0; slot < kept.size; ++slot) {
+      const T even = terms[halves ? 2 * slot : slot], odd = terms[halves ? 2 * slot + 1 : slot];
+      kept.set(slot, is_upper ? odd : even);
+      sent.set(slot, is_upper ? even : odd);
+    }
+#pragma unroll
+    for (int i = 0; i < sent.word_count; ++i) sent.words[i] = ptx::shuffle_xor(sent.words[i], lane_bit);
+    return scatter_among_lanes<LaneMask - lane_bit>(
+        each_slot([&](T a, T b) { return number_cast<T>(combine(a, b)); }, kept, sent), combine);
+  }
+}
+
 template <bool Scatter, class F, class... MaybeScratch>
 HEDDLE_DEVICE auto add_terms(const F& from, MaybeScratch&... scratch) {
   if constexpr (!is_fragment<F>) {
@@ -226,6 +252,26 @@ HEDDLE_DEVICE auto reduce(const F& from, PartialSums /*terms*/, MaybeScratch&...
 template <class F, class... MaybeScratch>
 HEDDLE_DEVICE auto reduce_scatter(const F& from, MaybeScratch&... scratch) {
   return detail::add_terms<true>(from, scratch...);
+}
+
+/// Combines each block as `reduce` does, and to the same bits, but the lanes that held parts of a block each keep only
+/// a share of the results, which takes fewer shuffles. Each block must lie within one warp.
+template <class T, class O, int Rows, int Cols, class Combine>
+HEDDLE_DEVICE auto reduce_scatter(const Fragment<T, O>& from, BlockReduction<Rows, Cols> each, Combine combine) {
+  const auto terms = detail::reduce_in_thread(from, each, combine);
+  if constexpr (detail::any_invalid<decltype(terms)>) {
+    return Invalid{};
+  } else {
+    using Terms = typename decltype(terms)::Holders;
+    using Plan = detail::GroupReduction<Terms>;
+    static_assert(
+        size(Plan::plan.others) == 1,
+        "heddle: a block has elements in several warps, which shuffles cannot reach; use reduce with a Scratch");
+    detail::require_whole_group<O::threads>();
+    constexpr auto whole = detail::lift_owners([] { return Ownership{Terms::rows, Terms::cols, Terms::value().tv}; });
+    return detail::scatter_among_lanes<Plan::plan.lane_mask>(
+        terms.template relabelled<typename decltype(terms)::Element>(whole), combine);
+  }
 }
 
 /// Each thread's share of the sum of every row or column. Such partial sums can be scaled and added to one another, so

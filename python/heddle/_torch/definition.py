@@ -88,6 +88,10 @@ def padded(operands: Sequence[Any], count: int) -> tuple[Any, ...]:
     return (*operands, *[None] * count)[:count]
 
 
+def requires_gradient(arguments: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in _tensors_among(arguments))
+
+
 def _tensors_among(arguments: Sequence[Any]) -> list[Tensor]:
     return [x for x in tree_leaves(arguments) if isinstance(x, Tensor)]
 
@@ -159,7 +163,7 @@ class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
         return compute()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> None:
+    def backward(context: Any, *gradients: Tensor) -> None:
         raise NotImplementedError(f"heddle has no gradient for {context.subject}")
 
     @staticmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,8 +15,18 @@ from heddle import _core
 from heddle._arrays import with_dtype_names
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Operator, define, flags_of, options_of
-from heddle._torch.tensors import LIBRARY, dtype_of, mark_changed
+from heddle._torch.definition import (
+    Compute,
+    Operator,
+    define,
+    flags_of,
+    options_of,
+    requires_gradient,
+    without_gradient,
+)
+from heddle._torch.epilogue_backward import ADDEND
+from heddle._torch.epilogue_gradients import Broadcasting, Expression, apply_epilogue, unread
+from heddle._torch.tensors import LIBRARY, dtype_of, holds_number, mark_changed
 
 # The parameters that several schemas end with.
 RESULT_FLAGS = 'ScalarType? out_dtype=None, str family="auto"'
@@ -31,23 +41,88 @@ def shape_after(epilogue: str | None, shape: Sequence[int]) -> list[int]:
     return [*shape[:-1], shape[-1] // 2]
 
 
-def define_fused(plain: Operator) -> None:
+@dataclasses.dataclass(frozen=True)
+class FusedCall:
+    """A call that needs a gradient, of an operator that `define_fused` has made."""
+
+    plain: Operator
+    operands: Sequence[Any]
+    arrays: dict[str, Tensor]
+    numbers: dict[str, float]
+    outputs: dict[str, Tensor]
+    flags: dict[str, Any]
+
+    def run(self, saved: Mapping[str, Tensor]) -> list[Tensor]:
+        """Gives the result and the further outputs as new tensors, and also writes the outputs in `saved`."""
+        outputs = {name: x.new_empty(x.shape) for name, x in self.outputs.items()}
+        options = {**self.flags, "inputs": {**self.arrays, **self.numbers}, "outputs": {**outputs, **saved}}
+        return [call_fused(self.plain.name, self.operands, options), *outputs.values()]
+
+    def deliver(self, outputs: Sequence[Tensor]) -> None:
+        """The copies are what puts the caller's tensors into autograd's graph."""
+        for tensor, values in zip(self.outputs.values(), outputs, strict=True):
+            tensor.copy_(values)
+
+
+def with_gradient(call: FusedCall, broadcasting: Broadcasting | None = None) -> Tensor:
+    """Runs a product and its epilogue, and lets the product's own autograd function do its part."""
+    plain, operands, arrays = call.plain, list(call.operands), dict(call.arrays)
+    if any(name.startswith(".") for name in (*arrays, *call.outputs)):
+        raise NotImplementedError(
+            "heddle has no gradient for an epilogue beside out_scale, or a tensor as alpha or beta"
+        )
+    flags = {keyword: x for keyword, x in call.flags.items() if keyword != "epilogue"}
+    like = plain.fake(*operands, **flags)
+    dtype = like.dtype if like.dtype.is_floating_point and like.dtype.itemsize > 1 else operands[0].dtype
+    form = like.shape, dtype if dtype.itemsize > 1 else torch.float32, like.device
+    del like
+    # The backward epilogue can add up a bias's gradient as it goes.
+    c = operands[2] if plain.has_addend and broadcasting is None and flags.get("beta", 1.0) == 1 else None
+    if c is not None and c.dim() == 1 and c.requires_grad:
+        arrays[ADDEND], operands[2] = c, None
+    product = plain.autograd(lambda: unread(*form), *operands, **flags)  # type: ignore[misc]
+    expression = Expression(call.flags.get("epilogue", ""), *form[:2], list(arrays), call.numbers, list(call.outputs))
+    result, _, *outputs = apply_epilogue(
+        call.run, expression, broadcasting or Broadcasting(), product, *arrays.values()
+    )
+    call.deliver(outputs)
+    return result
+
+
+def define_fused(plain: Operator, differentiate: Callable[[FusedCall], Tensor] = with_gradient) -> None:
     """Defines an operator with an epilogue's inputs, and a `_saving` form of it that also has outputs.
 
-    `plain` describes it without those. Its kernel gets them as the mappings `inputs` and `outputs`.
+    `plain` describes it without those. Its kernel gets them as the mappings `inputs` and `outputs`. Its autograd
+    function must not look at the result's values.
     """
     operands, flags = plain.parameters.split(", *, ")
     count = len(operands.split(","))
 
     def kernel(*arguments: Any, **keywords: Any) -> Tensor:
-        inputs, outputs = _unpacked(*arguments[count:])
+        names, arrays, numbers, *written = arguments[count:]
+        values = [*(x.item() if holds_number(x) else x for x in arrays), *numbers]
+        inputs, outputs = _named(names, values, *written)
         result = plain.kernel(*arguments[:count], **keywords, inputs=inputs, outputs=outputs)
         mark_changed(outputs.values())
         return result
 
+    def autograd(compute: Compute, *arguments: Any, **keywords: Any) -> Tensor:
+        names, arrays, numbers, *outputs = arguments[count:]
+        if plain.autograd is not None and not names and not keywords.get("epilogue"):
+            return plain.autograd(compute, *arguments[:count], **keywords)
+        if not requires_gradient(arguments) or (plain.autograd is None and differentiate is with_gradient):
+            return without_gradient("an epilogue", compute, *arguments)
+        inputs, written = _named(names, [*arrays, *numbers], *outputs)
+        named = list(inputs.items())
+        call = FusedCall(
+            plain, arguments[:count], dict(named[: len(arrays)]), dict(named[len(arrays) :]), written, keywords
+        )
+        return differentiate(call)
+
     fused = dataclasses.replace(
         plain,
         kernel=kernel,
+        autograd=autograd,
         fake=lambda *arguments, **keywords: plain.fake(*arguments[:count], **keywords),
         flops=lambda *arguments, **keywords: plain.flops(*arguments[:count], **keywords),
     )
@@ -58,11 +133,10 @@ def define_fused(plain: Operator) -> None:
     define(dataclasses.replace(fused, name=f"{plain.name}_saving", parameters=saving))
 
 
-def _unpacked(
-    names: str, arrays: Sequence[Tensor], numbers: Sequence[float], outputs: Sequence[Tensor] = ()
+def _named(
+    names: str, values: Sequence[Any], outputs: Sequence[Tensor] = ()
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     words = names.split(",") if names else []
-    values = [*(x.item() if _holds_number(x) else x for x in arrays), *numbers]
     if len(words) != len(values) + len(outputs):
         raise ValueError(f"'{names}' does not have one name for each input, number and output")
     inputs = dict(zip(words, values, strict=False))
@@ -70,11 +144,6 @@ def _unpacked(
     if len(inputs) + len(written) != len(words):
         raise ValueError(f"'{names}' gives two inputs, or two outputs, the same name")
     return inputs, written
-
-
-def _holds_number(tensor: Tensor) -> bool:
-    """Whether it is what `with_traced_scalars` makes."""
-    return bool(tensor.dim() == 0 and tensor.is_cpu and tensor.dtype is torch.float64)
 
 
 def with_traced_scalars(options: dict[str, Any]) -> dict[str, Any]:
@@ -120,7 +189,7 @@ def kernel_of(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def run_fused(name: str, factors: Sequence[Tensor], out: Tensor | None, options: dict[str, Any]) -> Tensor:
-    """Runs an operation that has no gradient, and whose operator and function in the extension both have this name."""
+    """Runs an operation whose operator and function in the extension both have this name."""
     if is_dynamo_compiling():
         options = with_traced_scalars(options)
     tensors = routes.tensors_in(factors, out, options)
@@ -132,7 +201,7 @@ def run_fused(name: str, factors: Sequence[Tensor], out: Tensor | None, options:
     if routes.is_symbolic(tensors):
         return routes.record(run_fused, tensors, name, factors, out, options)
     routes.check_operands(tensors, out, options)
-    routes.refuse_gradient(name, tensors)
     if out is None:
         return call_fused(name, factors, options)
+    routes.refuse_gradient(f"{name} with out=", tensors)
     return routes.deliver(call_fused, (name, factors), out, options)

@@ -19,8 +19,26 @@ from heddle import _core
 from heddle._arrays import with_dtype_names
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
-from heddle._torch.epilogues import call_fused, define_fused, shape_after, typed_flags, with_traced_scalars
+from heddle._torch.definition import (
+    Compute,
+    Operator,
+    define,
+    options_of,
+    padded,
+    requires_gradient,
+    single_level,
+    without_gradient,
+)
+from heddle._torch.epilogue_gradients import Broadcasting
+from heddle._torch.epilogues import (
+    FusedCall,
+    call_fused,
+    define_fused,
+    shape_after,
+    typed_flags,
+    with_gradient,
+    with_traced_scalars,
+)
 from heddle._torch.matmul import PRODUCT_FLAGS, allows_tf32, lacks_gradient, passed_on, product_dtype, run_matmul, wider
 from heddle._torch.tensors import LIBRARY, dtype_of, mark_changed
 
@@ -142,19 +160,26 @@ def sums_of_groups(rows: Tensor, offsets: Tensor, dtype: torch.dtype) -> Tensor:
     return product(ones.mT, rows, offsets, out_dtype=wider(rows.dtype, dtype))
 
 
-def _gradient_of_c(context: Any, gradient: Tensor, offsets: Tensor) -> Tensor:
-    (shape, dtype), (a_rank, b_rank) = context.addend, context.ranks
+def _group_of_each(extent: int, offsets: Tensor) -> Tensor:
+    """For each row or column that the groups divide. Past the last group it is their number."""
+    ends = offsets.clamp(min=0).cummax(0).values
+    return torch.searchsorted(ends, torch.arange(extent, device=ends.device, dtype=ends.dtype), right=True)
+
+
+def _summed_by_group(
+    gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, ranks: tuple[int, int], offsets: Tensor
+) -> Tensor:
+    """The gradient of an array that is laid over the product, and may have a matrix for each group."""
+    a_rank, b_rank = ranks
     if a_rank == b_rank or len(shape) < 3 or shape[0] == 1:
         used = torch.where(_in_a_group(a_rank, b_rank, offsets, gradient), gradient, 0)
         return used[(None,) * (len(shape) - used.dim())].to(wider(used.dtype, dtype)).sum_to_size(shape)
-    # Each group has a C of its own. From here on, the groups divide the rows.
+    # From here on, the groups divide the rows.
     rows, extent = (gradient, shape[1]) if a_rank == 2 else (gradient.mT, shape[2])
     if extent == 1:
         parts = sums_of_groups(rows, offsets, dtype)
     else:
-        ends = offsets.clamp(min=0).cummax(0).values
-        group = torch.searchsorted(ends, torch.arange(extent, device=ends.device, dtype=ends.dtype), right=True)
-        is_member = group == torch.arange(shape[0], device=ends.device)[:, None]
+        is_member = _group_of_each(extent, offsets) == torch.arange(shape[0], device=offsets.device)[:, None]
         parts = torch.where(is_member[:, :, None], rows, 0).to(wider(rows.dtype, dtype))
     return (parts if a_rank == 2 else parts.mT).sum_to_size(shape)
 
@@ -195,7 +220,8 @@ class _GroupedProduct(torch.autograd.Function):  # type: ignore[misc]
         elif a is not None:
             of_b = product(a.to(dtype).mT, wide, offsets, transposed=context.is_k_major, **options)
         if context.needs_input_grad[2]:
-            of_c = _gradient_of_c(context, wide, offsets) * context.options.get("beta", 1.0)
+            shape, c_dtype = context.addend
+            of_c = _summed_by_group(wide, shape, c_dtype, context.ranks, offsets) * context.options.get("beta", 1.0)
         return of_a, of_b, of_c, None, None, None
 
     @staticmethod
@@ -230,7 +256,7 @@ def _autograd(
         routes.refuse_gradient(subject, tensors)
         return without_gradient(subject, compute, *tensors)
     if "a_rows" in given:
-        if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (a, b, c))):
+        if not requires_gradient((a, b, c)):
             return without_gradient("a_rows", compute, a, b, c)
         # The weights' gradient needs the gathered rows themselves, so here PyTorch gathers them.
         rows = given["a_rows"].long()
@@ -238,6 +264,36 @@ def _autograd(
         gathered = torch.where(exists[:, None], a[torch.where(exists, rows, 0)], 0)
         return _GROUPED_MATMUL(gathered, b, c, offsets, **flags)
     return _apply_grouped_product(a, b, c, offsets, options_of(flags), compute)
+
+
+class ByGroup(Broadcasting):
+    """Gives each row of the groups its own entries of an array, so that rows in no group can be left out of its sum."""
+
+    def __init__(self, ranks: tuple[int, int], extent: int, offsets: Tensor) -> None:
+        self.ranks, self.extent, self.offsets = ranks, extent, offsets
+
+    def spread(self, array: Tensor) -> Tensor:
+        if self.ranks == (2, 2):
+            return array
+        batch = array.to(self.offsets.device)[(None,) * (3 - array.dim())]
+        rows = (batch.mT if self.ranks == (3, 2) else batch).expand(-1, self.extent, -1)
+        if self.ranks == (3, 3):
+            return rows.expand(self.offsets.shape[0], -1, -1)
+        if rows.shape[0] == 1:
+            matrix = rows[0]
+        else:
+            group = _group_of_each(self.extent, self.offsets).clamp(max=rows.shape[0] - 1)
+            matrix = rows[group, torch.arange(self.extent, device=group.device)]
+        return matrix.mT if self.ranks == (3, 2) else matrix
+
+    def collect(self, gradient: Tensor, array: Tensor) -> Tensor:
+        return _summed_by_group(gradient, array.shape, array.dtype, self.ranks, self.offsets).to(array.device)
+
+
+def _with_gradient(call: FusedCall) -> Tensor:
+    a, b, _, offsets, _, _, a_rows = call.operands
+    extent = b.shape[-1] if a.dim() > b.dim() else a.shape[-2] if a_rows is None else a_rows.shape[0]
+    return with_gradient(call, ByGroup((a.dim(), b.dim()), extent, offsets))
 
 
 # The operators
@@ -267,5 +323,7 @@ define_fused(
         flops=_flops,
         factors=2,
         has_addend=True,
-    )
+        autograd=_autograd,
+    ),
+    _with_gradient,
 )

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,6 +45,8 @@ def run_matmul(a: Tensor, b: Tensor, transposed: bool, out: Tensor | None, optio
         routes.check_operands(tensors, out, options)
     if route is not DIRECT and (subject := lacks_gradient(a, out, options)):
         routes.refuse_gradient(subject, tensors)
+    if route is AUTOGRAD and _is_fused(options):
+        route = OPERATOR
     for keyword in _NUMBERS if options else ():
         if type(options.get(keyword, 1.0)) is not float:
             options = {**options, keyword: _number(keyword, options[keyword], route)}
@@ -75,13 +77,15 @@ def lacks_gradient(a: Tensor, out: Tensor | None, options: dict[str, Any]) -> st
     """What it is about the call that has no gradient, if anything."""
     if out is not None:
         return "a product with out="
-    if options.get("epilogue"):
-        return "a product with an epilogue"
     if ".scale" in options.get("outputs", ()):
         return "a product with out_scale"
     if "a_scale" in options or "b_scale" in options:
         return "a product with a_scale or b_scale"
     return "a product of 8-bit inputs" if a.dtype.itemsize == 1 else None
+
+
+def _is_fused(options: dict[str, Any]) -> bool:
+    return bool(options.get("epilogue") or options.get("inputs") or options.get("outputs"))
 
 
 def _number(keyword: str, value: Any, route: str) -> float | Tensor:
@@ -100,14 +104,14 @@ def _number(keyword: str, value: Any, route: str) -> float | Tensor:
 def _call_operator(a: Tensor, b: Tensor, options: dict[str, Any]) -> Tensor:
     flags = dict(options)
     numbers = {keyword: flags.pop(keyword) for keyword in _NUMBERS if isinstance(flags.get(keyword), Tensor)}
-    if numbers and not (lacks_gradient(a, None, options) or flags.get("inputs") or flags.get("outputs")):
+    if numbers and not (lacks_gradient(a, None, options) or _is_fused(flags)):
         dtype = dtype_of(options.get("out_dtype", a.dtype))
         if dtype.is_floating_point and dtype.itemsize > 1:
             return _scaled_by_tensors(a, b, dtype, options)
     if numbers:  # The schema has floats for them, so they travel as inputs, under names that no expression can spell.
         flags["inputs"] = {**flags.get("inputs", {}), **{f".{keyword}": x for keyword, x in numbers.items()}}
     operands = [a, b, *[flags.pop(keyword, None) for keyword in _ADDED]]
-    if flags.get("epilogue") or flags.get("inputs") or flags.get("outputs"):
+    if _is_fused(flags):
         return call_fused("fused_matmul", operands, flags)
     for keyword in "epilogue", "inputs", "outputs":
         flags.pop(keyword, None)
@@ -262,10 +266,29 @@ def passed_on(options: dict[str, Any]) -> dict[str, Any]:
     return {keyword: options[keyword] for keyword in ("alpha", "tf32", "sum_order", "kernel") if keyword in options}
 
 
-def _gradients_of_factors(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    a, b = context.saved_tensors
-    a_shape, b_shape, factor_dtype, b_is_k_major = context.factors
-    transposed, options = context.transposed and len(b_shape) > 1, passed_on(context.options)
+class Factors(NamedTuple):
+    """What the gradients of a product's factors depend on, apart from the values."""
+
+    a_shape: Sequence[int]
+    b_shape: Sequence[int]
+    dtype: torch.dtype
+    b_is_k_major: bool
+    transposed: bool = False
+
+
+def factors_of(a_shape: Sequence[int], b: Tensor, transposed: bool = False) -> Factors:
+    is_matrix = b.dim() > 1
+    return Factors(
+        a_shape, b.shape, b.dtype, is_matrix and bool(b.stride()[-1] == 1) == transposed, transposed and is_matrix
+    )
+
+
+def gradients_of_factors(
+    a: Tensor | None, b: Tensor | None, gradient: Tensor, factors: Factors, options: dict[str, Any]
+) -> tuple[Tensor | None, Tensor | None]:
+    """Each factor is needed only for the other's gradient, which is left out if the factor is None."""
+    a_shape, b_shape, factor_dtype, b_is_k_major, transposed = factors
+    options = passed_on(options)
     # A wide gradient may hold numbers beyond the factors' range, which the product brings back into it.
     dtype = wider(gradient.dtype, factor_dtype)
     if dtype is not factor_dtype:
@@ -281,9 +304,9 @@ def _gradients_of_factors(context: Any, gradient: Tensor) -> tuple[Tensor | None
         a, gradient = a if a is None else a.unsqueeze(0), gradient.unsqueeze(-2)
 
     of_a = of_b = None
-    if context.needs_input_grad[0]:
+    if b is not None:
         of_a = _summed(_product(gradient, b, not transposed, options), a_shape)
-    if context.needs_input_grad[1]:
+    if a is not None:
         if len(b_shape) <= 2 and len(a_shape) > 2:  # The sum over the batch is then part of K.
             a, gradient = _as_rows(a), _as_rows(gradient)
         # The gradient is wanted in b's own order in memory, or autograd would copy it.
@@ -313,11 +336,9 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         context.options = options if c is None else {**options, "c": None}
         needs_a, needs_b, needs_c = context.needs_input_grad[:3]
         if needs_a or needs_b or needs_c:
-            # Each factor is needed only for the other's gradient, so a frozen layer does not keep its input.
+            # A frozen layer does not keep its input.
             context.save_for_backward(a if needs_b else None, b if needs_a else None)
-            b_shape = b.shape
-            b_is_k_major = needs_b and len(b_shape) > 1 and bool(b.stride()[-1] == 1) == transposed
-            context.factors, context.transposed = (a.shape, b_shape, a.dtype, b_is_k_major), transposed
+            context.factors = factors_of(a.shape, b, transposed)
             if c is not None:
                 context.addend = c.shape, c.dtype
         return compute()
@@ -328,7 +349,8 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         if gradient is not None:
             if gradient.layout is not torch.strided:
                 gradient = gradient.to_dense()
-            of_a, of_b = _gradients_of_factors(context, gradient)
+            a, b = context.saved_tensors
+            of_a, of_b = gradients_of_factors(a, b, gradient, context.factors, context.options)
             if context.needs_input_grad[2]:
                 shape, dtype = context.addend
                 of_c = gradient_of_addend(gradient, shape, dtype, context.options.get("beta", 1.0))
@@ -459,5 +481,6 @@ define_fused(
         flops=product_flops,
         factors=2,
         has_addend=True,
+        autograd=_autograd,
     )
 )

@@ -6,7 +6,6 @@ the dot product of G and the activation, so the experts' results need not be kep
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +17,19 @@ from heddle import _core
 from heddle._arrays import with_dtype_names
 from heddle._torch import routes
 from heddle._torch.autocast import cast_operands
-from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
+from heddle._torch.definition import (
+    Compute,
+    Operator,
+    define,
+    options_of,
+    padded,
+    requires_gradient,
+    single_level,
+    without_gradient,
+)
+from heddle._torch.derivatives import BackwardEpilogue, derivative_of
 from heddle._torch.epilogues import typed_flags
-from heddle._torch.grouped import product, sums_of_groups
+from heddle._torch.grouped import product, run_grouped_matmul, sums_of_groups
 from heddle._torch.tensors import LIBRARY, mark_changed
 
 _BIASES = "gate_up_bias", "down_bias"
@@ -91,19 +100,26 @@ def _forward_kernel(*operands: Any, **flags: Any) -> tuple[Tensor, Tensor]:
 # The backward pass
 
 
-@functools.lru_cache(maxsize=256)
-def _backward_epilogue(activation: str) -> tuple[str, tuple[str, ...]]:
-    """The epilogue of G, and the suffixes of the halves that it reads as `saved` and writes as `slope`."""
-    assignments, value, slopes = _core.differentiate(activation)
-    halves = ("_gate", "_up") if len(slopes) == 2 else ("",)
-    # A half that the activation ignores is multiplied by zero, since an epilogue must use all of its inputs.
-    unused = "".join(f"+where(0,saved{half},0)" for half in halves if f"saved{half}" not in assignments + value)
-    written = "".join(f"slope{half}=acc*weight*{slope};" for half, slope in zip(halves, slopes, strict=True))
-    return f"{assignments}{written}weighted={value}*weight;acc*{value}{unused}", halves
-
-
-def _halves(tensor: Tensor, count: int, interleaved: bool) -> Sequence[Tensor]:
-    return (tensor[:, 0::2], tensor[:, 1::2]) if interleaved else tensor.tensor_split(count, 1)
+def _backward_epilogue(
+    activation: str,
+    interleaved: bool,
+    saved: Tensor,
+    weight_of_row: Tensor,
+    slopes: Tensor,
+    weighted: Tensor | None,
+    dots: Tensor | None,
+) -> tuple[Tensor, dict[str, Any]]:
+    """G's epilogue, which writes the first product's gradient, the weighted activation and the weights' gradients."""
+    derivative = derivative_of(activation, saved.shape[1], {}, ())
+    backward = BackwardEpilogue(derivative, saved.shape[1], interleaved)
+    backward.steps["g"] = "acc*weight"
+    backward.read("pre", saved)
+    backward.read("weight", weight_of_row)
+    if weighted is not None:
+        backward.write(weighted, [f"{derivative.value}*weight"])
+    if dots is not None:
+        backward.write(dots, [f"acc*{derivative.value}"], "sum")
+    return backward.take_options(slopes, derivative.of_acc)
 
 
 def _backward_kernel(
@@ -128,47 +144,46 @@ def _backward_kernel(
     real = torch.float64 if x.dtype is torch.float64 else torch.float32
 
     # This is the order of the forward pass. Slots with no expert come last, where every product gives zeros.
-    expert_of_row, slot_of_row = (
-        torch.where((experts >= 0) & (experts < count), experts, count).flatten().sort(stable=True)
+    keys = torch.where((experts >= 0) & (experts < count), experts, count).short()  # Short keys sort in fewer passes.
+    expert_of_row, slot_of_row = keys.flatten().sort(stable=True)
+    offsets = torch.searchsorted(expert_of_row, torch.arange(count, device=x.device, dtype=keys.dtype), right=True)
+    rows = torch.arange(tokens * top, device=x.device, dtype=torch.int32)
+    token_of_row, row_of_slot = (
+        (slot_of_row // max(top, 1)).int(),
+        torch.empty_like(rows).scatter_(0, slot_of_row, rows),
     )
-    offsets = torch.searchsorted(expert_of_row, torch.arange(count, device=x.device, dtype=experts.dtype), right=True)
-    token_of_row = (slot_of_row // max(top, 1)).int()
-    row_of_slot = torch.empty_like(slot_of_row).scatter_(0, slot_of_row, torch.arange(tokens * top, device=x.device))
     weight_of_row = weights.flatten()[slot_of_row][:, None]
 
-    epilogue, halves = _backward_epilogue(activation)
-    slopes, weighted = torch.empty_like(saved), x.new_empty(tokens * top, down.shape[2])
-    inputs = {f"saved{half}": part for half, part in zip(halves, _halves(saved, len(halves), interleaved), strict=True)}
-    outputs = {
-        f"slope{half}": part for half, part in zip(halves, _halves(slopes, len(halves), interleaved), strict=True)
-    }
-    terms = product(
-        gradient, down, offsets, a_rows=token_of_row, epilogue=epilogue, out_dtype=real,
-        inputs={**inputs, "weight": weight_of_row}, outputs={**outputs, "weighted": weighted}, **options,
-    )  # fmt: skip
-
-    if wanted[3]:
-        dots = terms.sum(1)
+    slopes = torch.empty_like(saved)
+    weighted = x.new_empty(tokens * top, down.shape[2]) if wanted[2] else None
+    dots = x.new_empty(tokens * top, 1, dtype=real) if wanted[3] else None
+    out, epilogue = _backward_epilogue(activation, interleaved, saved, weight_of_row, slopes, weighted, dots)
+    # TMA is faster than a gather by threads, so the product reads the copy if another one needs it anyway.
+    gathered = gradient[token_of_row] if wanted[2] or wanted[5] else None
+    of_rows, picked = (gradient, {"a_rows": token_of_row}) if gathered is None else (gathered, {})
+    run_grouped_matmul(of_rows, down, offsets, out, {**picked, **epilogue, **options})
+    if dots is not None:
         if down_bias is not None:
-            bias = down_bias.to(x.dtype)[:, :, None]
-            dots += product(gradient, bias, offsets, a_rows=token_of_row, out_dtype=real, **options)[:, 0]
+            dots += product(of_rows, down_bias.to(x.dtype)[:, :, None], offsets, out_dtype=real, **picked, **options)
         of_weights = dots[row_of_slot].view(tokens, top).to(weights.dtype)
-    del terms
-    if wanted[2] or wanted[5]:
-        gathered = gradient[token_of_row]
-        if wanted[2]:
-            of_down = product(gathered.mT, weighted, offsets, transposed=down.stride(-1) != 1, **options)
-        if down_bias is not None and wanted[5]:
-            sums = product(weight_of_row.to(x.dtype).mT, gathered, offsets, out_dtype=real, **options)
-            of_second_bias = sums[:, 0].to(down_bias.dtype)
-        del gathered
-    del weighted
-    if wanted[1]:
-        of_gate_up = product(slopes.mT, x[token_of_row], offsets, transposed=gate_up.stride(-1) != 1, **options)
+    if weighted is not None:
+        of_down = product(of_rows.mT, weighted, offsets, transposed=down.stride(-1) != 1, **options)
+    if down_bias is not None and wanted[5]:
+        sums = product(weight_of_row.to(x.dtype).mT, of_rows, offsets, out_dtype=real, **options)
+        of_second_bias = sums[:, 0].to(down_bias.dtype)
+    del gathered, of_rows, weighted, epilogue
+
+    # The largest gradient comes last, so that the least memory is in use beside it.
+    if wanted[0]:
+        width = x.shape[1]
+        terms = x.new_empty(tokens * top, -(-width // 8) * 8)[:, :width]  # The sum reads aligned vectors.
+        run_grouped_matmul(slopes, gate_up, offsets, terms, options)
+        of_x = _core.sum_by_token(LIBRARY, terms, row_of_slot, x.new_ones(()).expand(tokens, top))
+        del terms
     if gate_up_bias is not None and wanted[4]:
         of_first_bias = sums_of_groups(slopes, offsets, real)[:, 0].to(gate_up_bias.dtype)
-    if wanted[0]:
-        of_x = product(slopes, gate_up, offsets, **options)[row_of_slot].view(tokens, top, x.shape[1]).sum(1)
+    if wanted[1]:
+        of_gate_up = product(slopes.mT, x[token_of_row], offsets, transposed=gate_up.stride(-1) != 1, **options)
     return of_x, of_gate_up, of_down, of_weights, of_first_bias, of_second_bias
 
 
@@ -212,7 +227,7 @@ _apply_layer = single_level(_Layer)
 
 
 def _autograd(compute: Compute, *operands: Any, **flags: Any) -> Tensor:
-    if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in operands)):
+    if not requires_gradient(operands):
         return without_gradient("moe", compute, *operands)
     if flags.get("out_dtype") not in (None, operands[0].dtype):  # The products would have to narrow the gradient.
         return without_gradient("moe with out_dtype=", compute, *operands)

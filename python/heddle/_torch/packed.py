@@ -23,10 +23,12 @@ from heddle._torch.autocast import CASTABLE, any_autocast, autocast_dtype
 from heddle._torch.definition import Compute, Operator, define, options_of, padded, single_level, without_gradient
 from heddle._torch.epilogues import (
     RESULT_FLAGS,
+    FusedCall,
     call_fused,
     define_fused,
     shape_after,
     typed_flags,
+    with_gradient,
     with_traced_scalars,
 )
 from heddle._torch.tensors import LIBRARY, dtype_of, mark_changed
@@ -252,6 +254,11 @@ def _autograd(compute: Compute, x: Tensor, data: Tensor, *optional: Tensor | Non
     return _apply_through_frozen(compute, backward, (False, True, False, True), x, data, c, offsets)
 
 
+def _with_gradient(call: FusedCall) -> Tensor:
+    x, _, _, _, _, offsets, _ = call.operands
+    return with_gradient(call, None if offsets is None else grouped.ByGroup((x.dim(), 3), x.shape[-2], offsets))
+
+
 def _moe_autograd(compute: Compute, *given: Tensor | None, **flags: Any) -> Tensor:
     """The backward pass runs the layer again with plain weights, so the forward pass saves no activation."""
     operands = padded(given, 7)
@@ -288,7 +295,10 @@ _PACKED_MATMUL = define(
     )
 )
 define_fused(
-    _product(name="fused_packed_matmul", parameters=f'{_OPERANDS.format("")}, *, int[] form, str epilogue="", {_FLAGS}')
+    _product(
+        name="fused_packed_matmul", parameters=f'{_OPERANDS.format("")}, *, int[] form, str epilogue="", {_FLAGS}'
+    ),
+    _with_gradient,
 )
 
 _PACKED_MOE = define(

@@ -35,6 +35,11 @@ def factor_dtype_name(dtype: torch.dtype) -> str:
     return "uint8" if dtype is torch.bool else dtype_name(dtype)
 
 
+def holds_number(tensor: Tensor) -> bool:
+    """Whether it is how a NumPy scalar travels under torch.compile."""
+    return bool(tensor.dim() == 0 and tensor.is_cpu and tensor.dtype is torch.float64)
+
+
 def _export(tensor: Tensor, written: bool) -> tuple[Any, str | None]:
     """Serves releases before 2.10, which have no table of C functions, and of which some cannot export fp8."""
     if tensor.dtype in _FP8:

@@ -251,6 +251,7 @@ Refusal check_fusable(const ChainProblem& problem) {
     return {"one kernel takes only 16-bit floats throughout, or 8-bit integers"};
   if (first.empty() || second.empty() || first.k == 0) return {"one kernel takes no extent of 0"};
   if (first.batch > 1) return {"one kernel takes no batch"};
+  if (first.has_reductions() || second.has_reductions()) return {"one kernel takes no reduction in an epilogue"};
   if (second.gated()) return {"in one kernel only the first epilogue can be gated"};
   if (std::max({first.k, first.n, second.n}) > most_weight_extent)
     return {"in one kernel the weights have at most {} rows and columns", {most_weight_extent}};

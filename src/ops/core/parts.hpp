@@ -28,6 +28,7 @@
 #include "heddle/kernel/schedule/split_k.hpp"
 #include "heddle/kernel/schedule/stream_k.hpp"
 #include "heddle/kernel/store/direct.hpp"
+#include "heddle/kernel/store/fused_tma.hpp"
 #include "heddle/kernel/store/on_chip.hpp"
 #include "heddle/kernel/store/subtiles.hpp"
 #include "heddle/kernel/store/workspace.hpp"
@@ -103,6 +104,8 @@ HEDDLE_PART(TmaStore, "store/tma.cuh", subtiles)
 HEDDLE_PART(RaggedTmaStore, "store/tma.cuh", subtiles)
 HEDDLE_PART(UnalignedStore, "store/unaligned.cuh", subtiles)
 HEDDLE_PART(InterleavedStore, "store/unaligned.cuh", subtiles)
+HEDDLE_PART(FusedTmaStore, "store/fused_tma.cuh", tile, consumers, rows, cols, inputs, outputs, input_buffers,
+            output_buffers)
 HEDDLE_PART(DirectStore, "store/direct.cuh", tile, subtile_rows)
 HEDDLE_PART(StagedStore, "store/direct.cuh", tile, subtile_rows, warps)
 HEDDLE_PART(WorkspaceStore, "store/workspace.cuh", tile, atomic)

@@ -43,10 +43,14 @@ class Checker {
 
   void check_names() const {
     const auto numbers = std::ranges::count(signature_.inputs, true, &Operand::is_number);
-    const auto matrices = std::ssize(signature_.inputs) - numbers + std::ssize(signature_.outputs);
+    const auto is_in_halves = [&](const Operand& operand) { return gated_ && operand.cols == signature_.cols; };
+    const auto matrices = std::ssize(signature_.inputs) - numbers + std::ssize(signature_.outputs) +
+                          std::ranges::count_if(signature_.inputs, is_in_halves) +
+                          std::ranges::count_if(signature_.outputs, is_in_halves);
     if (numbers > max_numbers) refuse("there may be at most " + std::to_string(max_numbers) + " numbers");
     if (matrices > max_matrices) {
-      refuse("there may be at most " + std::to_string(max_matrices) + " inputs in device memory and further outputs");
+      refuse("there may be at most " + std::to_string(max_matrices) + " inputs in device memory and further outputs" +
+             (gated_ ? ", where one that is as wide as the product counts twice" : ""));
     }
     std::vector<std::string_view> seen;
     for (const auto* operands : {&signature_.inputs, &signature_.outputs}) {
@@ -84,7 +88,7 @@ class Checker {
   }
 
   [[nodiscard]] Width width_of(const Node& node, int input) const {
-    if (node.kind == Kind::sum) return Width::full;
+    if (node.kind == Kind::product) return Width::full;
     if (node.kind == Kind::input) return width_of_input(node, signature_.inputs[input]);
     Width width = Width::any;
     for (const int argument : node.arguments) {
@@ -105,17 +109,30 @@ class Checker {
   }
 
   [[nodiscard]] Stored stored(const Operand& output) const {
-    const auto found = std::ranges::find(program().assignments, output.name, &Assignment::name);
-    if (found == program().assignments.end()) {
+    const int index = program().node_of(output.name);
+    if (index < 0) {
       refuse("the output " + in_quotes(output.name) + " is given no value, as 'y = acc + 1; relu(y)' gives one to 'y'");
     }
-    Width width = checked_.widths[found->node];
-    if (width == Width::any) width = gated_ && output.cols != signature_.cols ? Width::half : Width::full;
-    if (output.rows != signature_.rows || output.cols != columns(width)) {
-      program().fail(found->position, in_quotes(output.name) + " is " + size_of(signature_.rows, columns(width)) +
-                                          ", but its output is " + size_of(output.rows, output.cols));
+    const Node& node = program().nodes[index];
+    const bool reduces = node.kind == Kind::reduction;
+    Stored stored{reduces ? node.arguments[0] : index, checked_.widths[index]};
+    if (stored.width == Width::any) stored.width = gated_ && output.cols != signature_.cols ? Width::half : Width::full;
+    const std::int64_t rows = signature_.rows, cols = columns(stored.width);
+    if ((output.rows != rows && (!reduces || output.rows != 1)) ||
+        (output.cols != cols && (!reduces || output.cols != 1))) {
+      const auto assignment = std::ranges::find(program().assignments, output.name, &Assignment::name);
+      program().fail(assignment == program().assignments.end() ? node.position : assignment->position,
+                     in_quotes(output.name) + " is " +
+                         (reduces ? size_of(1, cols) + ", " + size_of(rows, 1) + " or 1x1" : size_of(rows, cols)) +
+                         ", but its output is " + size_of(output.rows, output.cols));
     }
-    return {found->node, width};
+    if (!reduces) return stored;
+    if (is_integer(output.type) || bits(output.type) < 16 || output.type == Type::tf32)
+      refuse("the reduction " + in_quotes(output.name) + " is " + name(output.type) +
+             ", but must be f16, bf16, f32 or f64");
+    stored.kept = output.cols == 1 ? Kept::each_row : output.rows == 1 ? Kept::each_col : Kept::all;
+    stored.is_maximum = node.function->name == "max";
+    return stored;
   }
 
   /// An input or an assignment that is never used is most likely a mistake, so it is refused.

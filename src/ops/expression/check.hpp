@@ -11,7 +11,8 @@
 namespace heddle::expression {
 
 inline constexpr int max_numbers = 16;
-inline constexpr int max_matrices = 8;  ///< Inputs in device memory and further outputs, together.
+/// Inputs in device memory and further outputs, together. One that is as wide as a gated product counts twice.
+inline constexpr int max_matrices = 20;
 
 /// An input or a further output, without its value or address.
 struct Operand {
@@ -21,6 +22,7 @@ struct Operand {
   std::int64_t rows = 1;
   std::int64_t cols = 1;
   Order order = Order::row;
+  bool suits_tma = false;  ///< Whether it is a row-major matrix of 16-bit elements, all of which TMA can reach.
 
   bool operator==(const Operand&) const = default;
 };
@@ -44,9 +46,15 @@ struct Signature {
 /// broadcast to either width.
 enum class Width { any, full, half };
 
+/// What a further output keeps of a value: everything, or a reduction of each row or of each column. The output's shape
+/// decides. If it has one element, the rows' results are reduced in turn.
+enum class Kept { all, each_row, each_col };
+
 struct Stored {
-  int node = 0;
+  int node = 0;  ///< For a reduction, this is its argument.
   Width width = Width::full;
+  Kept kept = Kept::all;
+  bool is_maximum = false;
 };
 
 struct Checked {

@@ -14,16 +14,21 @@ using expression::Formula;
 using expression::Side;
 using expression::Signature;
 
-static_assert(expression::max_numbers <= FormulaArguments::capacity &&
-              2 * expression::max_matrices <= FormulaArguments::capacity);
+constexpr std::size_t cache_capacity = 4096;
+
+static_assert(expression::max_numbers <= FormulaArguments::number_capacity &&
+              expression::max_matrices <= FormulaArguments::matrix_capacity);
 
 expression::Operand operand_of(const std::string& name, const ConstMatrixView& view, bool is_output,
-                               const EpilogueUse& use) {
+                               const std::string& expression, const EpilogueUse& use) {
   (view.type == Type::e8m0 && !is_output ? check_scales : check_extents_and_type)(in_quotes(name).c_str(), view);
   const i64 batch = is_output || use.groups == 0 ? use.result.batch : use.groups;
-  if (view.batch != batch && (is_output || view.batch != 1)) {
-    throw Error(text(in_quotes(name).c_str(), " has a batch of ", i64{view.batch}, ", but it must be ", batch,
-                     is_output ? "" : " or 1"));
+  if (view.batch != batch) {
+    const bool may_be_one = !is_output || ((view.rows == 1 || view.cols == 1) && outline_of(expression).reduces(name));
+    if (view.batch != 1 || !may_be_one) {
+      throw Error(text(in_quotes(name).c_str(), " has a batch of ", i64{view.batch}, ", but it must be ", batch,
+                       may_be_one ? " or 1" : ""));
+    }
   }
   // A kernel takes every other column of an interleaved operand, so it never finds two side by side.
   if (use.interleaved && view.cols == use.cols) return {name, false, view.type, view.rows, view.cols, Order::any};
@@ -31,7 +36,9 @@ expression::Operand operand_of(const std::string& name, const ConstMatrixView& v
   const Order order = view.rows == 1 && (view.col_stride == 1 || view.cols == 1) ? Order::row
                       : view.cols == 1 && view.row_stride == 1                   ? Order::col
                                                                                  : order_of(view);
-  return {name, false, view.type, view.rows, view.cols, order};
+  const bool suits_tma = bits(view.type) == 16 && view.rows > 1 && view.cols > 1 && order == Order::row &&
+                         tma_reach(view, order) == view.cols;
+  return {name, false, view.type, view.rows, view.cols, order, suits_tma};
 }
 
 Signature signature_of(const ScaledEpilogue& scaled, const EpilogueUse& use) {
@@ -41,9 +48,11 @@ Signature signature_of(const ScaledEpilogue& scaled, const EpilogueUse& use) {
   signature.inputs.reserve(epilogue.inputs.size());
   for (const auto& [name, value] : epilogue.inputs) {
     const auto* const view = std::get_if<ConstMatrixView>(&value);
-    signature.inputs.push_back(view != nullptr ? operand_of(name, *view, false, use) : expression::Operand{name, true});
+    signature.inputs.push_back(view != nullptr ? operand_of(name, *view, false, epilogue.expression, use)
+                                               : expression::Operand{name, true});
   }
-  for (const auto& [name, view] : epilogue.outputs) signature.outputs.push_back(operand_of(name, view, true, use));
+  for (const auto& [name, view] : epilogue.outputs)
+    signature.outputs.push_back(operand_of(name, view, true, epilogue.expression, use));
   return signature;
 }
 
@@ -96,8 +105,23 @@ struct HashSignature {
 
 }  // namespace
 
+const ExpressionOutline& outline_of(const std::string& expression) {
+  thread_local std::unordered_map<std::string, ExpressionOutline> known;
+  if (const auto found = known.find(expression); found != known.end()) return found->second;
+  ExpressionOutline outline;
+  if (!expression.empty()) {
+    const expression::Program program = expression::parse(expression);
+    outline.gated = program.gated();
+    for (const expression::Assignment& assignment : program.assignments) {
+      if (program.nodes[assignment.node].kind == expression::Node::Kind::reduction)
+        outline.reductions.push_back(assignment.name);
+    }
+  }
+  if (known.size() == cache_capacity) known.clear();
+  return known[expression] = std::move(outline);
+}
+
 const FusedEpilogue& fused_epilogue(const ScaledEpilogue& scaled, const EpilogueUse& use) {
-  constexpr std::size_t capacity = 4096;
   thread_local std::unordered_map<Signature, const FusedEpilogue*, HashSignature> known;
   Signature for_any_m = with_two_rows(signature_of(scaled, use));
   auto found = known.find(for_any_m);
@@ -105,7 +129,7 @@ const FusedEpilogue& fused_epilogue(const ScaledEpilogue& scaled, const Epilogue
     const Signature signature = signature_of(scaled, use);
     const FusedEpilogue& general = interned({expression::generate_for_any_shapes(signature)});
     const FusedEpilogue& exact = interned({expression::generate(signature), key_of(signature), &general});
-    if (known.size() == capacity) known.clear();
+    if (known.size() == cache_capacity) known.clear();
     found = known.emplace(std::move(for_any_m), &exact).first;
   }
   const FusedEpilogue& formula = *found->second;
@@ -151,6 +175,14 @@ void check_memory(const Epilogue& epilogue, const ConstMatrixView& result) {
   }
 }
 
+ConstMatrixView view_in(const expression::MatrixSlot& slot, const Epilogue& epilogue, bool interleaved) {
+  const ConstMatrixView view = slot.is_output ? ConstMatrixView(epilogue.outputs[slot.operand].view)
+                                              : std::get<ConstMatrixView>(epilogue.inputs[slot.operand].value);
+  return slot.side == Side::gate ? gate_half(view, interleaved)
+         : slot.side == Side::up ? up_half(view, interleaved)
+                                 : view;
+}
+
 FormulaArguments arguments_for(const Formula& formula, const Epilogue& epilogue, std::int64_t rows, std::int64_t cols,
                                bool interleaved) {
   FormulaArguments arguments;
@@ -159,13 +191,8 @@ FormulaArguments arguments_for(const Formula& formula, const Epilogue& epilogue,
     arguments.numbers[i] = {number, static_cast<float>(number)};
   }
   for (std::size_t i = 0; i < formula.matrices.size(); ++i) {
-    const auto& [is_output, operand, side] = formula.matrices[i];
-    const ConstMatrixView view = is_output ? ConstMatrixView(epilogue.outputs[operand].view)
-                                           : std::get<ConstMatrixView>(epilogue.inputs[operand].value);
-    const ConstMatrixView half = side == Side::gate ? gate_half(view, interleaved)
-                                 : side == Side::up ? up_half(view, interleaved)
-                                                    : view;
-    arguments.matrices[i] = broadcast_argument(half, rows, formula.gated ? cols / 2 : cols);
+    const ConstMatrixView view = view_in(formula.matrices[i], epilogue, interleaved);
+    arguments.matrices[i] = broadcast_argument(view, rows, formula.gated ? cols / 2 : cols);
   }
   return arguments;
 }
@@ -173,5 +200,5 @@ FormulaArguments arguments_for(const Formula& formula, const Epilogue& epilogue,
 }  // namespace heddle::ops
 
 bool heddle::is_gated(std::string_view expression) {
-  return !expression.empty() && expression::parse(expression).gated();
+  return !expression.empty() && ops::outline_of(std::string(expression)).gated;
 }

@@ -2,6 +2,7 @@
 // it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -37,8 +38,21 @@ struct FusedEpilogue : expression::Formula {
   bool operator==(const FusedEpilogue&) const = default;
 
   /// The functor, as a type of this name.
-  [[nodiscard]] PartSource source(const char* name) const { return {definition(name), name}; }
+  [[nodiscard]] PartSource source(const char* name, Coordinate partial = {1, 1}) const {
+    return {definition(name, partial), name};
+  }
 };
+
+/// What can be told of an expression without its operands.
+struct ExpressionOutline {
+  bool gated = false;
+  std::vector<std::string> reductions = {};  ///< The names that are given a reduction.
+
+  [[nodiscard]] bool reduces(const std::string& output) const { return std::ranges::count(reductions, output) > 0; }
+};
+
+/// Throws if it does not parse. A thread parses each expression once, and the reference lasts until its next call.
+const ExpressionOutline& outline_of(const std::string& expression);
 
 /// Checks everything but addresses. Equal epilogues are one object, which lasts as long as the process, so its address
 /// can key a cache of plans. A call that has been made before parses nothing.
@@ -51,6 +65,9 @@ void for_each_view(const Epilogue& epilogue, const std::function<void(const char
 void check_memory(const Epilogue& epilogue, const ConstMatrixView& result);
 /// Throws if a further output overlaps this other operand.
 void check_clear_of_outputs(const Epilogue& epilogue, const char* name, const ConstMatrixView& operand);
+
+/// The caller's view, or the half of it, that a slot of the functor holds.
+ConstMatrixView view_in(const expression::MatrixSlot& slot, const Epilogue& epilogue, bool interleaved = false);
 
 /// The bytes of the functor, to pass as the parameter of a kernel whose product has these extents.
 FormulaArguments arguments_for(const expression::Formula& formula, const Epilogue& epilogue, std::int64_t rows,

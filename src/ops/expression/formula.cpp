@@ -9,6 +9,8 @@
 #include <map>
 #include <utility>
 
+#include "heddle/kernel/epilogue/formula.hpp"
+
 namespace heddle::expression {
 namespace {
 
@@ -29,23 +31,23 @@ int index_in(std::vector<T>& list, const T& item) {
   return static_cast<int>(index);
 }
 
-template <class Test>
-bool any_result(const Signature& signature, Test test) {
-  return test(signature.result) || std::ranges::any_of(signature.outputs, test, &Operand::type);
-}
-
 /// Results of 32-bit integers are computed in double, because a float cannot hold every such integer exactly.
 bool needs_double(const Signature& signature) {
-  return signature.sum == Type::f64 ||
-         any_result(signature, [](Type type) { return type == Type::f64 || (is_integer(type) && bits(type) == 32); });
+  const auto is_wide = [](Type type) { return type == Type::f64 || (is_integer(type) && bits(type) == 32); };
+  return signature.sum == Type::f64 || is_wide(signature.result) ||
+         std::ranges::any_of(signature.outputs, is_wide, &Operand::type);
 }
 
-/// The fast forms of functions have errors of up to 2^-12. They are allowed only if every result is rounded to a float
+/// The fast forms of functions have errors of up to 2^-11. They are allowed only if every matrix is rounded to a float
 /// of 16 bits or fewer, which hides such an error, and no discontinuous function can enlarge it.
-bool allows_fast_math(const Signature& signature, const Program& program) {
+bool allows_fast_math(const Signature& signature, const Checked& checked) {
   const auto discontinuous = [](const Node& node) { return node.function != nullptr && node.function->discontinuous; };
-  return !needs_double(signature) && std::ranges::none_of(program.nodes, discontinuous) &&
-         !any_result(signature, [](Type type) { return is_integer(type) || bits(type) > 16; });
+  const auto is_narrow = [](Type type) { return !is_integer(type) && bits(type) <= 16; };
+  for (std::size_t i = 0; i < checked.outputs.size(); ++i) {
+    if (checked.outputs[i].kept == Kept::all && !is_narrow(signature.outputs[i].type)) return false;
+  }
+  return !needs_double(signature) && is_narrow(signature.result) &&
+         std::ranges::none_of(checked.program.nodes, discontinuous);
 }
 
 class Generator {
@@ -55,37 +57,27 @@ class Generator {
         general_(general),
         checked_(check(signature)),
         in_double_(needs_double(signature)),
-        fast_math_(allows_fast_math(signature, checked_.program)) {}
+        fast_math_(allows_fast_math(signature, checked_)) {}
 
   Formula run() && {
     formula_.gated = checked_.program.gated();
-    std::string stores;
-    for (int i = 0; i < std::ssize(checked_.outputs); ++i) {
-      const Stored& output = checked_.outputs[i];
-      const bool in_halves = formula_.gated && output.width == Width::full;
-      for (const Side side : in_halves ? std::vector{Side::gate, Side::up} : std::vector{Side::whole}) {
-        const std::string values = fragment(output.node, side);
-        stores += "    " + matrix(index_in(formula_.matrices, {true, i, side})) + ".write(" + values + ", at);\n";
-        formula_.matrix_bits += bits(signature_.outputs[i].type);
-        formula_.cost += 3;
-        formula_.registers += 24 + bits(signature_.outputs[i].type);
-      }
-    }
+    formula_.in_double = in_double_;
+    for (int i = 0; i < std::ssize(checked_.outputs); ++i) checked_.outputs[i].kept == Kept::all ? store(i) : reduce(i);
     const std::string result = fragment(checked_.program.result, Side::whole);
     if (in_double_) formula_.cost *= 3;
     formula_.registers += in_double_ || formula_.cost > 32 ? 32 : 0;
     formula_.registers = std::max(formula_.registers, 4);
     formula_.body = fmt::format(
         R"(: FormulaEpilogue<{0}> {{
-  template <int Rows, int Cols, int Threads>
-  HEDDLE_DEVICE void prefetch(BoundedPlace at) const {{
+  template <int Rows, int Cols, int Threads, class At>
+  HEDDLE_DEVICE void prefetch(const At& at) const {{
 {1}  }}
-  template <class Sum>
-  HEDDLE_DEVICE auto operator()(const Sum& sum, {2}BoundedPlace at) const {{
+  template <class Sum, class At>
+  HEDDLE_DEVICE auto operator()(const Sum& sum, {2}const At& at) const {{
 {3}{4}{5}    return {6};
   }}
 }})",
-        in_double_ ? "double" : "float", prefetches_, formula_.gated ? "const Sum& up, " : "", loads_, maps_, stores,
+        in_double_ ? "double" : "float", prefetches_, formula_.gated ? "const Sum& up, " : "", loads_, maps_, stores_,
         result);
     return std::move(formula_);
   }
@@ -105,9 +97,62 @@ class Generator {
     const Operand& operand = (slot.is_output ? signature_.outputs : signature_.inputs)[slot.operand];
     const char* const orders[] = {"row", "col", "any"};
     const char* const extents[2][2] = {{"matrix", "column"}, {"row", "scalar"}};
-    return fmt::format("operand<Type::{}, Order::{}, Extent::{}>({})", name(operand.type),
+    const std::vector<int>& by_tma = slot.is_output ? formula_.tma_outputs : formula_.tma_inputs;
+    const auto place = std::ranges::find(by_tma, index);
+    return fmt::format("operand<Type::{}, Order::{}, Extent::{}, {}>({})", name(operand.type),
                        general_ ? "any" : orders[static_cast<int>(operand.order)],
-                       general_ || slot.is_output ? "matrix" : extents[operand.rows == 1][operand.cols == 1], index);
+                       general_ || slot.is_output ? "matrix" : extents[operand.rows == 1][operand.cols == 1],
+                       place == by_tma.end() ? -1 : place - by_tma.begin(), index);
+  }
+
+  /// Counts what threads need to move a whole matrix, and offers the matrix to TMA if that can move it instead.
+  void add_matrix(int index, const Operand& operand) {
+    const MatrixSlot& slot = formula_.matrices[index];
+    const int registers = (slot.is_output ? 24 : 8) + bits(operand.type);
+    formula_.matrix_bits += bits(operand.type);
+    formula_.registers += registers;
+    std::vector<int>& by_tma = slot.is_output ? formula_.tma_outputs : formula_.tma_inputs;
+    // The up half must start on 16 bytes too.
+    if (general_ || !operand.suits_tma || (slot.side != Side::whole && operand.cols % 16 != 0)) return;
+    if (std::ssize(by_tma) == detail::most_tma_operands) return;
+    by_tma.push_back(index);
+    formula_.tma_registers += registers;
+  }
+
+  [[nodiscard]] std::vector<Side> sides_of(const Stored& output) const {
+    return formula_.gated && output.width == Width::full ? std::vector{Side::gate, Side::up} : std::vector{Side::whole};
+  }
+
+  void store(int index) {
+    for (const Side side : sides_of(checked_.outputs[index])) {
+      const std::string values = fragment(checked_.outputs[index].node, side);
+      const int slot = index_in(formula_.matrices, {true, index, side});
+      add_matrix(slot, signature_.outputs[index]);
+      stores_ += "    " + matrix(slot) + ".write(" + values + ", at);\n";
+      formula_.cost += 3;
+    }
+  }
+
+  void reduce(int index) {
+    const Stored& output = checked_.outputs[index];
+    const char* const combine = output.is_maximum ? "Largest" : "Total";
+    const auto write = [&](Side side, const std::string& values) {
+      stores_ += fmt::format("    write_partial_results<{}, {}>(matrices[{}], {}, at);\n", combine,
+                             output.kept == Kept::each_col ? "partial.row, Order::row" : "partial.col, Order::col",
+                             index_in(formula_.matrices, {true, index, side}), values);
+      formula_.cost += output.kept == Kept::each_col ? 3 : 2;
+    };
+    const std::vector<Side> sides = sides_of(output);
+    // A row's two halves end in the same result, so they are combined first.
+    const bool joins_halves = sides.size() == 2 && output.kept == Kept::each_row;
+    if (joins_halves) {
+      const std::string gate = fragment(output.node, Side::gate), up = fragment(output.node, Side::up);
+      write(Side::whole, fmt::format("map({}{{}}, {}, {})", combine, gate, up));
+    } else {
+      for (const Side side : sides) write(side, fragment(output.node, side));
+    }
+    formula_.registers += 8;
+    formula_.reductions.push_back({index, output.kept, joins_halves || output.width == Width::half, output.is_maximum});
   }
 
   /// The name of a fragment that holds the node's values.
@@ -153,7 +198,8 @@ class Generator {
 
   Value value(Loop& loop, int index, Side side) {
     const Node& at = node(index);
-    if (at.kind == Kind::sum) return {element_of(loop, side == Side::up ? "up" : "sum"), is_integer(signature_.sum)};
+    if (at.kind == Kind::product)
+      return {element_of(loop, side == Side::up ? "up" : "sum"), is_integer(signature_.sum)};
     if (at.kind == Kind::number) return {literal(at)};
     if (at.kind == Kind::input) return input(loop, checked_.inputs[index], side);
     const Function& function = *at.function;
@@ -195,12 +241,10 @@ class Generator {
     const int slot = index_in(formula_.matrices, {false, index, side});
     const std::string name = fmt::format("x{}", slot);
     if (slot == known) {
+      if (is_matrix) add_matrix(slot, operand);
+      if (!is_matrix) formula_.registers += operand.rows * operand.cols == 1 ? 1 : bits(operand.type) / 2;
       prefetches_ += "    " + matrix(slot) + ".prefetch<Rows, Cols, Threads>(at);\n";
       loads_ += "    const auto " + name + " = " + matrix(slot) + ".read(sum, at);\n";
-      formula_.matrix_bits += is_matrix ? bits(operand.type) : 0;
-      formula_.registers += is_matrix                          ? 8 + bits(operand.type)
-                            : operand.rows * operand.cols == 1 ? 1
-                                                               : bits(operand.type) / 2;
     }
     return {element_of(loop, name), is_matrix ? 3 : operand.cols != 1 ? 1 : 0};
   }
@@ -214,15 +258,20 @@ class Generator {
   std::string prefetches_;
   std::string loads_;
   std::string maps_;
+  std::string stores_;
   int loops_ = 0;
   std::vector<std::pair<int, Side>> costed_;
 };
 
 }  // namespace
 
-std::string Formula::definition(std::string_view name) const {
+std::string Formula::definition(std::string_view name, Coordinate partial) const {
+  const std::string for_reductions = fmt::format(
+      "#include \"heddle/kernel/epilogue/partial_results.cuh\"\nconstexpr heddle::Coordinate partial{{{}, {}}};\n",
+      partial.row, partial.col);
   return fmt::format(
-      "#include \"heddle/kernel/epilogue/formula.cuh\"\nnamespace heddle::detail {{\nstruct {} {};\n}}\n", name, body);
+      "#include \"heddle/kernel/epilogue/formula.cuh\"\n{}namespace heddle::detail {{\nstruct {} {};\n}}\n",
+      reductions.empty() ? "" : for_reductions, name, body);
 }
 
 Formula generate(const Signature& signature) { return Generator(signature, false).run(); }

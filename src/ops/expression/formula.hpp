@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "heddle/atom/ownership.hpp"
 #include "ops/expression/check.hpp"
 
 namespace heddle::expression {
@@ -22,6 +23,16 @@ struct MatrixSlot {
   bool operator==(const MatrixSlot&) const = default;
 };
 
+/// A further output that is a reduction. The functor leaves partial results, and another kernel finishes them.
+struct Reduction {
+  int output = 0;
+  Kept kept = Kept::each_col;
+  bool is_halved = false;  ///< Whether the partial results have half of the product's columns.
+  bool is_maximum = false;
+
+  bool operator==(const Reduction&) const = default;
+};
+
 struct Formula {
   /// What follows the name in the definition of a struct: its base and members.
   std::string body;
@@ -31,11 +42,18 @@ struct Formula {
   int registers = 0;              ///< An estimate of its extra registers, when a thread holds 32 elements at a time.
   std::vector<int> numbers = {};  ///< The input that each of `FormulaArguments::numbers` holds.
   std::vector<MatrixSlot> matrices = {};
+  /// The matrices that a store may move by TMA, as indices of `matrices`, and the part of `registers` that is theirs.
+  std::vector<int> tma_inputs = {};
+  std::vector<int> tma_outputs = {};
+  int tma_registers = 0;
+  std::vector<Reduction> reductions = {};
+  bool in_double = false;
 
   bool operator==(const Formula&) const = default;
 
-  /// Source that includes what it needs, and defines the functor as `heddle::NAME`.
-  [[nodiscard]] std::string definition(std::string_view name) const;
+  /// Source that includes what it needs, and defines the functor as `heddle::NAME`. Each partial result of a reduction
+  /// combines so many rows of a column, or so many columns of a row.
+  [[nodiscard]] std::string definition(std::string_view name, Coordinate partial = {1, 1}) const;
 };
 
 /// Throws an Error that gives the column, or else the operand's name.

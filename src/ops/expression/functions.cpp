@@ -8,11 +8,13 @@ namespace {
 constexpr bool discontinuous = true;
 constexpr bool smooth = false;
 
-/// The function is x times s, the sigmoid of a cubic p, so its slope is s + x s (1 - s) p', and x s is {y}.
-constexpr std::string_view gelu_tanh_slope =
-    "{d}*(sigmoid({0}*(1.5957691216057308+0.07135481627260025*{0}*{0}))"
-    "+{y}*sigmoid(-{0}*(1.5957691216057308+0.07135481627260025*{0}*{0}))*(1.5957691216057308+0.21406444881780075*{0}*{"
-    "0}))";
+/// gelu_tanh is x s, where s is the sigmoid of a cubic p. Its second derivative is s (1 - s) (2 p' + x p'' + x p'^2 (1
+/// - 2 s)).
+constexpr std::string_view dgelu_tanh_slope =
+    "{d}*(1-tanh({0}*(0.7978845608028654+0.035677408136300125*{0}*{0}))**2)/"
+    "4*(3.1915382432114616+0.856257795271203*{0}*{0}"
+    "-{0}*(1.5957691216057308+0.21406444881780075*{0}*{0})**2*tanh({0}*(0.7978845608028654+0.035677408136300125*{0}*{0}"
+    ")))";
 
 constexpr Function table[] = {
     {"+", 2, "add({0}, {1})", {"{d}", "{d}"}},
@@ -55,15 +57,17 @@ constexpr Function table[] = {
     {"leaky_relu", 2, "{0} < 0 ? {0} * {1} : {0}", {"where({0}>0,{d},{d}*{1})", "where({0}>0,0,{d}*{0})"}, 2},
     {"sigmoid", 1, "sigmoid({0})", {"{d}*{y}*(1-{y})"}, 8},
     {"silu", 1, "silu({0})", {"{d}*({y}+sigmoid({0})*(1-{y}))"}, 9},
-    {"gelu",
+    {"gelu", 1, "gelu({0})", {"{d}*dgelu({0})"}, 48, smooth, "fast_gelu({0})", 11},
+    {"dgelu",
      1,
-     "gelu({0})",
-     {"{d}*(0.5+0.5*erf(0.7071067811865476*{0})+0.3989422804014327*{0}*exp(-0.5*{0}*{0}))"},
-     48,
+     "dgelu({0})",
+     {"{d}*0.3989422804014327*(2-{0}*{0})*exp(-0.5*{0}*{0})"},
+     56,
      smooth,
-     "fast_gelu({0})",
-     11},
-    {"gelu_tanh", 1, "gelu_tanh({0})", {gelu_tanh_slope}, 11},
+     "fast_dgelu({0})",
+     13},
+    {"gelu_tanh", 1, "gelu_tanh({0})", {"{d}*dgelu_tanh({0})"}, 11},
+    {"dgelu_tanh", 1, "dgelu_tanh({0})", {dgelu_tanh_slope}, 15},
     {"hardswish",
      1,
      "{0} * clamp(fma({0}, Real(1.0 / 6), Real(0.5)), Real(0), Real(1))",

@@ -14,8 +14,8 @@ struct Function {
   std::string_view name;
   int arity = 1;
   std::string_view cuda;
-  /// For each argument, its term of the chain rule as an expression, in which {d} is that argument's own derivative and
-  /// {y} the function's value. An empty one is zero.
+  /// For each argument, its gradient as an expression, in which {d} is the gradient of the function's value and {y}
+  /// that value. An empty one is zero.
   std::array<std::string_view, max_arity> slopes = {};
   int cost = 1;  ///< About how many instructions it takes in float.
   /// If so, a small error in an argument can become a large error in the result.

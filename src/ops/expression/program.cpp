@@ -38,7 +38,8 @@ class Parser {
     const bool ended = take(";");
     if (ended && position() < text_.size()) fail(at_, "the result comes last, and only assignments before it");
     if (position() < text_.size()) fail_expecting("an operator or the end");
-    if (acc_ < 0) fail(0, "the expression does not use the product, whose name is 'acc'");
+    if (program_.acc < 0) fail(0, "the expression does not use the product, whose name is 'acc'");
+    refuse_reduction(program_.result);
   }
 
  private:
@@ -80,7 +81,15 @@ class Parser {
                                                   : "a character that is not printable ASCII"));
   }
 
+  void refuse_reduction(int used) const {
+    if (program_.nodes[used].kind != Kind::reduction) return;
+    fail(program_.nodes[used].position,
+         "a reduction is complete only after the product, so it can only be a further output, as in 's = sum(acc); "
+         "acc'");
+  }
+
   int add(Node node) {
+    for (const int argument : node.arguments) refuse_reduction(argument);
     if (!node.arguments.empty() && ++operations_ > max_operations) {
       fail(node.position, "there are more than " + std::to_string(max_operations) + " operations");
     }
@@ -119,7 +128,7 @@ class Parser {
       for (const std::string& factor : factors) product = call("*", where, {product, input(factor, where)});
       return product;
     };
-    const int scaled = times(add({Kind::sum, where}), accumulator_.factors);
+    const int scaled = times(add({Kind::product, where}), accumulator_.factors);
     const std::span addend = accumulator_.addend;
     return addend.empty() ? scaled : call("+", where, {times(input(addend[0], where), addend.subspan(1)), scaled});
   }
@@ -200,7 +209,7 @@ class Parser {
     const std::string_view name = take_name();
     if (name.empty()) fail_expecting("a value");
     if (take("(")) return parse_call(name, start);
-    if (name == "acc") return acc_ >= 0 ? acc_ : acc_ = add_accumulator(start);
+    if (name == "acc") return program_.acc >= 0 ? program_.acc : program_.acc = add_accumulator(start);
     if (name == "inf") return add({.kind = Kind::number, .position = start, .number = infinity});
     if (Assignment* const assigned = find_assignment(name)) {
       assigned->read = true;
@@ -223,8 +232,8 @@ class Parser {
   int parse_call(std::string_view name, std::size_t start) {
     const Function* const function = find_function(name);
     const auto* const unit = std::ranges::find(gated_units, name, [](const auto& pair) { return pair.first; });
-    if (function == nullptr && unit == std::end(gated_units) && name != "gate" && name != "up") {
-      std::vector<std::string_view> known = {"gate", "up"};
+    if (function == nullptr && unit == std::end(gated_units) && name != "gate" && name != "up" && name != "sum") {
+      std::vector<std::string_view> known = {"gate", "up", "sum"};
       for (const auto& pair : gated_units) known.push_back(pair.first);
       for (const Function& other : functions()) {
         if (starts_name(other.name[0])) known.push_back(other.name);
@@ -238,6 +247,8 @@ class Parser {
       } while (take(","));
     }
     if (!take(")")) fail_expecting("',' or ')'");
+    if ((name == "sum" || name == "max") && arguments.size() == 1)
+      return add({Kind::reduction, start, arguments, find_function(name == "sum" ? "+" : "max")});
     if (const int arity = function == nullptr ? 1 : function->arity; std::ssize(arguments) != arity) {
       fail(start, std::string(name) + " takes " + std::to_string(arity) + (arity == 1 ? " argument" : " arguments") +
                       ", not " + std::to_string(arguments.size()));
@@ -255,7 +266,6 @@ class Parser {
   std::string_view text_;
   std::size_t at_ = 0;
   std::size_t last_token_ = 0;  ///< Where the last token that was taken starts.
-  int acc_ = -1;
   int depth_ = 0;
   int operations_ = 0;
 };
@@ -264,6 +274,23 @@ class Parser {
 
 bool Program::gated() const {
   return std::ranges::any_of(nodes, [](const Node& node) { return node.kind == Kind::gate || node.kind == Kind::up; });
+}
+
+int Program::node_of(std::string_view output) const {
+  if (output.starts_with(pre_activation_name)) return pre_activation();
+  const auto found = std::ranges::find(assignments, output, &Assignment::name);
+  return found == assignments.end() ? -1 : found->node;
+}
+
+int Program::pre_activation() const {
+  for (int last = acc;;) {
+    std::vector<int> users;
+    for (int i = last + 1; i < std::ssize(nodes); ++i)
+      users.insert(users.end(), std::ranges::count(nodes[i].arguments, last), i);
+    if (last == result || users.size() != 1 || nodes[users[0]].kind != Kind::call) return last;
+    if (const std::string_view sign = nodes[users[0]].function->name; sign != "+" && sign != "-") return last;
+    last = users[0];
+  }
 }
 
 void Program::fail(std::size_t position, const std::string& problem) const {

@@ -18,14 +18,18 @@
 
 namespace heddle::expression {
 
-inline constexpr std::size_t max_length = 4096;
+inline constexpr std::size_t max_length = 16384;
 inline constexpr int max_depth = 64;
-inline constexpr int max_operations = 256;  ///< Each is compiled once for every element that a thread holds.
+inline constexpr int max_operations = 1024;  ///< Each is compiled once for every element that a thread holds.
+
+/// A further output whose name starts with this stores the pre-activation. No expression can spell such a name.
+inline constexpr std::string_view pre_activation_name = ".pre";
 
 struct Node {
-  enum class Kind { sum, number, input, call, gate, up };
+  /// A reduction's `function` is the one that combines two elements: "+" or "max".
+  enum class Kind { product, number, input, call, gate, up, reduction };
 
-  Kind kind = Kind::sum;
+  Kind kind = Kind::product;
   std::size_t position = 0;
   std::vector<int> arguments = {};  ///< Indices of earlier nodes.
   const Function* function = nullptr;
@@ -45,8 +49,13 @@ struct Program {
   std::string text;
   std::vector<Node> nodes = {};
   std::vector<Assignment> assignments = {};
+  int acc = -1;  ///< The node that `acc` names.
   int result = 0;
 
+  /// The node that an output of this name stores, or -1 if nothing is assigned to the name.
+  [[nodiscard]] int node_of(std::string_view output) const;
+  /// `acc` with whatever is added to it before anything else uses it. No gradient needs an earlier value than this.
+  [[nodiscard]] int pre_activation() const;
   /// Whether it takes halves of the product, so that the result has half as many columns.
   [[nodiscard]] bool gated() const;
   /// Throws an Error that gives the column.

@@ -30,7 +30,9 @@ double FrameCost::streaming_time(double in_flight) const {
     return 1 + (readers > 1 ? costs.refetch_cost + costs.refetch_cost_of_many * (1 - 2 / readers) : 0) +
            costs.reread_cost * readers;
   };
-  const double written = m * n * batch * (bits(problem.output) + epilogue_bits(problem)) / (problem.gated() ? 16 : 8);
+  const double written = m * n * batch *
+                         (bits(problem.output) + costs.epilogue_traffic_factor * epilogue_bits(problem)) /
+                         (problem.gated() ? 16 : 8);
   const double moved = a * cost_with(across) + b * cost_with(down) + written +
                        costs.slot_write_share * static_cast<double>(frame.slot_bytes);
   return longest(
@@ -54,6 +56,10 @@ double FrameCost::total_us(double product_time) const {
     const double slot_bytes = static_cast<double>(frame.slot_bytes) / static_cast<double>(schedule.slots_per_rank());
     // Slots that are added to atomically must be cleared first, which is one more launch.
     time += costs.reduction_time * (schedule.atomic ? 2 : 1) + writes * slot_bytes / costs.slot_bytes_per_ns;
+  }
+  if (problem.has_reductions()) {
+    const auto bytes = static_cast<double>(frame.workspace_bytes - frame.reductions_offset);
+    time += costs.reduction_time + 2 * bytes / (costs.memory_efficiency * device.memory_bytes_per_ns);
   }
   return time / 1000;
 }

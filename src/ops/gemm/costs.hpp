@@ -123,9 +123,27 @@ struct GemmCosts {
   /// What rounding one element takes, which no deferring hides.
   double rounding_time = 0.02873;
   /// What one instruction of an epilogue takes for one element.
-  double instruction_time = 0.005025;
+  double instruction_time = 0.003235;
   /// What each bit takes that an epilogue moves for one element.
-  double epilogue_bit_time = 0.00127;
+  double epilogue_bit_time = 0.004565;
+  /// What a byte of its matrices takes of the memory, with the operands that it pushes out of L2.
+  double epilogue_traffic_factor = 1.655;
+  /// Where TMA moves an epilogue's matrices, what each element of D takes apart from the expression.
+  double fused_element_time = 0.02231;
+  /// What one instruction of the expression then takes for one element.
+  double fused_instruction_time = 0.006226;
+  /// What a warp takes to move one subtile of one matrix.
+  double fused_subtile_time = 25.31;
+  /// How long a subtile of an input takes to arrive.
+  double fused_load_time = 499.9;
+  /// How long a subtile of an output keeps its buffer, apart from its bytes.
+  double fused_store_time = 191.3;
+  /// What each byte of those matrices takes while every SM moves its own.
+  double fused_byte_time = 0.01593;
+  /// How much longer those bytes take in rows of 64 bytes.
+  double fused_short_factor = 1.235;
+  /// How much longer an epilogue takes under ping-pong.
+  double overlapped_epilogue_factor = 1.907;
   /// What nothing hides of each byte that threads store.
   double thread_store_byte_time = 0.02045;
   /// The same in short rows.

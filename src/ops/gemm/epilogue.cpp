@@ -22,7 +22,8 @@ ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView
     whole.epilogue.inputs.emplace_back(name, value);
   };
   const SumScales scales = sum_scales(problem, options, packed);
-  add(whole.accumulator.factors, ".alpha", problem.k > 0 ? options.alpha : 1);
+  // The usual alpha would cost an instruction and a register for each element. An empty sum is 0 whatever alpha is.
+  if (options.alpha != 1 && problem.k > 0) add(whole.accumulator.factors, ".alpha", options.alpha);
   if (scales.a) add(whole.accumulator.factors, ".a_scale", *scales.a);
   if (scales.b) add(whole.accumulator.factors, ".b_scale", *scales.b);
   if (options.beta != 0) {
@@ -34,8 +35,18 @@ ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView
   return whole;
 }
 
-PartSource epilogue_source(const GemmProblem& problem) {
-  PartSource inner = problem.formula != nullptr ? problem.formula->source("Formula") : part_source(problem.linear);
+std::vector<ConstMatrixView> matrices_for_tma(const GemmProblem& problem, const GemmCall& call) {
+  const Epilogue with_scales = scaled_epilogue(problem, call.d, call.options, call.packed).epilogue;
+  std::vector<ConstMatrixView> views;
+  for (const auto* const slots : {&problem.formula->tma_outputs, &problem.formula->tma_inputs}) {
+    for (const int slot : *slots) views.push_back(view_in(problem.formula->matrices[slot], with_scales));
+  }
+  return views;
+}
+
+PartSource epilogue_source(const GemmProblem& problem, Coordinate partial) {
+  PartSource inner =
+      problem.formula != nullptr ? problem.formula->source("Formula", partial) : part_source(problem.linear);
   if (!problem.quantized) return inner;
   PartSource outer = part_source(*problem.quantized);
   return outer += inner;

@@ -16,8 +16,11 @@ SumScales sum_scales(const GemmProblem& problem, const GemmOptions& options, con
 ScaledEpilogue scaled_epilogue(const GemmProblem& problem, const ConstMatrixView& d, const GemmOptions& options,
                                const PackedWeight* packed);
 
-/// The epilogue's type in a kernel, and its bytes for one call.
-PartSource epilogue_source(const GemmProblem& problem);
+/// The epilogue's matrices that suit TMA: the further outputs, and then the inputs.
+std::vector<ConstMatrixView> matrices_for_tma(const GemmProblem& problem, const GemmCall& call);
+
+/// The epilogue's type in a kernel, and its bytes for one call. `partial` is as for `Reductions`.
+PartSource epilogue_source(const GemmProblem& problem, Coordinate partial = {1, 1});
 void add_epilogue_arguments(Parameters& parameters, const GemmProblem& problem, const ConstMatrixView& d,
                             const GemmOptions& options, const PackedWeight* packed = nullptr);
 

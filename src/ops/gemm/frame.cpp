@@ -81,10 +81,12 @@ struct Launcher {
   SplitKReductionArguments reduction;
   decltype(ProductKernel::add_loader_arguments) add_loader_arguments;
   std::optional<GroupTable> table;
+  Reductions reductions;
 
   void operator()(Queue& queue, const std::any& any_call) const {
     const GemmCall& call = *std::any_cast<const GemmCall*>(any_call);
     if (frame.schedule.atomic) queue.clear_workspace(0, frame.slot_bytes);
+    if (!reductions.empty() && problem.groups.divides_d()) reductions.clear(queue);
     auto [a, b] = queue_preparation(queue, problem, frame.preparation_offset, call);
     ConstMatrixView d = call.d;
     queue_repack(queue, frame.repack_a, a.values, frame.repack_b, b.values);
@@ -96,6 +98,14 @@ struct Launcher {
     if (sets > 1) a.values = interleaved_sets(a.values, sets);
     queue_product(queue, call, a, b, d);
     if (frame.schedule.writes_slots) queue_reduction(queue, call, d);
+    reductions.finish(queue, call.options.epilogue);
+  }
+
+  void add_epilogue(Parameters& parameters, const Queue& queue, const GemmCall& call) const {
+    if (reductions.empty()) return add_epilogue_arguments(parameters, problem, call.d, call.options, call.packed);
+    GemmOptions options = call.options;
+    options.epilogue = reductions.with_partial_results(std::move(options.epilogue), queue);
+    add_epilogue_arguments(parameters, problem, call.d, options, call.packed);
   }
 
   void queue_product(Queue& queue, const GemmCall& call, const LoadedOperand& a, const LoadedOperand& b,
@@ -106,9 +116,11 @@ struct Launcher {
           : add_schedule_arguments(parameters, frame.schedule, raster, d);
     add_loader_arguments(parameters, queue, call, a, b);
     parameters.add(no_arguments);  // The mainloop has none.
-    stores.add(parameters, queue, d, call.d_rows);
+    stores.add(
+        parameters, queue, d, call.d_rows,
+        frame.stores.has<FusedTmaStoreConfig>() ? matrices_for_tma(problem, call) : std::vector<ConstMatrixView>{});
     if (frame.schedule.writes_d) {
-      add_epilogue_arguments(parameters, problem, call.d, call.options, call.packed);
+      add_epilogue(parameters, queue, call);
     } else {
       parameters.add(no_arguments);
     }
@@ -121,7 +133,7 @@ struct Launcher {
     arguments.output = {mapped_argument(d, call.d_rows), call.d_rows.map};
     Parameters parameters;
     parameters.add(arguments);
-    add_epilogue_arguments(parameters, problem, call.d, call.options, call.packed);
+    add_epilogue(parameters, queue, call);
     queue.launch(parameters);
   }
 };
@@ -180,6 +192,12 @@ Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pro
   return {};
 }
 
+void reduce_in_accumulator(GemmFrame& frame, int width) {
+  const EpilogueSite& site = frame.output.site;
+  if (site.swapped || site.interleaved || frame.schedule.writes_slots || frame.stores.on_chip) return;
+  frame.partial = {rows_per_partial_result, width % cols_per_partial_result == 0 ? cols_per_partial_result : 1};
+}
+
 Refusal finish_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem) {
   if (problem.empty()) return {};
   if (const Refusal why = lay_out_schedule(frame.schedule, choice, problem)) return why;
@@ -192,7 +210,8 @@ Refusal finish_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pr
   frame.repack_b.offset = frame.repack_a.offset + frame.repack_a.bytes;
   frame.preparation_offset = frame.repack_b.offset + frame.repack_b.bytes;
   frame.table_offset = frame.preparation_offset + preparation_bytes(problem);
-  frame.workspace_bytes = frame.table_offset + GroupTable::bytes(frame.schedule, problem);
+  frame.reductions_offset = frame.table_offset + GroupTable::bytes(frame.schedule, problem);
+  frame.workspace_bytes = frame.reductions_offset + Reductions(problem, frame.partial, 0).bytes();
   if (static_cast<double>(frame.workspace_bytes) > most_workspace) return {"the workspace would be over 16 TiB"};
   return {};
 }
@@ -218,7 +237,7 @@ void assemble(Plan& plan, const GemmFrame& frame, const GemmChoice& choice, cons
     return;
   }
   plan.used_bytes = frame.workspace_bytes;
-  const PartSource epilogue = epilogue_source(problem);
+  const PartSource epilogue = epilogue_source(problem, frame.partial);
   add_preparation_launch(plan, problem);
   add_repack_launch(plan, frame.repack_a, frame.repack_b);
   std::optional<GroupTable> table;
@@ -235,6 +254,8 @@ void assemble(Plan& plan, const GemmFrame& frame, const GemmChoice& choice, cons
     reduction.slots_per_group = static_cast<u32>(grouping.slots_per_group);
     reduction.slots_per_cluster = static_cast<u32>(grouping.slots_per_cluster);
   }
+  const Reductions reductions(problem, frame.partial, frame.reductions_offset);
+  reductions.add_launches(plan.launches);
   plan.queue = Launcher{problem,
                         frame,
                         choice.interleaved_sets,
@@ -242,7 +263,8 @@ void assemble(Plan& plan, const GemmFrame& frame, const GemmChoice& choice, cons
                         StoreArguments(frame.stores, product.subtile_spacing, choice.interleaved_sets),
                         reduction,
                         std::move(product.add_loader_arguments),
-                        table};
+                        table,
+                        reductions};
 }
 
 std::string describe_frame(const GemmFrame& frame, const GemmChoice& choice) {
@@ -254,6 +276,7 @@ std::string describe_frame(const GemmFrame& frame, const GemmChoice& choice) {
     lines += fmt::format("\n{} repacked first", !frame.repack_b ? "A is" : !frame.repack_a ? "B is" : "A and B are");
   if (choice.interleaved_sets > 1)
     lines += fmt::format("\nD is taken as {} sets of interleaved rows, each of them aligned", choice.interleaved_sets);
+  if (frame.stores.has<FusedTmaStoreConfig>()) lines += "\nTMA moves the epilogue's matrices";
   if (choice.slices > 1) lines += fmt::format("\nK is sliced {} ways within a block", choice.slices);
   if (choice.cluster_k > 1)
     lines += fmt::format("\nK is split {} ways through a cluster's shared memory", choice.cluster_k);

@@ -5,6 +5,7 @@
 #include "ops/core/repack.hpp"
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/prepare.hpp"
+#include "ops/gemm/reductions.hpp"
 #include "ops/gemm/schedule.hpp"
 #include "ops/gemm/stores.hpp"
 
@@ -18,10 +19,14 @@ struct GemmFrame {
   OutputTile output;
   TileSchedule schedule;
   Stores stores;
-  /// The workspace has the slots, the repacked operands, what prepare.hpp writes and the groups' table, in that order.
+  /// The rows of a column, and the columns of a row, that the kernel combines into a reduction's partial result.
+  Coordinate partial = {1, 1};
+  /// The workspace has the slots, the repacked operands, what prepare.hpp writes, the groups' table and the reductions'
+  /// partial results, in that order.
   std::size_t slot_bytes = 0;
   std::size_t preparation_offset = 0;
   std::size_t table_offset = 0;
+  std::size_t reductions_offset = 0;
   std::size_t workspace_bytes = 0;
 
   [[nodiscard]] bool repacks() const { return repack_a || repack_b; }
@@ -34,6 +39,9 @@ Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, con
 
 /// Sets the operands, the output and the kind of schedule, on which a family's parts depend.
 Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem, bool can_persist);
+/// Lets the kernel combine the terms of reductions, if its epilogue always gets subtiles of the tensor cores' own
+/// accumulator. `width` must divide the width of each.
+void reduce_in_accumulator(GemmFrame& frame, int width);
 /// Lays out the schedule and the workspace, once the family has set the stores and what `lay_out_schedule` needs.
 Refusal finish_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem);
 

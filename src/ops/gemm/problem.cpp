@@ -10,6 +10,7 @@
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/joined.hpp"
 #include "ops/gemm/packed.hpp"
+#include "ops/gemm/reductions.hpp"
 #include "ops/gemm/scales.hpp"
 
 namespace heddle::ops {
@@ -198,6 +199,7 @@ GemmProblem describe_product(const GemmCall& call) {
       refuse(name, " is too large for f32, in which it is applied");
     }
   }
+  describe_reductions(problem, call);
   if (problem.empty()) return problem;
 
   check_addresses(call);

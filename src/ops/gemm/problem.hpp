@@ -74,6 +74,9 @@ struct GemmProblem {
   BlockScales b_scales = {};
   std::optional<QuantizingEpilogueConfig> quantized = {};
   std::int64_t joined_every = 0;  ///< If B is joined, each of its matrices starts on a multiple of so many columns.
+  /// A bit for each further output whose rows' results are reduced in turn, and for each that reduces over the batch.
+  std::uint32_t reduces_all_rows = 0;
+  std::uint32_t reduces_batch = 0;
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -85,6 +88,7 @@ struct GemmProblem {
   [[nodiscard]] std::int64_t cols(bool swapped) const { return swapped ? m : n; }
   [[nodiscard]] bool mapped() const { return !a_map.plain() || !d_map.plain(); }
   [[nodiscard]] bool gated() const { return formula != nullptr && formula->gated; }
+  [[nodiscard]] bool has_reductions() const { return formula != nullptr && !formula->reductions.empty(); }
   [[nodiscard]] bool block_scaled() const { return a_scales || b_scales; }
   /// Whether both operands must be K-major, since the mainloop transposes neither.
   [[nodiscard]] bool needs_k_major() const { return packed || block_scaled(); }

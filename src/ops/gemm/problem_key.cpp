@@ -62,6 +62,7 @@ GemmProblem without_sizes(const GemmProblem& problem) {
   layer.batch = std::min<std::int64_t>(problem.batch, 2);
   layer.windows.overlap = 1;
   layer.groups.mean_size = 0;
+  layer.reduces_all_rows = layer.reduces_batch = 0;
   return layer;
 }
 

@@ -115,11 +115,16 @@ Refusal fit_sm(Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   const Needs needs = kernel.needs();
   // The slot's number is needed only after the mainloop here, and is cheap to work out again.
   const int registers = needs.mainloop_registers - (kernel.frame.stores.to_workspace ? 8 : 0);
-  // Narrow gathers make ptxas spill sooner under stream-K. Released plans must stay legal, so the lower limit applies
-  // only to stand-ins. That is enough, because a call does stream-K only with its stand-in's tile.
+  // Bytes that ldmatrix transposes also go through permutes.
+  const bool permutes =
+      bits(kernel.frame.a.type) == 8 && (kernel.frame.a.order == Order::col || kernel.frame.b.order == Order::col);
+  // Those and narrow gathers make ptxas spill sooner under stream-K. Released plans must stay legal, so the lower
+  // limits apply only to stand-ins. That is enough, because a call does stream-K only with its stand-in's tile.
   const bool gathers_narrowly = !problem.a_map.plain() && problem.a_map.alignment < 16;
-  const bool spills_sooner = problem.for_stand_in && choice.tile_m > 64 && gathers_narrowly;
-  const int room = !kernel.frame.schedule.streams() ? 200 : spills_sooner ? 128 : 176;
+  const int for_stand_in = permutes ? 104 : gathers_narrowly ? 128 : 176;
+  const int room = !kernel.frame.schedule.streams()             ? 200
+                   : problem.for_stand_in && choice.tile_m > 64 ? for_stand_in
+                                                                : 176;
   if (registers > room)
     return {"a thread would hold {} registers of data, and there is room for {}", {registers, room}};
   // With 64 accumulators, FMAs and a narrow gather take every register, and leave none for the range of a split.
@@ -137,9 +142,7 @@ Refusal fit_sm(Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   const int bytes = kernel.skeleton.shared_bytes(needs);
   if (bytes > available) return {"it needs {} bytes of shared memory, and there are {}", {bytes, available}};
 
-  // Addresses, counters and the epilogue take 88 more. Bytes that ldmatrix transposes also go through permutes.
-  const bool permutes =
-      bits(kernel.frame.a.type) == 8 && (kernel.frame.a.order == Order::col || kernel.frame.b.order == Order::col);
+  // Addresses, counters and the epilogue take 88 more.
   const int all_registers = std::min(round_up(registers + (permutes ? 104 : 88), 8), 256);
   // Each block also takes 1 KiB that it cannot use. Every GPU from sm_80 on runs at least 16 blocks on an SM.
   const int by_memory = (available + 1024) / (bytes + 1024);
@@ -158,6 +161,12 @@ Refusal configure(Sm80Kernel& kernel, const GemmProblem& problem, const runtime:
   if (const Refusal why = choose_mainloop(kernel, problem, device)) return why;
   choose_loaders_and_stores(kernel, problem);
   if (const Refusal why = fit_sm(kernel, problem, device.shared_bytes_per_block)) return why;
+  // These mainloops give their lanes other rows or columns than the instruction does.
+  const auto is_permuted = [](const OperandTile& tile) {
+    return tile.order == Order::col && bits(tile.type) != 16 && bits(tile.type) != 64;
+  };
+  if (!kernel.warps.uses_fma() && !problem.packed && !is_permuted(kernel.warps.a) && !is_permuted(kernel.warps.b))
+    reduce_in_accumulator(kernel.frame, kernel.warps.warp_cols());
   TileSchedule& schedule = kernel.frame.schedule;
   schedule.k_tiles = static_cast<int>(
       ceil_div(problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k, kernel.warps.a.tile_k));

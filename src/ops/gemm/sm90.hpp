@@ -9,6 +9,7 @@ namespace heddle::ops {
 
 struct Sm90Choice : GemmChoice {
   bool ping_pong = false;
+  bool tma_epilogue = false;  ///< Whether TMA moves the matrices of the epilogue that suit it.
   std::optional<int> consumers = {};
   std::optional<int> in_flight = {};
   std::optional<int> subtile_cols = {};
@@ -96,6 +97,13 @@ Plan plan_of(const Sm90Kernel& kernel, const GemmProblem& problem, const runtime
              std::optional<SlotGrouping> imitated = {});
 
 std::unique_ptr<Family> sm90_family(const GemmProblem& problem, const runtime::DeviceInfo& device);
+
+/// Whether the epilogue has a matrix that TMA could move, and D lets it.
+inline bool allows_tma_epilogue(const GemmProblem& problem) {
+  return problem.formula != nullptr &&
+         (!problem.formula->tma_inputs.empty() || !problem.formula->tma_outputs.empty()) && !problem.unaligned_d &&
+         !problem.quantized && problem.m <= ragged_lines && (!problem.groups || problem.groups.axis != GroupAxis::n);
+}
 
 /// wgmma transposes only 16-bit operands.
 inline bool needs_transposing(const Operand& operand) {

@@ -64,6 +64,9 @@ class Lister {
     };
     bool is_legal = add_ways_to_split_k(tile);
     if (im2col_pads_taps(problem_)) is_legal |= add_with([](Sm90Choice& choice) { choice.im2col = false; });
+    if (allows_tma_epilogue(problem_) && allows(problem_, ShareK::none) && !tile.swapped) {
+      for (const int cols : {64, 32}) is_legal |= add_tma_epilogue(tile, cols);
+    }
     // Interleaved rows may start on vectors, or on whole sectors.
     for (const int bytes : {16, 32}) {
       const int sets = problem_.unaligned_d && problem_.d_pitch_alignment > 0 ? bytes / problem_.d_pitch_alignment : 0;
@@ -132,6 +135,16 @@ class Lister {
         add(choice);
       }
     }
+    return true;
+  }
+
+  bool add_tma_epilogue(Sm90Choice tile, int subtile_cols) {
+    tile.tma_epilogue = true;
+    tile.subtile_cols = subtile_cols;
+    Sm90Kernel whole{tile};
+    if (!fits(whole) || copies_what_streams(whole.frame)) return false;
+    offer(whole);
+    add_multicasts(tile, whole.frame.schedule.tiles() > whole.frame.schedule.at_once);
     return true;
   }
 

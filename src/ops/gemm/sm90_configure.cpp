@@ -1,5 +1,6 @@
 // Chooses the Hopper kernel's parts for a choice, and fits them within an SM's registers and shared memory.
 #include <algorithm>
+#include <numeric>
 
 #include "ops/gemm/packed.hpp"
 #include "ops/gemm/sm90.hpp"
@@ -98,10 +99,25 @@ Refusal check_interleaving(const Sm90Kernel& kernel, const GemmProblem& problem)
   return {};
 }
 
+FusedTmaStoreConfig fused_store(Sm90Kernel& kernel, const expression::Formula& formula) {
+  const OutputTile& tile = kernel.frame.output;
+  if (!kernel.choice.subtile_cols) kernel.choice.subtile_cols = tile.d_cols() % 64 == 0 ? 64 : 32;
+  return {.tile = tile,
+          .consumers = kernel.product.consumers,
+          .rows = kernel.product.rows(),
+          .cols = *kernel.choice.subtile_cols,
+          .inputs = static_cast<int>(formula.tma_inputs.size()),
+          .outputs = 1 + static_cast<int>(formula.tma_outputs.size())};
+}
+
 Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem) {
   const Sm90Choice& choice = kernel.choice;
   GemmFrame& frame = kernel.frame;
-  if (reduces_on_chip(choice, problem)) {
+  if (choice.tma_epilogue) {
+    if (!allows_tma_epilogue(problem)) return {"TMA can move none of this epilogue's matrices"};
+    if (choice.share_k() != ShareK::none) return {"TMA moves an epilogue's matrices only where K is not split"};
+    frame.stores.to_d = fused_store(kernel, *problem.formula);
+  } else if (reduces_on_chip(choice, problem)) {
     frame.stores.on_chip = {frame.output, 4 * kernel.product.consumers, choice.slices, choice.cluster_k};
     // The accumulators take the place of the stages, so a block has only one job.
     if (choice.multicast_blocks() > 1) return {"blocks that multicast can split K only through the workspace"};
@@ -153,11 +169,26 @@ int choose_stages(const Sm90Kernel& kernel, const GemmProblem& problem, int stag
   const bool is_store_bound = problem.block_scaled() && kernel.product.accumulator_registers() == 128 &&
                               kernel.frame.stores.subtiles() != nullptr && !kernel.threads_gather();
   if (is_store_bound && most == 4) return 3;
+  // Nor can a short K use many stages, whose memory then lets the epilogue's matrices arrive and leave sooner.
+  if (kernel.choice.tma_epilogue) return std::min(most, problem.k <= 1024 ? 4 : 5);
   // Blocks that left room for a second on their SM would at times be paired up there, while other SMs stood idle.
   const int over_half = available / 2 / stage_bytes + 1;
   // Multicast makes a stage wait for several blocks. A thin tile's deeper ring only lets some SMs starve the others.
   const int enough = kernel.choice.multicast_blocks() > 1 ? 10 : kernel.choice.tile_n <= 32 ? 4 : 8;
   return std::min(most, std::max(over_half, enough));
+}
+
+/// Inputs and outputs get further buffers in turns, while there is room and a job has subtiles to fill them.
+void add_buffers(FusedTmaStoreConfig& store, int spare_bytes) {
+  for (int buffers = 2; buffers <= std::min(store.count(), 8); ++buffers) {
+    for (const auto& [count, matrices] :
+         {std::pair{&store.input_buffers, store.inputs}, {&store.output_buffers, store.outputs}}) {
+      const int bytes = matrices * store.buffer_bytes();
+      if (bytes == 0 || bytes > spare_bytes) continue;
+      spare_bytes -= bytes;
+      ++*count;
+    }
+  }
 }
 
 /// The stages come first, and what is left goes to buffers for subtiles.
@@ -180,6 +211,8 @@ Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int av
   if (Subtiles* const subtiles = kernel.frame.stores.subtiles()) {
     const int spare = (for_stages - *choice.stages * stage_bytes) / (subtiles->consumers * subtiles->bytes());
     subtiles->buffers = std::min({1 + spare, subtiles->count() + 1, 8});
+  } else if (choice.tma_epilogue) {
+    add_buffers(std::get<FusedTmaStoreConfig>(*kernel.frame.stores.to_d), for_stages - *choice.stages * stage_bytes);
   }
   return {};
 }
@@ -202,7 +235,12 @@ Needs needs_with_epilogue(const Sm90Kernel& kernel, const GemmProblem& problem) 
     needs = needs + problem.linear.needs();
     // With A in registers, ptxas was found to need 8 more for a store that loads, or that realigns.
     if (needs.store_registers == 32 && kernel.product.a_from_registers()) needs.store_registers += 8;
-    if (problem.formula != nullptr) needs = needs + Needs{.store_registers = std::min(problem.formula->registers, 96)};
+    if (const FusedTmaStoreConfig* const store = kernel.frame.stores.fused()) {
+      // The formula's estimate is for subtiles of 64 columns, and for threads that move every matrix.
+      needs.store_registers += (problem.formula->registers - problem.formula->tma_registers) * store->cols / 64;
+    } else if (problem.formula != nullptr) {
+      needs = needs + Needs{.store_registers = std::min(problem.formula->registers, 96)};
+    }
     if (problem.quantized) needs = needs + Needs{.store_registers = needs.store_registers + 32};
   }
   // Beside the producer's gathering, ptxas keeps the whole job in the consumers' registers too.
@@ -300,6 +338,9 @@ Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime:
   kernel.shares_sm = can_share_sm(kernel);
   if (const Refusal why = fit_shared_memory(kernel, problem, device.shared_bytes_per_block)) return why;
   if (const Refusal why = fit_registers(kernel, problem)) return why;
+  if (choice.tma_epilogue) reduce_in_accumulator(frame, *choice.subtile_cols);
+  if (const Subtiles* const subtiles = frame.stores.subtiles())
+    reduce_in_accumulator(frame, std::gcd(subtiles->cols, frame.output.d_cols()));
 
   // A block that shares its SM can start while the previous call's reduction kernel runs, so it has time to prefetch a
   // few k-tiles into L2. In any other block, prefetching more than one would only delay the real loads.

@@ -215,6 +215,23 @@ class Model : FrameCost {
     return each * output_bytes();
   }
 
+  /// One tile's epilogue and stores, where TMA moves the epilogue's matrices.
+  [[nodiscard]] double fused_store_time(const FusedTmaStoreConfig& store) const {
+    const int by_tma = store.inputs + store.outputs - 1;
+    const double elements = frame.output.d_rows() * frame.output.d_cols();
+    const double computing =
+        elements * (costs.fused_element_time + costs.fused_instruction_time * (problem.formula->cost - 2 * by_tma) +
+                    costs.epilogue_bit_time * (problem.formula->matrix_bits - 16 * by_tma)) +
+        costs.fused_subtile_time * store.count() * (by_tma + 1);
+    // A subtile that has no buffer of its own waits for an earlier one to be read, or to leave.
+    const auto waits = [&](int buffers) { return std::max(1.0 * store.count() / buffers - 1, 0.0); };
+    const double loading = store.inputs > 0 ? costs.fused_load_time * waits(store.input_buffers) : 0;
+    const double storing =
+        costs.fused_store_time * waits(store.output_buffers) +
+        costs.fused_byte_time * (store.cols < 64 ? costs.fused_short_factor : 1) * output_bytes() * (by_tma + 1);
+    return longest({computing, loading, storing});
+  }
+
   struct StoreTimes {
     double exposed = 0;  ///< What the stores of a block's earlier tiles add to its mainloops.
     double last = 0;     ///< Its last store, which nothing hides.
@@ -227,12 +244,21 @@ class Model : FrameCost {
       times.last += costs.on_chip_time + costs.on_chip_block_time * choice_.cluster_k +
                     costs.on_chip_byte_time * accumulator_bytes * choice_.slices + formula_time() / choice_.cluster_k;
       times.exposed = (load_.whole_jobs + load_.split_jobs - 1) * (times.last + costs.memory_latency);
+    } else if (const FusedTmaStoreConfig* const store = frame.stores.fused()) {
+      times.last = fused_store_time(*store);
+      // Beside the other consumer's wgmmas, a warp issues its instructions more slowly.
+      const double mainloop = schedule_.k_tiles * k_tile_time_;
+      const double exposed = choice_.ping_pong
+                                 ? longest({costs.overlapped_epilogue_factor * times.last, mainloop}) - mainloop
+                                 : times.last;
+      times.exposed = exposed * (load_.whole_jobs - 1);
     } else if (load_.whole_jobs > 0) {
       const Subtiles& subtiles = *frame.stores.subtiles();
       const double sending = sending_time(subtiles), mainloop = schedule_.k_tiles * k_tile_time_;
       const double deferred_share = 1.0 * subtiles.deferred * subtiles.cols / (subtiles.down() * frame.output.d_cols());
       const double hidden = choice_.ping_pong ? mainloop : std::min(sending * deferred_share, mainloop / 2);
-      const double busy = sending + formula_time() + costs.rounding_time * choice_.tile_m * choice_.tile_n;
+      const double formula = formula_time() * (choice_.ping_pong ? costs.overlapped_epilogue_factor : 1);
+      const double busy = sending + formula + costs.rounding_time * choice_.tile_m * choice_.tile_n;
       times.exposed = unhidden_store_time(subtiles) * load_.whole_jobs +
                       std::max(busy - hidden, 0.0) * (load_.whole_jobs - (load_.split_jobs > 0 ? 0 : 1));
       if (load_.split_jobs == 0)

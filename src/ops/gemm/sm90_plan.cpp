@@ -18,6 +18,7 @@ void exchange(PlanWords& words, Sm90Choice& choice) {
   words.pair("cluster", choice.cluster_m, choice.cluster_n, 1);
   words.number("combs", choice.interleaved_sets, 1);
   words.flag("pingpong", choice.ping_pong);
+  words.flag("tma_epilogue", choice.tma_epilogue);
   words.number("slices", choice.slices, 1);
   words.number("cluster_k", choice.cluster_k, 1);
   words.number("splits", choice.splits, 1);

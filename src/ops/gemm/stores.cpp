@@ -35,6 +35,7 @@ PartSource part_source(const Stores& stores, Spelling how) {
 
 StoreArguments::StoreArguments(const Stores& stores, int spacing, int sets)
     : stores_(stores), spacing_(spacing), sets_(sets) {
+  if (stores.fused() != nullptr) box_ = stores.fused()->box();
   const Subtiles* const subtiles = stores.subtiles();
   if (subtiles == nullptr) return;
   box_ = subtiles->box(subtiles->cols);
@@ -48,7 +49,8 @@ TmaStoreArguments StoreArguments::tma_arguments(const Queue& queue, const ConstM
   return {map(box_), map(remainder_box_), spacing_, d.batch > 1};
 }
 
-void StoreArguments::add(Parameters& parameters, const Queue& queue, const ConstMatrixView& d, const Rows& rows) const {
+void StoreArguments::add(Parameters& parameters, const Queue& queue, const ConstMatrixView& d, const Rows& rows,
+                         std::span<const ConstMatrixView> operands) const {
   const WorkspaceStoreArguments slots{stores_.to_workspace ? queue.workspace(0) : nullptr};
   const auto add_to_d = [&]<class Arguments>(const Arguments& to_d) {
     if (!stores_.to_workspace) return parameters.add(to_d);
@@ -56,6 +58,15 @@ void StoreArguments::add(Parameters& parameters, const Queue& queue, const Const
   };
   if (!stores_.to_d) return parameters.add(slots);
   if (stores_.has<TmaStoreConfig>() || stores_.has<RaggedTmaStoreConfig>()) return add_to_d(tma_arguments(queue, d));
+  if (stores_.fused() != nullptr) {
+    FusedTmaStoreArguments arguments{.maps = {}, .rows = static_cast<int>(d.rows)};
+    for (std::size_t i = 0; i <= operands.size(); ++i) {
+      const ConstMatrixView& matrix = i == 0 ? d : operands[i - 1];
+      arguments.maps[i] = queue.encode(box_, matrix, true);
+      if (matrix.batch > 1 && matrix.batch_stride != 0) arguments.batched |= 1U << i;
+    }
+    return add_to_d(arguments);
+  }
 
   const OutputArguments output{mapped_argument(sets_ > 1 ? interleaved_sets(d, sets_) : d, rows), rows.map};
   const Subtiles* const subtiles = stores_.subtiles();

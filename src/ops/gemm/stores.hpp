@@ -8,7 +8,7 @@
 namespace heddle::ops {
 
 using StoreToD = std::variant<TmaStoreConfig, RaggedTmaStoreConfig, UnalignedStoreConfig, InterleavedStoreConfig,
-                              DirectStoreConfig, StagedStoreConfig>;
+                              FusedTmaStoreConfig, DirectStoreConfig, StagedStoreConfig>;
 
 /// Accumulators go through the reduction on chip if there is one, and then to D or to the workspace. A kernel that has
 /// both of those chooses for each job.
@@ -22,6 +22,9 @@ struct Stores {
   /// How the store to D cuts up a tile, if it is one of Hopper's.
   [[nodiscard]] const Subtiles* subtiles() const;
   [[nodiscard]] Subtiles* subtiles() { return const_cast<Subtiles*>(std::as_const(*this).subtiles()); }
+  [[nodiscard]] const FusedTmaStoreConfig* fused() const {
+    return to_d ? std::get_if<FusedTmaStoreConfig>(&*to_d) : nullptr;
+  }
   template <class Config>
   [[nodiscard]] bool has() const {
     return to_d && std::holds_alternative<Config>(*to_d);
@@ -36,8 +39,10 @@ class StoreArguments {
   /// Deferred subtiles leave `spacing` k-tiles apart. `sets` counts the sets of interleaved rows.
   explicit StoreArguments(const Stores& stores, int spacing = 0, int sets = 1);
 
-  /// `d` is in the kernel's orientation. The slots are at the start of the queue's workspace.
-  void add(Parameters& parameters, const Queue& queue, const ConstMatrixView& d, const Rows& rows) const;
+  /// `d` is in the kernel's orientation. The slots are at the start of the queue's workspace. `operands` are
+  /// the epilogue's matrices, for a store that moves them.
+  void add(Parameters& parameters, const Queue& queue, const ConstMatrixView& d, const Rows& rows,
+           std::span<const ConstMatrixView> operands = {}) const;
 
  private:
   [[nodiscard]] TmaStoreArguments tma_arguments(const Queue& queue, const ConstMatrixView& d) const;

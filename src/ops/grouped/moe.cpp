@@ -1,6 +1,8 @@
 // Makes a layer's plans from those of its two products: routing comes before them, and the weighted sum after.
 #include "ops/grouped/moe.hpp"
 
+#include "ops/core/single_kernel.hpp"
+
 namespace heddle::ops {
 namespace {
 
@@ -13,17 +15,18 @@ Launch routing_launch(const char* entry, const char* kernel, int chunks, int thr
           threads};
 }
 
-std::int64_t warps_per_token(const MoeProblem& problem) { return ceil_div(problem.width, WeightedSumConfig::cols); }
+constexpr int summing_threads = 32 * WeightedSumConfig::warps;
 
-Launch sum_launch(const MoeProblem& problem) {
-  constexpr int threads = 32 * WeightedSumConfig::warps;
-  return {
-      kernel_source({.entry = "heddle_moe_sum",
-                     .skeleton = part_source(WeightedSumConfig{problem.second.output, problem.weights, problem.result}),
-                     .values = {{"", "WeightedSumArguments"}},
-                     .most_threads = threads}),
-      {static_cast<u32>(ceil_div(problem.tokens * warps_per_token(problem), WeightedSumConfig::warps))},
-      threads};
+std::int64_t warps_per_token(std::int64_t width) { return ceil_div(width, WeightedSumConfig::cols); }
+std::int64_t summing_blocks(std::int64_t tokens, std::int64_t width) {
+  return ceil_div(tokens * warps_per_token(width), WeightedSumConfig::warps);
+}
+
+runtime::KernelSource sum_kernel(const WeightedSumConfig& config) {
+  return kernel_source({.entry = "heddle_moe_sum",
+                        .skeleton = part_source(config),
+                        .values = {{"", "WeightedSumArguments"}},
+                        .most_threads = summing_threads});
 }
 
 std::vector<Launch> launches_around(const MoeProblem& problem, const Plan& first, const Plan& second) {
@@ -32,7 +35,9 @@ std::vector<Launch> launches_around(const MoeProblem& problem, const Plan& first
       routing_launch("heddle_moe_place", "PlaceSlotsKernel", problem.chunks, RoutingArguments::placing_threads)};
   for (const Plan* const product : {&first, &second})
     launches.insert(launches.end(), product->launches.begin(), product->launches.end());
-  launches.push_back(sum_launch(problem));
+  launches.push_back({sum_kernel({problem.second.output, problem.weights, problem.result}),
+                      {static_cast<u32>(summing_blocks(problem.tokens, problem.width))},
+                      summing_threads});
   return launches;
 }
 
@@ -51,7 +56,7 @@ Plan layer_of(const MoeProblem& problem, const Plan& first, const Plan& second) 
             .used_bytes = problem.buffer_bytes + std::max(first.used_bytes, second.used_bytes),
             .launches = launches_around(problem, first, second),
             .problem = problem};
-  plan.queue = [both, warps = Divisor(static_cast<u32>(std::max<std::int64_t>(warps_per_token(problem), 1)))](
+  plan.queue = [both, warps = Divisor(static_cast<u32>(std::max<std::int64_t>(warps_per_token(problem.width), 1)))](
                    Queue& queue, const std::any& any_call) {
     const MoeCall& call = *std::any_cast<const MoeCall*>(any_call);
     const MoeBuffers buffers(call, queue.workspace(0));
@@ -120,6 +125,20 @@ Planner planner_for(const MoeProblem& problem, const runtime::DeviceInfo& device
   Planner planner{"moe", device, [problem] { return tuning_key(problem); }};
   planner.families.push_back(std::make_unique<MoeFamily>(problem, device));
   return planner;
+}
+
+void sum_by_token(runtime::Device& device, const ConstMatrixView& rows, const int* row_of_slot,
+                  const ConstMatrixView& weights, const MatrixView& sums, Stream stream) {
+  if (is_empty(sums)) return;
+  if (!is_empty(rows) && alignment(rows, Order::row) < 16) throw Error("moe: the rows to add up are not aligned");
+  Parameters parameters;
+  parameters.add(WeightedSumArguments{argument(rows), argument(weights), argument(sums), row_of_slot,
+                                      Divisor(static_cast<u32>(warps_per_token(sums.cols)))});
+  const KernelKey key{"heddle_moe_sum",
+                      {static_cast<int>(rows.type), static_cast<int>(weights.type), static_cast<int>(sums.type)}};
+  run_kernel(
+      device, key, [&] { return sum_kernel({rows.type, weights.type, sums.type}); },
+      summing_blocks(sums.rows, sums.cols), summing_threads, parameters, stream);
 }
 
 }  // namespace heddle::ops

@@ -17,8 +17,8 @@ struct FormulaEpilogue : FormulaArguments {
     return numbers[index].narrow;
   }
 
-  template <Type Format, Order Along, Extent Spans>
-  HEDDLE_DEVICE EpilogueOperand<ElementOf<Format>, Spans, Along> operand(int index) const {
+  template <Type Format, Order Along, Extent Spans, int TmaIndex>
+  HEDDLE_DEVICE EpilogueOperand<ElementOf<Format>, Spans, Along, TmaIndex> operand(int index) const {
     return {matrices[index]};
   }
 

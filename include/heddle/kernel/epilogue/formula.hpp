@@ -5,12 +5,16 @@
 
 namespace heddle::detail {
 
+/// A store moves up to this many of the inputs by TMA, and as many of the further outputs.
+inline constexpr int most_tma_operands = 3;
+
 /// The generator decides which input or output each element of these arrays holds.
 struct FormulaArguments {
-  static constexpr int capacity = 16;
+  static constexpr int number_capacity = 16;
+  static constexpr int matrix_capacity = 20;
 
-  Factor numbers[capacity];
-  MatrixArgument matrices[capacity];
+  Factor numbers[number_capacity];
+  MatrixArgument matrices[matrix_capacity];
 };
 
 }  // namespace heddle::detail

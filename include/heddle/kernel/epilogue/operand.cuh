@@ -13,7 +13,16 @@ namespace heddle::detail {
 /// How much of the product an operand covers. What is not a whole matrix is broadcast.
 enum class Extent { scalar, row, column, matrix };
 
-template <class T, Extent Spans, Order Along = Order::row>
+/// The place that an epilogue gets from a store which moves its matrices by TMA. It has their subtiles as fragments of
+/// 16-bit words, with the accumulator's owners.
+template <class Bits>
+struct PlaceWithOperands : BoundedPlace {
+  const Bits* inputs = nullptr;
+  Bits* outputs = nullptr;
+};
+
+/// `TmaIndex` is its index among the inputs or the outputs of a PlaceWithOperands, or -1 if only threads can move it.
+template <class T, Extent Spans, Order Along = Order::row, int TmaIndex = -1>
 struct EpilogueOperand {
   MatrixArgument matrices;
 
@@ -44,11 +53,28 @@ struct EpilogueOperand {
                 [&](const auto& tile, auto use) { copy(entries, tile, use); });
   }
 
+  template <class Accumulator, class Bits>
+    requires(TmaIndex >= 0)
+  HEDDLE_DEVICE auto read(const Accumulator& accumulator, const PlaceWithOperands<Bits>& at) const {
+    return at.inputs[TmaIndex].template relabelled<T>(accumulator.owners);
+  }
+
+  template <class Values, class Bits>
+    requires(TmaIndex >= 0)
+  HEDDLE_DEVICE void write(const Values& values, const PlaceWithOperands<Bits>& at) const {
+    at.outputs[TmaIndex] = cast<T>(values).template relabelled<u16>(Bits::owners);
+  }
+
   /// A group of threads asks for what a Rows x Cols subtile will read: a vector into L1, and a matrix into L2.
   template <int Rows, int Cols, int Threads>
   HEDDLE_DEVICE void prefetch(BoundedPlace at) const {
     heddle::prefetch<Spans == Extent::matrix ? Cache::l2 : Cache::l1>(window<Rows, Cols>(at), by_threads<Threads>);
   }
+
+  /// The store loads this one early enough.
+  template <int Rows, int Cols, int Threads, class Bits>
+    requires(TmaIndex >= 0)
+  HEDDLE_DEVICE void prefetch(const PlaceWithOperands<Bits>& /*at*/) const {}
 
  private:
   static constexpr bool has_rows = Spans == Extent::column || Spans == Extent::matrix;

@@ -13,7 +13,7 @@ struct GroupedOutput {
 
 struct GroupTableArguments {
   static constexpr int threads = 256;
-  static constexpr int most_outputs = 10;
+  static constexpr int most_outputs = 22;
 
   IndexArgument offsets;  ///< Where each group ends or, if `masked`, how many rows it has.
   int groups = 0;
