@@ -1,5 +1,6 @@
-// heddle::conv with a choice of plans, behind C functions, for conv.py. A case is a square bf16 convolution with "same"
-// padding, given by six numbers: batch, side, channels, filters, the filter's side, and the stride.
+// The passes of a convolution with a choice of plans, behind C functions, for conv.py. A case is a square bf16
+// convolution with "same" padding, given by eight numbers: batch, side, channels, filters, the filter's side, stride,
+// groups, and the pass.
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -12,18 +13,21 @@ namespace {
 using namespace heddle;
 
 struct Call {
+  ops::ConvPass pass;
   ConvOptions options;
   ImageView x, w, y;
 
-  explicit Call(const int* numbers) : options{.stride = {numbers[5]}, .padding = {numbers[4] / 2}} {
+  explicit Call(const int* numbers)
+      : pass(static_cast<ops::ConvPass>(numbers[7])),
+        options{.stride = {numbers[5]}, .padding = {numbers[4] / 2}, .groups = numbers[6]} {
     const auto somewhere = [](unsigned slot) { return harness::MatrixShape{}.placeholder(slot).data; };
     x = {somewhere(0), Type::bf16, {numbers[0], numbers[1], numbers[1], numbers[2]}};
-    w = {somewhere(1), Type::bf16, {numbers[3], numbers[4], numbers[4], numbers[2]}};
+    w = {somewhere(1), Type::bf16, {numbers[3], numbers[4], numbers[4], numbers[2] / numbers[6]}};
     y = {somewhere(2), Type::bf16, conv_output_shape(x, w, options)};
   }
 
   [[nodiscard]] ops::Planner planner() const {
-    return ops::planner_for(ops::describe(ops::ConvCall(x, w, y, options)), runtime::current_gpu().info());
+    return ops::planner_for(ops::describe(ops::ConvCall(pass, x, w, y, options)), runtime::current_gpu().info());
   }
 };
 
@@ -40,11 +44,13 @@ int reported(Action action) try {
 
 }  // namespace
 
-/// Calls `take(plan, predicted microseconds)` for each legal plan, fastest first.
+/// Calls `take(plan, predicted microseconds)` for the plan that a call takes, and then for each legal plan, fastest
+/// first.
 extern "C" int list_plans(const int* numbers, void (*take)(const char*, double)) {
   return reported([&] {
-    for (const auto& plan : Call(numbers).planner().rank(ops::Search::exhaustive)) {
-      take(plan.text.c_str(), plan.predicted_us);
+    const ops::Planner planner = Call(numbers).planner();
+    for (const auto& plans : {planner.rank(ops::Search::quick, 1), planner.rank(ops::Search::exhaustive)}) {
+      for (const ops::Candidate& plan : plans) take(plan.text.c_str(), plan.predicted_us);
     }
     return 0;
   });
@@ -74,7 +80,7 @@ extern "C" int run(int which, void* x, void* w, void* y, void* workspace, std::s
     call.x.data = x, call.w.data = w, call.y.data = y;
     call.options.workspace = Workspace{workspace, bytes};
     call.options.stream = stream;
-    ops::run(runtime::current_gpu(), ops::ConvCall(call.x, call.w, call.y, call.options), plan);
+    ops::run(runtime::current_gpu(), ops::ConvCall(call.pass, call.x, call.w, call.y, call.options), plan);
     return 0;
   });
 }

@@ -1,4 +1,4 @@
-// Forward convolution, channels last, as a matrix product that never builds its A. Link heddle::heddle.
+// Convolution and its gradients, channels last, as matrix products that never build their A. Link heddle::heddle.
 //
 //   conv({x, Type::bf16, {n, h, w, c}}, {filters, Type::bf16, {k, 3, 3, c}}, {y, Type::bf16, {n, h, w, k}},
 //        {.padding = {1}});
@@ -40,7 +40,7 @@ struct PixelIndices {
   std::int64_t table_rows = 0;
 };
 
-/// The options of `conv`.
+/// The options of `conv` and of its gradients.
 struct ConvOptions {
   // Each has one number for all spatial axes, or one for each.
   std::vector<int> stride = {1};
@@ -56,11 +56,13 @@ struct ConvOptions {
   KernelFamily kernel = KernelFamily::automatic;
   std::optional<Workspace> workspace = {};
   Stream stream = nullptr;
+  /// X's channels and the filters each divide into so many groups, and a filter has only the channels of its own.
+  int groups = 1;
 };
 
 /// Queues the cross-correlation of X with the filters W, as deep learning has it, and returns without waiting. In 2D, X
-/// is N x H x W x C, W is K x R x S x C, and Y is N x P x Q x K. Throws heddle::Error, with nothing written, if an
-/// argument is wrong.
+/// is N x H x W x C, W is K x R x S x C / groups, and Y is N x P x Q x K. Throws heddle::Error, with nothing written,
+/// if an argument is wrong.
 ///
 /// The first use of a kernel does wait: it loads the kernel, and the driver then waits for the context's queued work.
 void conv(const ConstImageView& x, const ConstImageView& w, const ImageView& y, const ConvOptions& options = {});
@@ -72,5 +74,21 @@ std::vector<std::int64_t> conv_output_shape(const ConstImageView& x, const Const
 /// The workspace that this call needs on the current GPU, often 0.
 std::size_t conv_workspace_bytes(const ConstImageView& x, const ConstImageView& w, const ImageView& y,
                                  const ConvOptions& options = {});
+
+/// Queues the gradient of `conv` for X, from that of Y. This is also the transposed convolution. The options are those
+/// of the forward pass, with no indices, and an epilogue's rows are dX's pixels.
+void conv_input_gradient(const ConstImageView& dy, const ConstImageView& w, const ImageView& dx,
+                         const ConvOptions& options = {});
+/// The workspace that this call needs on the current GPU.
+std::size_t conv_input_gradient_workspace_bytes(const ConstImageView& dy, const ConstImageView& w, const ImageView& dx,
+                                                const ConvOptions& options = {});
+
+/// Queues the gradient of `conv` for W. The options are those of the forward pass, with no indices and no epilogue.
+/// One stride must lead from each pixel of dY to the next, through all its images.
+void conv_weight_gradient(const ConstImageView& x, const ConstImageView& dy, const ImageView& dw,
+                          const ConvOptions& options = {});
+/// The workspace that this call needs on the current GPU.
+std::size_t conv_weight_gradient_workspace_bytes(const ConstImageView& x, const ConstImageView& dy, const ImageView& dw,
+                                                 const ConvOptions& options = {});
 
 }  // namespace heddle

@@ -13,6 +13,7 @@
 #include "heddle/tile/math.cuh"
 #include "heddle/tile/overhang.cuh"
 #include "heddle/tile/partition.cuh"
+#include "heddle/tile/picked_rows.cuh"
 #include "heddle/tile/pipeline.cuh"
 #include "heddle/tile/prefetch.cuh"
 #include "heddle/tile/print.cuh"

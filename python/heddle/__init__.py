@@ -53,7 +53,16 @@ from heddle._check.arguments import TensorMap
 from heddle._check.checker import Checker, check
 from heddle._check.report import CheckReport, Finding, LineCost
 from heddle._grouped import grouped_matmul, moe
-from heddle._operations import chain, configure_emulator, conv, linear, matmul
+from heddle._operations import (
+    chain,
+    configure_emulator,
+    conv,
+    conv_input_gradient,
+    conv_transpose,
+    conv_weight_gradient,
+    linear,
+    matmul,
+)
 from heddle._packed import PackedWeight, quantize
 from heddle._pictures import Picture, draw
 from heddle._solver import Access, BankCount, Explanation, Phase, Solution, WayOut, banks, explain, solve
@@ -95,6 +104,9 @@ __all__ = [
     "composition",
     "configure_emulator",
     "conv",
+    "conv_input_gradient",
+    "conv_transpose",
+    "conv_weight_gradient",
     "crd2idx",
     "downcast",
     "draw",

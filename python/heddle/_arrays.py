@@ -117,8 +117,8 @@ def run_chain(x: Any, w0: Any, w1: Any, out: Any, options: dict[str, Any]) -> An
     return _core.chain(_library_for((x, w0, w1), out, options), x, w0, w1, out, with_dtype_names(options))
 
 
-def run_conv(x: Any, w: Any, out: Any, options: dict[str, Any]) -> Any:
-    return _core.conv(_library_for((x, w), out, options), x, w, out, with_dtype_names(options))
+def run_conv(name: str, a: Any, b: Any, out: Any, options: dict[str, Any]) -> Any:
+    return getattr(_core, name)(_library_for((a, b), out, options), a, b, out, with_dtype_names(options))
 
 
 def run_grouped_matmul(a: Any, b: Any, offsets: Any, out: Any, options: dict[str, Any]) -> Any:

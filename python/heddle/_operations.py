@@ -57,12 +57,16 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
+def _known(function: str, options: Mapping[str, Any], keywords: Sequence[str]) -> dict[str, Any]:
+    for keyword in options:
+        if keyword not in keywords:
+            raise TypeError(f"{function}() got an unexpected keyword argument '{keyword}'")
+    return given_options(options)
+
+
 def settled_options(function: str, options: Mapping[str, Any], out: object) -> dict[str, Any]:
     """With `beta` wherever there is a `c`, and with scales that are numbers in `alpha`."""
-    for keyword in options:
-        if keyword not in _KEYWORDS:
-            raise TypeError(f"{function}() got an unexpected keyword argument '{keyword}'")
-    settled = given_options(options)
+    settled = _known(function, options, _KEYWORDS)
     if "c" in settled:
         settled["beta"] = settled.get("beta", 1.0)
     elif "beta" in settled:
@@ -212,6 +216,38 @@ def _per_axis(numbers: int | Sequence[int]) -> list[int]:
     return [operator.index(x) if hasattr(x, "dtype") else x for x in listed]
 
 
+class ConvOptions(TypedDict, total=False):
+    """Keywords that the gradients of `conv` share with it."""
+
+    out_dtype: Any
+    tf32: bool
+    fast_fp8: bool
+    reduce: Literal["auto", "none", "sliced", "split", "stream"]
+    sum_order: Literal["repeatable", "batch_invariant", "atomic"]
+    kernel: Literal["auto", "ampere", "hopper"]
+
+
+class FusedConvOptions(ConvOptions, total=False):
+    epilogue: str | None
+    inputs: Mapping[str, Any] | None
+    outputs: Mapping[str, Any] | None
+
+
+_CONV_KEYWORDS = tuple(ConvOptions.__annotations__)
+_FUSED_CONV_KEYWORDS = tuple(FusedConvOptions.__annotations__)
+
+
+def _windows(
+    stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], groups: int
+) -> dict[str, Any]:
+    return {
+        "stride": _per_axis(stride),
+        "padding": _per_axis(padding),
+        "dilation": _per_axis(dilation),
+        "groups": operator.index(groups) if hasattr(groups, "dtype") else groups,
+    }
+
+
 def conv(
     x: Array,
     w: Array,
@@ -229,17 +265,27 @@ def conv(
     reduce: Literal["auto", "none", "sliced", "split", "stream"] = "auto",
     sum_order: Literal["repeatable", "batch_invariant", "atomic"] = "repeatable",
     kernel: Literal["auto", "ampere", "hopper"] = "auto",
+    groups: int = 1,
+    gather: Array | None = None,
+    scatter: Array | None = None,
+    output_rows: int | None = None,
 ) -> Array:
-    """Forward convolution with 1 to 3 spatial axes, channels last. It has no gradient.
+    """Convolution with 1 to 3 spatial axes, channels last.
 
-    In 2D, x is N x H x W x C, w is K x R x S x C and the result is N x P x Q x K. A view whose channels are not side by
-    side is copied first. `stride`, `padding` and `dilation` have one number, or one for each spatial axis. The rest is
-    as for `matmul`.
+    In 2D, x is N x H x W x C, w is K x R x S x C/groups and the result is N x P x Q x K. A view whose channels are not
+    side by side is copied first. `stride`, `padding` and `dilation` have one number, or one for each spatial axis. The
+    other keywords are as for `matmul`, but for those of sparse data, with which there is no gradient:
+
+    gather        An int32 grid N x H x W, with each pixel's row of x, which is then a table of rows x C. A pixel whose
+                  index names no row is zeros.
+    scatter       The same for the result, which is then a table of `output_rows` x K. Rows that no index names are zeros.
     """
+    if output_rows is not None and scatter is None:
+        raise TypeError("output_rows goes with scatter")
+    if output_rows is None and scatter is not None and out is not None:
+        output_rows = out.shape[0]  # type: ignore[attr-defined]
     options = {
-        "stride": _per_axis(stride),
-        "padding": _per_axis(padding),
-        "dilation": _per_axis(dilation),
+        **_windows(stride, padding, dilation, groups),
         "epilogue": epilogue,
         "inputs": inputs,
         "outputs": outputs,
@@ -249,12 +295,94 @@ def conv(
         "reduce": reduce,
         "sum_order": sum_order,
         "kernel": kernel,
+        "gather": gather,
+        "scatter": scatter,
+        "output_rows": output_rows,
     }
-    result: Array = backend_for(x).run_conv(x, w, out, given_options(options))
+    result: Array = backend_for(x).run_conv("conv", x, w, out, given_options(options))
     return result
 
 
-emulated_arch = "sm_90"
+def conv_input_gradient(
+    dy: Array,
+    w: Array,
+    size: Sequence[int],
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    out: Array | None = None,
+    **options: Unpack[FusedConvOptions],
+) -> Array:
+    """The gradient of `conv` for x, whose spatial extents are `size`, from the gradient of its result.
+
+    The keywords are those of `conv`. An epilogue's inputs broadcast to the shape of x.
+    """
+    given = _known("conv_input_gradient", options, _FUSED_CONV_KEYWORDS)
+    given.update(_windows(stride, padding, dilation, groups), size=_per_axis(size))
+    result: Array = backend_for(dy).run_conv("conv_input_gradient", dy, w, out, given)
+    return result
+
+
+def conv_weight_gradient(
+    x: Array,
+    dy: Array,
+    size: Sequence[int],
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    out: Array | None = None,
+    **options: Unpack[ConvOptions],
+) -> Array:
+    """The gradient of `conv` for w, whose spatial extents are `size`. It takes the keywords of `conv`, but no epilogue."""
+    given = _known("conv_weight_gradient", options, _CONV_KEYWORDS)
+    given.update(_windows(stride, padding, dilation, groups), size=_per_axis(size))
+    result: Array = backend_for(x).run_conv("conv_weight_gradient", x, dy, out, given)
+    return result
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    out: Array | None = None,
+    **options: Unpack[FusedConvOptions],
+) -> Array:
+    """Transposed convolution, channels last. In 2D, x is N x H x W x C and w is C x R x S x K/groups.
+
+    `output_padding`, which is less than the stride, adds pixels to the end of each axis. The rest is as for `conv`.
+    """
+    extents, taps = (tuple(each.shape[1:-1]) for each in (x, w))  # type: ignore[attr-defined]
+    if len(extents) != len(taps):
+        raise ValueError(f"x has {len(extents)} spatial axes, but w has {len(taps)}")
+    axes = []
+    for name, numbers in (
+        ("stride", stride),
+        ("padding", padding),
+        ("dilation", dilation),
+        ("output_padding", output_padding),
+    ):
+        listed = _per_axis(numbers)
+        if len(listed) not in (1, len(extents)):
+            raise ValueError(f"{name} has {len(listed)} numbers, but x has {len(extents)} spatial axes")
+        axes.append(listed * len(extents) if len(listed) == 1 else listed)
+    size = []
+    for extent, count, step, cut, apart, extra in zip(extents, taps, *axes, strict=True):
+        if not 0 <= extra < max(step, 1):
+            raise ValueError(f"output_padding is {extra}, but must be from 0 to below the stride of {step}")
+        size.append((extent - 1) * step - 2 * cut + (count - 1) * apart + extra + 1)
+    _known("conv_transpose", options, _FUSED_CONV_KEYWORDS)
+    return conv_input_gradient(
+        x, w, size, stride=stride, padding=padding, dilation=dilation, groups=groups, out=out, **options
+    )
 
 
 def configure_emulator(arch: Literal["sm_80", "sm_86", "sm_89", "sm_90"] = "sm_90", *, checks: bool = False) -> None:

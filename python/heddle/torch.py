@@ -4,6 +4,7 @@ import sys
 
 from heddle._torch.accelerate import accelerate, restore
 from heddle._torch.checkpoint import load_quantized
+from heddle._torch.conv_layers import Conv1d, Conv2d, Conv3d
 from heddle._torch.layers import Linear, replace_linears
 from heddle._torch.packed_experts import PackedExperts
 from heddle._torch.packed_layer import PackedLinear
@@ -15,6 +16,9 @@ if "torch.distributed.tensor" in sys.modules:
     import heddle._torch.sharding  # noqa: F401
 
 __all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
     "Linear",
     "PackedExperts",
     "PackedLinear",

@@ -1,9 +1,9 @@
-// heddle conv: a forward convolution, from files or random numbers, verified and timed.
+// heddle conv: a convolution or one of its gradients, from files or random numbers, verified and timed.
 #include "ops/conv/conv.hpp"
 
 #include <algorithm>
 
-#include "cli/conv_inputs.hpp"
+#include "cli/conv_terms.hpp"
 #include "cli/epilogue_options.hpp"
 #include "cli/gemm_operation.hpp"
 #include "cli/json.hpp"
@@ -41,23 +41,27 @@ class ConvOperation final : public Operation {
 
   [[nodiscard]] std::string label() const override {
     return ops::spell_shape(inputs_.x.shape) + " " + ops::spell_shape(inputs_.w.shape) + " " +
-           name(inputs_.product().type);
+           name(inputs_.product().type) + (is_forward() ? "" : " " + gradient() + " gradient");
   }
 
   [[nodiscard]] Items description() const override {
     std::string words;
     for (const auto& [key, numbers] : lists())
       words += (words.empty() ? key : ", " + key) + " " + ops::spell_shape(numbers);
+    if (inputs_.options.groups > 1) words += ", groups " + std::to_string(inputs_.options.groups);
+    if (!is_forward()) words += ", the " + gradient() + "'s gradient";
     return {{"problem", words}, {"product", product_in_words(inputs_.product())}};
   }
 
   [[nodiscard]] Json fields() const override {
     Json out = product_fields(inputs_.product());
     for (const auto& [key, numbers] : lists()) out[key] = numbers;
+    out["groups"] = inputs_.options.groups;
+    out["pass"] = is_forward() ? "forward" : gradient() + "_gradient";
     return out;
   }
 
-  [[nodiscard]] double flops(int tile) const override { return product_flops(inputs_.product(), tile); }
+  [[nodiscard]] double flops(int tile) const override { return product_flops(inputs_.forward_product(), tile); }
 
   void check_given_plan(const std::string& /*text*/, const ops::Plan& /*plan*/) const override {
     if (inputs_.options.reduce != ShareK::automatic || inputs_.options.kernel != KernelFamily::automatic)
@@ -67,7 +71,7 @@ class ConvOperation final : public Operation {
   [[nodiscard]] ops::Planner planner(const runtime::DeviceInfo& device) const override {
     Addresses nowhere;
     const Call call = call_at(nowhere);
-    return ops::planner_for(ops::describe(ops::ConvCall(call.x, call.w, call.y, call.options)), device);
+    return ops::planner_for(ops::describe(ops::ConvCall(inputs_.pass, call.x, call.w, call.y, call.options)), device);
   }
 
   void place(Addresses& addresses) const override { std::ignore = call_at(addresses); }
@@ -77,20 +81,18 @@ class ConvOperation final : public Operation {
     Call call = call_at(addresses);
     call.options.workspace = workspace;
     call.options.stream = stream;
-    ops::run(placement.device, ops::ConvCall(call.x, call.w, call.y, call.options), plan);
+    ops::run(placement.device, ops::ConvCall(inputs_.pass, call.x, call.w, call.y, call.options), plan);
   }
 
-  // The reference is a product whose A is written out, a window at a time.
   [[nodiscard]] Verify verifier(Placement& placement) const override {
-    harness::MovedRows moved = {[this, x = placement.inputs.front().download()](std::int64_t pixel, std::byte* window) {
-      inputs_.copy_window(pixel, x.bytes.data(), window);
-    }};
+    harness::MovedRows moved = {
+        .terms = conv_terms(inputs_, placement.inputs[0].download(), placement.inputs[1].download())};
     if (inputs_.y.indices) moved.scatter = scattered_rows(inputs_);
     Addresses addresses(placement);
     return [&placement, product = inputs_.product(), call = call_at(addresses), moved = std::move(moved)](
                const ops::Plan&, const std::function<void()>& once) {
       return harness::verify_epilogue(placement.device, {nullptr, product.type, product.m, product.k},
-                                      matrix_view(call.w.data, call.w.type, product.k, product.n, Order::col),
+                                      {nullptr, product.other_b_type.value_or(product.type), product.k, product.n},
                                       placement.results(), {.epilogue = call.options.epilogue}, once, moved);
     };
   }
@@ -105,17 +107,19 @@ class ConvOperation final : public Operation {
 
  private:
   struct Call {
-    ConstImageView x, w;
-    ImageView y;
+    ConstImageView x, w, y;
     ConvOptions options;
   };
 
   [[nodiscard]] Call call_at(Addresses& addresses) const {
-    const auto& [x, w, y, options] = inputs_;
-    Call call = {{addresses.input(x.pixels).data, x.pixels.shape.type, x.shape},
-                 {addresses.input(w.pixels).data, w.pixels.shape.type, w.shape},
-                 {addresses.output(stored()).data, y.pixels.shape.type, images_of(stored())},
-                 options};
+    const auto& [x, w, y, options, pass] = inputs_;
+    Call call = {.x = {}, .w = {}, .y = {}, .options = options};
+    const auto view_of = [&](const ConvArray& array) -> ConstImageView& {
+      return &array == &inputs_.x ? call.x : &array == &inputs_.w ? call.w : call.y;
+    };
+    for (const ConvArray* const input : {&inputs_.first(), &inputs_.second()})
+      view_of(*input) = {addresses.input(input->pixels).data, input->pixels.shape.type, input->shape};
+    view_of(inputs_.result()) = {addresses.output(stored()).data, stored().type, images_of(stored())};
     const auto indices = [&](const ConvArray& array) -> std::optional<PixelIndices> {
       if (!array.indices) return std::nullopt;
       return PixelIndices{static_cast<const std::int32_t*>(addresses.input(*array.indices).data),
@@ -127,15 +131,20 @@ class ConvOperation final : public Operation {
     return call;
   }
 
-  /// Y's shape with the channels of this matrix.
+  [[nodiscard]] bool is_forward() const { return inputs_.pass == ops::ConvPass::forward; }
+  [[nodiscard]] std::string gradient() const {
+    return inputs_.pass == ops::ConvPass::input_gradient ? "input" : "weight";
+  }
+
+  /// The result's shape with the channels of this matrix.
   [[nodiscard]] Extents images_of(const MatrixShape& matrix) const {
-    Extents shape = inputs_.y.shape;
+    Extents shape = inputs_.result().shape;
     shape.back() = matrix.cols;
     return shape;
   }
 
   [[nodiscard]] MatrixShape stored() const {
-    MatrixShape shape = inputs_.y.pixels.shape;
+    MatrixShape shape = inputs_.result().pixels.shape;
     shape.cols = epilogue_.result.cols;
     return shape;
   }
@@ -144,7 +153,7 @@ class ConvOperation final : public Operation {
     const auto list = [](const std::vector<int>& numbers) { return Extents(numbers.begin(), numbers.end()); };
     return {{"x", inputs_.x.shape},
             {"w", inputs_.w.shape},
-            {"y", images_of(stored())},
+            {"y", is_forward() ? images_of(stored()) : inputs_.y.shape},
             {"stride", list(inputs_.options.stride)},
             {"padding", list(inputs_.options.padding)},
             {"dilation", list(inputs_.options.dilation)}};
@@ -167,7 +176,7 @@ class Conv final : public OperationOptions {
 
   [[nodiscard]] std::shared_ptr<const Operation> read(const std::string& output) const override {
     ConvInputs inputs = arrays_.read(choices_);
-    MatrixShape every_pixel = inputs.y.pixels.shape;
+    MatrixShape every_pixel = inputs.result().pixels.shape;
     every_pixel.rows = inputs.product().m;
     return std::make_shared<const ConvOperation>(std::move(inputs), epilogue_.read(every_pixel, output));
   }
@@ -180,11 +189,12 @@ class Conv final : public OperationOptions {
 
 const Help conv_help = {
     .name = "conv",
-    .summary = "Run a forward convolution, channels last, and verify the result",
+    .summary = "Run a convolution or its gradient, channels last, and verify the result",
     .examples =
         "heddle conv X.npy W.npy --stride 2 --padding 1 -o Y.npy\n"
         "heddle conv 2x16x16x64 64x3x3x64 --padding 1 --epilogue 'relu(acc + b)' --input b=1x64\n"
         "heddle conv 1x8x8x8x16 32x3x3x3x16 --type s8 --dilation 1,2,2\n"
+        "heddle conv 2x14x14x64 64x3x3x8 --groups 8 --padding 1 --gradient weight\n"
         "heddle conv voxels.npy W.npy --padding 1 --gather grid.npy --scatter grid.npy -o Y.npy\n"
         "heddle conv 128x224x224x3 64x7x7x3 --stride 2 --padding 3 --explain",
     .details =

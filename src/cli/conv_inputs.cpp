@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <numeric>
 
 #include "harness/npy.hpp"
@@ -18,11 +17,6 @@ using ops::spell_shape;
 
 MatrixShape dense(Type type, std::int64_t rows, std::int64_t cols) {
   return {type, rows, cols, Order::row, harness::Pitch::tight};
-}
-
-/// The shape must have been checked, or this could overflow.
-std::int64_t pixels_of(const Extents& shape) {
-  return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies<>());
 }
 
 /// Whole numbers with commas or x's between them, or nothing if the word is anything else.
@@ -101,6 +95,12 @@ void scatter_to(ConvArray& y, const std::string& path, std::optional<std::int64_
   y.pixels.shape.rows = rows.value_or(named.back() + 1);
 }
 
+void read_gradient(ConvArray& y, const std::string& path, const std::string& type_name) {
+  const Extents wanted = y.shape;
+  y = read_array(path, type_name);
+  if (y.shape != wanted) throw Error(path + " is " + spell_shape(y.shape) + ", but Y is " + spell_shape(wanted));
+}
+
 }  // namespace
 
 std::int64_t ConvArray::row_of(std::int64_t pixel) const {
@@ -108,43 +108,40 @@ std::int64_t ConvArray::row_of(std::int64_t pixel) const {
   return row >= 0 && row < pixels.shape.rows ? row : -1;
 }
 
-harness::Problem ConvInputs::product() const {
-  harness::Problem problem = {.type = x.pixels.shape.type, .m = pixels_of(y.shape), .n = w.shape[0]};
+std::int64_t pixels_of(const Extents& shape) {
+  return std::accumulate(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies<>());
+}
+
+harness::Problem ConvInputs::forward_product() const {
+  harness::Problem problem = {.type = first().pixels.shape.type, .m = pixels_of(y.shape), .n = w.shape[0]};
   problem.k = pixels_of({w.shape.begin() + 1, w.shape.end()}) * w.shape.back();
-  problem.other_b_type = w.pixels.shape.type;
-  problem.other_d_type = y.pixels.shape.type;
+  problem.other_b_type = second().pixels.shape.type;
+  problem.other_d_type = result().pixels.shape.type;
   return problem;
 }
 
-void ConvInputs::copy_window(std::int64_t pixel, const std::byte* pixels, std::byte* window) const {
-  const std::size_t bytes = harness::bytes_of(x.pixels.shape.type, 1, x.shape.back());
-  const std::int64_t taps =
-      std::accumulate(w.shape.begin() + 1, w.shape.end() - 1, std::int64_t{1}, std::multiplies<>());
-  for (std::int64_t tap = 0; tap < taps; ++tap, window += bytes) {
-    std::int64_t outputs = pixel, steps = tap, under = 0, pitch = 1;
-    bool inside = true;
-    for (std::size_t d = x.shape.size() - 2; d > 0; --d) {
-      const std::int64_t at = outputs % y.shape[d] * options.stride[d - 1] - options.padding[d - 1] +
-                              steps % w.shape[d] * options.dilation[d - 1];
-      inside = inside && at >= 0 && at < x.shape[d];
-      under += at * pitch;
-      pitch *= x.shape[d];
-      outputs /= y.shape[d];
-      steps /= w.shape[d];
-    }
-    const std::int64_t row = inside ? x.row_of(under + outputs * pitch) : -1;
-    row < 0 ? std::memset(window, 0, bytes) : std::memcpy(window, pixels + row * bytes, bytes);
-  }
+harness::Problem ConvInputs::product() const {
+  harness::Problem problem = forward_product();
+  if (pass == ops::ConvPass::forward) return problem;
+  problem.k = pass == ops::ConvPass::weight_gradient ? problem.m : pixels_of(w.shape) / options.groups;
+  problem.m = pixels_of(result().shape);
+  problem.n = result().shape.back();
+  return problem;
 }
 
 void ConvInputOptions::declare(Arguments& arguments) {
-  arguments.add("INPUT", operands, "X.npy (NxHxWxC) and W.npy (KxRxSxC), or their shapes for random ones").required();
+  arguments.add("INPUT", operands, "X.npy (NxHxWxC) and W.npy (KxRxSxC/groups), or their shapes for random ones")
+      .required();
   arguments.add("--stride", stride, "One number, or one for each spatial axis (default 1)").value("N");
   arguments.add("--padding", padding, "Zeros on both sides, likewise (default 0)").value("N");
   arguments.add("--dilation", dilation, "Between a filter's taps, likewise (default 1)").value("N");
+  arguments.add("--groups", groups, "Each filter has the channels of one of so many groups (default 1)").value("N");
+  arguments.add("--gradient", gradient, "Compute the gradient for X or for W, of which only the shape then counts")
+      .choices({"input", "weight"});
+  arguments.add("--dy", dy, "The gradient of Y, from which it does that (default: random)").value("DY.npy");
   arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)")
       .choices(harness::input_type_names());
-  arguments.add("--out-type", out_type, "Y's (default: s32 for integers, bf16 for fp8, else the inputs')")
+  arguments.add("--out-type", out_type, "The result's (default: s32 for integers, bf16 for fp8, else the inputs')")
       .choices(harness::output_type_names());
   arguments.add("--gather", gather, "For each pixel of an NxHxW grid, its row of X, which is then rows x C; or -1")
       .value("I.npy");
@@ -157,21 +154,33 @@ ConvInputs ConvInputOptions::read(const ConvOptions& choices) const {
   if (operands.size() != 2) throw Error("conv takes two files or shapes, X and W");
   if (output_rows && (scatter.empty() || *output_rows < 0))
     throw Error("--output-rows takes a count, and goes with --scatter");
+  if (gradient.empty() && !dy.empty()) throw Error("--dy goes with --gradient");
+  if (!gradient.empty() && !(gather.empty() && scatter.empty())) throw Error("--gradient goes with no indices");
   ConvInputs inputs = {read_array(operands[0], type), read_array(operands[1], type), {}, choices};
-  auto& [x, w, y, options] = inputs;
-  const Type x_type = x.pixels.shape.type, w_type = w.pixels.shape.type;
-  if (x_type != w_type && (bits(x_type) != 8 || bits(w_type) != 8)) {
-    throw Error(operands[0] + " is " + name(x_type) + " but " + operands[1] + " is " + name(w_type) +
-                "; pass --type to convert both");
-  }
+  auto& [x, w, y, options, pass] = inputs;
+  if (!gradient.empty()) pass = gradient == "input" ? ops::ConvPass::input_gradient : ops::ConvPass::weight_gradient;
   if (!gather.empty()) gather_from(x, gather, operands[0]);
   const std::size_t axes = std::max<std::size_t>(x.shape.size(), 2) - 2;
   options.stride = for_each_axis("--stride", stride, axes);
   options.padding = for_each_axis("--padding", padding, axes);
   options.dilation = for_each_axis("--dilation", dilation, axes);
-  y.shape = conv_output_shape({nullptr, x_type, x.shape}, {nullptr, w_type, w.shape}, options);
-  const Type y_type = out_type.empty() ? harness::result_type(x_type) : harness::parse_output_type(out_type);
-  y.pixels.shape = dense(y_type, ops::Images("Y", {nullptr, y_type, y.shape}).pixels(), y.shape.back());
+  options.groups = groups;
+  y.shape =
+      conv_output_shape({nullptr, x.pixels.shape.type, x.shape}, {nullptr, w.pixels.shape.type, w.shape}, options);
+  const Type given = (pass == ops::ConvPass::input_gradient ? w : x).pixels.shape.type;
+  y.pixels.shape = dense(given, ops::Images("Y", {nullptr, given, y.shape}).pixels(), y.shape.back());
+  if (!dy.empty()) read_gradient(y, dy, type);
+
+  const auto word_of = [&](const ConvArray& array) { return &array == &y ? dy : operands[&array == &x ? 0 : 1]; };
+  const Type left = inputs.first().pixels.shape.type, right = inputs.second().pixels.shape.type;
+  if (left != right && (bits(left) != 8 || bits(right) != 8)) {
+    throw Error(word_of(inputs.first()) + " is " + name(left) + " but " + word_of(inputs.second()) + " is " +
+                name(right) + "; pass --type to convert both");
+  }
+  (pass == ops::ConvPass::forward          ? y
+   : pass == ops::ConvPass::input_gradient ? x
+                                           : w)
+      .pixels.shape.type = out_type.empty() ? harness::result_type(left) : harness::parse_output_type(out_type);
   if (!scatter.empty()) scatter_to(y, scatter, output_rows);
   return inputs;
 }

@@ -100,6 +100,8 @@ class Evaluator {
     return value(node, col);
   }
 
+  std::function<void(i64 row, i64 col)> before_sum;
+
  private:
   Estimate value(int index, i64 col) {
     const auto found = known_.find({index, col});
@@ -119,6 +121,7 @@ class Evaluator {
       case Node::Kind::product:
       case Node::Kind::reduction: break;
     }
+    if (before_sum) before_sum(row_, col);
     const Sample sum = work_out(product_, row_, col);
     return {sum.exact, sum.bound};
   }
@@ -214,8 +217,9 @@ void check_product(Verdict& verdict, const ProductViews& views, const MovedRows&
       a.type == Type::f64 || any_result([](Type type) { return type == Type::f64 || type == Type::s32; });
   Product product =
       product_of(a, views.b, {.type = in_double ? Type::f64 : Type::f32, .batch = views.results[0].batch}, options);
-  std::vector<std::byte> gathered(moved.gather ? bytes_of(a.type, 1, a.cols) : 0);
-  if (moved.gather) product.a = {gathered.data(), a.type, bits(a.type), 0, 1};
+  std::vector<std::byte> gathered(moved.gather || moved.terms ? bytes_of(a.type, 1, a.cols) : 0), of_b = gathered;
+  if (moved.gather || moved.terms) product.a = {gathered.data(), a.type, bits(a.type), 0, 1};
+  if (moved.terms) product.b = {of_b.data(), views.b.type, bits(views.b.type), 1, 0};
   if (options.a_rows) product.m = options.a_rows->count;
   const auto name_of = [&](std::size_t i) { return i == 0 ? "" : options.epilogue.outputs[i - 1].name; };
   bool narrow_results = true;
@@ -225,6 +229,8 @@ void check_product(Verdict& verdict, const ProductViews& views, const MovedRows&
         (!is_integer(type) && bits(type) <= 16) || ops::outline_of(options.epilogue.expression).reduces(name_of(i));
   }
   Evaluator evaluator(product, options.epilogue, views.interleaved, narrow_results);
+  if (moved.terms)
+    evaluator.before_sum = [&](i64 row, i64 col) { moved.terms(row, col, gathered.data(), of_b.data()); };
 
   const i64 for_whole = std::clamp((i64{1} << 24) / std::max(product.k, i64{1}), i64{1} << 10, i64{1} << 16);
   const i64 most_samples = std::max(static_cast<i64>(std::ceil(share * static_cast<double>(for_whole))), i64{16});

@@ -14,6 +14,8 @@ struct MovedRows {
   std::function<void(std::int64_t row, std::byte* elements)> gather = {};
   /// For each row of the product, its row of D, or -1. The other rows of D must stay as they were.
   std::optional<std::vector<std::int64_t>> scatter = {};
+  /// Writes both lines of one element's dot product, where neither factor is a matrix. It takes the place of `gather`.
+  std::function<void(std::int64_t row, std::int64_t col, std::byte* of_a, std::byte* of_b)> terms = {};
 };
 
 /// `results` holds D and then the epilogue's further outputs, each dense and in row order. Poisons them, calls `run`,

@@ -50,6 +50,21 @@ class Conv(ProgramTest):
         expected[grid[grid >= 0]] = (np.maximum(sums[..., :4], 0) * sums[..., 4:] + residual)[grid >= 0]
         self.assert_saved(expected, "i4")
 
+    def test_gradients_with_groups(self) -> None:
+        x, w, dy = self.save("X", (2, 9, 6)), self.save("W", (4, 2, 3)), self.save("D", (2, 5, 4))
+
+        def weighted(x: NDArray[Any], w: NDArray[Any]) -> Any:
+            groups = [convolved(x[..., 3 * i : 3 * i + 3], w[2 * i : 2 * i + 2], [2], 1, 1) for i in range(2)]
+            return (np.concatenate(groups, -1) * dy).sum()
+
+        # That sum is linear in each array, so its values at the unit arrays are its gradient.
+        of_x = [weighted(unit.reshape(x.shape), w) for unit in np.eye(x.size)]
+        of_w = [weighted(x, unit.reshape(w.shape)) for unit in np.eye(w.size)]
+        for name, like, expected in ("input", x, of_x), ("weight", w, of_w):
+            options = f"--stride 2 --padding 1 --groups 2 --gradient {name} --dy D.npy --kernel ampere"
+            self.assertEqual(self.run_json(f"conv X.npy W.npy {options} -o Y.npy")["pass"], f"{name}_gradient")
+            self.assert_saved(np.reshape(expected, like.shape), "f2")
+
     def test_explain_takes_shapes(self) -> None:
         result = self.run_json("conv 4x100x64 32x5x64 --stride 2 --explain")
         self.assertEqual([result[key] for key in ("y", "m", "n", "k")], [[4, 48, 32], 192, 32, 320])
@@ -67,6 +82,10 @@ class Conv(ProgramTest):
             ("X.npy W.npy --stride 1.5", "--stride takes a whole number"),
             ("X.npy W.npy --stride 0", "stride is 0"),
             ("X.npy W.npy --padding 1,1,1", "padding has 3 numbers"),
+            ("X.npy W.npy --groups 2", "W has 3 for each of 2 groups"),
+            ("X.npy W.npy --dy X.npy", "--dy goes with --gradient"),
+            ("X.npy W.npy --gradient input --dy X.npy", "X.npy is 1x4x4x3, but Y is 1x2x2x2"),
+            ("X.npy W.npy --gradient weight --epilogue acc", "takes no epilogue"),
             ("X.npy W.npy --gather J.npy", "must be a table"),
             ("X.npy W.npy --scatter F.npy", "indices are integers"),
             ("X.npy W.npy --scatter J.npy", "names row 0 twice"),

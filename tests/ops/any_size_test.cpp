@@ -43,7 +43,9 @@ testing::AssertionResult any_serves_all(Layer layer, Extent extent, const std::v
   }
   // Where an operand is not aligned, both families compete on Hopper.
   const bool has_two_products = layer.operation == Operation::chain || layer.operation == Operation::moe;
-  const std::size_t most = (has_two_products ? 2 : 1) * (layer.arch == 90 ? 13 : 7);
+  const int phases = layer.pass == ops::ConvPass::input_gradient ? layer.stride * layer.stride : 1;
+  const int arranging = layer.operation == Operation::conv ? 1 : 0;
+  const std::size_t most = (has_two_products ? 2 : phases) * (layer.arch == 90 ? 13 : 7) + arranging;
   for (const AtOneSize& first : all) {
     if (first.compiled.size() > most)
       return testing::AssertionFailure() << first.description << " has " << first.compiled.size() << " stand-ins";
@@ -90,6 +92,28 @@ TEST(AnySize, EveryLayerHasAPlanWhoseStandInItsFirstCallCompiles) {
     layer.batch = any_of(random, {1, 1, 1, 3, 200});
     layer.m = is_conv ? any_of(random, {1, 14, 56}) : any_of(random, {1, 8, 101, 700, 5000});
     EXPECT_NO_THROW(EXPECT_TRUE(any_serves_all(layer, &Layer::m, {layer.m}))) << to_string(layer);
+  }
+}
+
+TEST(AnySize, OfTheBatchInEveryPassOfAConvolution) {
+  std::mt19937 random(8);
+  for (int round = 0; round < 150; ++round) {
+    Layer layer{.operation = Operation::conv,
+                .m = any_of(random, {7, 14, 56}),
+                .taps = any_of(random, {1, 3, 3, 7}),
+                .type = any_of(random, {Type::bf16, Type::bf16, Type::tf32}),
+                .arch = any_of(random, {90, 90, 80}),
+                .pass = static_cast<ops::ConvPass>(round % 3),
+                .conv_groups = any_of(random, {1, 1, 6, 96}),
+                .stride = any_of(random, {1, 1, 2})};
+    const auto channels = [&] {
+      return layer.conv_groups == 96 ? 96 : layer.conv_groups * any_of(random, {4, 24, 64, 256});
+    };
+    layer.k = channels();
+    layer.n = channels();
+    if (layer.pass != ops::ConvPass::weight_gradient)
+      layer.finish = any_of(random, {Finish::none, Finish::activation, Finish::heavy});
+    EXPECT_TRUE(any_serves_all(layer, &Layer::batch, {1, 2, 7, 128}));
   }
 }
 

@@ -89,7 +89,12 @@ struct Case {
   int arch = 90;
   int x_padding = 0, y_padding = 0;
   bool gathers = false, scatters = false, relu_with_bias = false;
+  ops::ConvPass pass = ops::ConvPass::forward;
+  int groups = 1;
+  bool residual = false;  ///< With `relu_with_bias`, whether a matrix is added too.
 };
+
+constexpr ops::ConvPass of_input = ops::ConvPass::input_gradient, of_weight = ops::ConvPass::weight_gradient;
 
 /// The input pixel under a tap of an output pixel's window, unless that is in the padding.
 std::optional<i64> pixel_under(const Case& test, const Shape& y, i64 pixel, i64 tap) {
@@ -106,51 +111,77 @@ std::optional<i64> pixel_under(const Case& test, const Shape& y, i64 pixel, i64 
   return number + pixel * weight;
 }
 
+/// Adds the product of two of the dense arrays to the third, which the pass computes, for every weight of every window.
+void add_products(const Case& test, const Shape& y_shape, std::vector<int>& x, std::vector<int>& w,
+                  std::vector<int>& y) {
+  const i64 channels = test.x.back(), filters = test.w[0], taps = product(test.w) / filters;
+  const i64 each = channels / test.groups;
+  for (i64 window = 0; window < product(y_shape) / filters * taps; ++window) {
+    const std::optional<i64> under = pixel_under(test, y_shape, window / taps, window % taps);
+    for (i64 k = 0; under && k < filters; ++k) {
+      int* const inputs = x.data() + *under * channels + k / (filters / test.groups) * each;
+      int* const weights = w.data() + (k * taps + window % taps) * each;
+      int& output = y[window / taps * filters + k];
+      if (test.pass == ops::ConvPass::forward) output = std::inner_product(inputs, inputs + each, weights, output);
+      for (i64 c = 0; test.pass == of_input && c < each; ++c) inputs[c] += output * weights[c];
+      for (i64 c = 0; test.pass == of_weight && c < each; ++c) weights[c] += output * inputs[c];
+    }
+  }
+}
+
 /// With `sources`, it only adds the kernels that the case needs.
 void check(const Case& test, std::vector<runtime::KernelSource>* sources = nullptr) {
   runtime::Device& on = test::device(test.arch);
   std::mt19937 random(static_cast<unsigned>(product(test.x)));
-  const i64 channels = test.x.back(), filters = test.w[0], taps = product(test.w) / filters;
   Shape w_shape = test.w;
-  w_shape.push_back(channels);
-  ConvOptions options{test.stride, test.padding, test.dilation};
+  w_shape.push_back(test.x.back() / test.groups);
+  ConvOptions options{.stride = test.stride, .padding = test.padding, .dilation = test.dilation, .groups = test.groups};
   if (test.arch < 90 && on_gpu()) options.kernel = KernelFamily::ampere;
   const Shape y_shape = conv_output_shape({nullptr, test.type, test.x}, {nullptr, test.type, w_shape}, options);
   const Type output = is_integer(test.type) ? Type::s32 : bits(test.type) == 16 ? test.type : Type::f32;
-  Pictures x(on, test.type, test.x, test.x_padding, test.gathers, random), w(on, test.type, w_shape, 0, false, random);
-  Pictures y(on, output, y_shape, test.y_padding, test.scatters, random),
-      bias(on, Type::f32, {1, 1, filters}, 0, false, random);
+  const auto type_of = [&](ops::ConvPass written_by) { return test.pass == written_by ? output : test.type; };
+  Pictures x(on, type_of(of_input), test.x, test.x_padding, test.gathers, random);
+  Pictures w(on, type_of(of_weight), w_shape, 0, false, random);
+  Pictures y(on, type_of(ops::ConvPass::forward), y_shape, test.y_padding, test.scatters, random);
+  Pictures& result = test.pass == of_input ? x : test.pass == of_weight ? w : y;
+  const i64 rows = result.pixels(), cols = result.shape.back();
+  Pictures bias(on, Type::f32, {1, 1, cols}, 0, false, random);
+  Pictures residual(on, Type::bf16, {1, test.residual ? rows : 1, cols}, 0, false, random);
   options.gather = x.sparse();
   options.scatter = y.sparse();
   if (test.relu_with_bias)
-    options.epilogue = {"relu(acc + b)", {{"b", matrix_view(bias.memory.data(), Type::f32, 1, filters)}}};
-  const ConstImageView x_view{x.memory.data(), test.type, x.shape, x.strides},
-      w_view{w.memory.data(), test.type, w.shape};
-  const ImageView y_view{y.memory.data(), output, y.shape, y.strides};
-  const ops::ConvCall call(x_view, w_view, y_view, options);
+    options.epilogue = {"relu(acc + b)", {{"b", matrix_view(bias.memory.data(), Type::f32, 1, cols)}}};
+  if (test.residual) {
+    options.epilogue.expression += " + r";
+    options.epilogue.inputs.emplace_back("r", matrix_view(residual.memory.data(), Type::bf16, rows, cols));
+  }
+  const auto view_of = [&](const Pictures& pictures) {
+    return ConstImageView{pictures.memory.data(), &pictures == &result ? output : test.type, pictures.shape,
+                          pictures.strides};
+  };
+  const ops::ConvCall call(test.pass, view_of(x), view_of(w), view_of(y), options);
   const ops::Planner planner = ops::planner_for(describe(call), on.info());
   const ops::Plan plan = test.plan.empty() ? planner.best() : planner.complete(test.plan);
   if (sources != nullptr) return plan.add_kernels_to(*sources);
 
   SCOPED_TRACE(testing::PrintToString(test.x) + " by " + testing::PrintToString(test.w) + " " + name(test.type) + " " +
-               plan.text);
-  const std::vector<int> inputs = x.randomize(random), weights = w.randomize(random), biases = bias.randomize(random);
-  y.memory.upload();
+               tuning_key(describe(call)) + " " + plan.text);
+  const auto values_of = [&](Pictures& pictures) {
+    return &pictures == &result ? std::vector<int>(product(result.shape)) : pictures.randomize(random);
+  };
+  std::vector<int> xs = values_of(x), ws = values_of(w), ys = values_of(y);
+  const std::vector<int> biases = values_of(bias), residuals = values_of(residual);
+  result.memory.upload();
   test.plan.empty() ? ops::run(on, call) : ops::run(on, call, plan);
   test::finish(on);
-  for (i64 pixel = 0; pixel < y.pixels(); ++pixel) {
-    std::vector<int> sums = test.relu_with_bias ? biases : std::vector<int>(filters);
-    for (i64 tap = 0; tap < taps; ++tap) {
-      const std::optional<i64> under = pixel_under(test, y_shape, pixel, tap);
-      for (i64 k = 0; under && k < filters; ++k) {
-        const int* const line = inputs.data() + *under * channels;
-        sums[k] = std::inner_product(line, line + channels, weights.data() + (k * taps + tap) * channels, sums[k]);
-      }
-    }
-    const std::optional<i64> at = y.find(pixel);
-    for (i64 k = 0; at && k < filters; ++k) y.memory.set(*at + k, test.relu_with_bias ? std::max(sums[k], 0) : sums[k]);
+  add_products(test, y_shape, xs, ws, ys);
+  const std::vector<int>& sums = test.pass == of_input ? xs : test.pass == of_weight ? ws : ys;
+  for (i64 i = 0; i < rows * cols; ++i) {
+    const int value = test.relu_with_bias ? std::max(sums[i] + biases[i % cols], 0) : sums[i];
+    if (const auto at = result.find(i / cols))
+      result.memory.set(*at + i % cols, value + (test.residual ? residuals[i] : 0));
   }
-  EXPECT_TRUE(y.memory.matches());
+  EXPECT_TRUE(result.memory.matches());
 }
 
 void check_all(const std::vector<Case>& cases) {
@@ -182,6 +213,93 @@ TEST(Conv, WindowsThatThreadsGather) {
              {.x = {1, 30, 30, 8}, .w = {8, 2, 2}, .stride = {9}, .type = Type::f16}});
 }
 
+TEST(Conv, TapsThatSharePatches) {
+  check_all({{.x = {3, 11, 13, 136}, .w = {40, 3, 3}, .padding = {1}, .plan = "128x48,patch=2,cluster=2x1,blocks=1"},
+             {.x = {2, 11, 13, 64},
+              .w = {64, 3, 3},
+              .padding = {1},
+              .plan = "128x64,patch=2,tma_epilogue,blocks=1",
+              .relu_with_bias = true,
+              .pass = of_input,
+              .residual = true},
+             {.x = {2, 3, 9, 14, 32},
+              .w = {16, 3, 3, 3},
+              .padding = {1, 2, 1},
+              .dilation = {1, 2, 1},
+              .plan = "128x16,patch=1,pingpong,blocks=1",
+              .type = Type::tf32}});
+}
+
+TEST(Conv, TheInputsGradient) {
+  check_all(
+      {{.x = {2, 9, 10, 24},
+        .w = {72, 3, 3},
+        .padding = {1},
+        .relu_with_bias = true,
+        .pass = of_input,
+        .residual = true},
+       {.x = {2, 9, 10, 16}, .w = {64, 3, 3}, .stride = {2}, .padding = {1}, .x_padding = 8, .pass = of_input},
+       {.x = {2, 9, 8, 16}, .w = {32, 1, 1}, .stride = {2}, .relu_with_bias = true, .pass = of_input, .residual = true},
+       {.x = {2, 23, 5}, .w = {3, 5}, .stride = {4}, .padding = {6}, .dilation = {2}, .arch = 80, .pass = of_input}});
+}
+
+TEST(Conv, TheWeightsGradient) {
+  check_all({{.x = {3, 13, 12, 64},
+              .w = {24, 3, 2},
+              .stride = {2},
+              .padding = {1},
+              .plan = "128x24,splits=2",
+              .pass = of_weight},
+             {.x = {2, 4, 5, 6, 48},
+              .w = {16, 2, 3, 3},
+              .padding = {1},
+              .dilation = {1, 2, 1},
+              .plan = "192x16",
+              .pass = of_weight},
+             {.x = {3, 14, 13, 72},
+              .w = {80, 3, 3},
+              .padding = {1},
+              .plan = "576x64,filter_rows,splits=1",
+              .pass = of_weight},
+             {.x = {1, 5, 80, 8}, .w = {8, 3, 3}, .padding = {2, 3}, .dilation = {2, 3}, .pass = of_weight},
+             {.x = {2, 23, 20, 3}, .w = {16, 7, 7}, .stride = {2}, .padding = {3}, .pass = of_weight}});
+}
+
+TEST(Conv, Groups) {
+  std::vector<Case> cases;
+  for (const ops::ConvPass pass : {ops::ConvPass::forward, of_input, of_weight}) {
+    cases.push_back({.x = {2, 6, 7, 168}, .w = {168, 3, 3}, .padding = {1}, .pass = pass, .groups = 7});
+    cases.push_back({.x = {2, 19, 76}, .w = {38, 2}, .type = Type::tf32, .arch = 80, .pass = pass, .groups = 19});
+  }
+  check_all(cases);
+}
+
+TEST(Conv, Depthwise) {
+  check_all({{.x = {2, 9, 14, 126},
+              .w = {126, 3, 3},
+              .padding = {1},
+              .x_padding = 2,
+              .relu_with_bias = true,
+              .groups = 126,
+              .residual = true},
+             {.x = {2, 9, 19, 35},
+              .w = {35, 3, 5},
+              .stride = {2},
+              .padding = {1, 2},
+              .arch = 80,
+              .pass = of_input,
+              .groups = 35},
+             {.x = {5, 9, 19, 35},
+              .w = {35, 3, 3},
+              .stride = {1, 2},
+              .padding = {2},
+              .dilation = {2, 1},
+              .plan = "2x4,depthwise,splits=2",
+              .type = Type::f32,
+              .pass = of_weight,
+              .groups = 35}});
+}
+
 TEST(Conv, OnAmpere) {
   check_all({{.x = {2, 11, 9, 40}, .w = {40, 3, 3}, .padding = {1}, .arch = 80, .relu_with_bias = true},
              {.x = {2, 12, 10, 3}, .w = {9, 5, 3}, .stride = {2}, .padding = {2}, .type = Type::tf32, .arch = 86},
@@ -199,7 +317,7 @@ TEST(Conv, ABatchInvariantCallSumsOverTheSameKForAnyCountOfImages) {
     // These are the upper 32 rows of images with 40, so two of them have a gap between them.
     const ImageView x{at(1), Type::f16, {count, 32, 32, 3}, {40 * 32 * 3, 32 * 3, 3, 1}};
     const ImageView w{at(2), Type::f16, {8, 3, 3, 3}}, y{at(3), Type::f16, {count, 30, 30, 8}};
-    return describe(ops::ConvCall(x, w, y, {.sum_order = order})).product.k;
+    return describe(ops::ConvCall(x, w, y, {.sum_order = order})).main_product().k;
   };
   EXPECT_NE(k_of(1, SumOrder::repeatable), k_of(2, SumOrder::repeatable));
   EXPECT_EQ(k_of(1, SumOrder::batch_invariant), k_of(2, SumOrder::batch_invariant));
@@ -232,6 +350,42 @@ TEST(Conv, RandomProblems) {
     test.gathers = up_to(4) == 1;
     test.scatters = up_to(4) == 1;
     test.y_padding = up_to(4) == 1 ? up_to(9) : 0;
+  }
+  check_all(cases);
+}
+
+TEST(Conv, RandomPassesWithGroups) {
+  std::mt19937 random(3);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  std::vector<Case> cases(on_gpu() ? 90 : std::getenv("HEDDLE_LONG_TESTS") != nullptr ? 45 : 3);
+  int count = 0;
+  for (Case& test : cases) {
+    const int axes = std::array{1, 2, 2, 2, 3}[random() % 5], kind = up_to(4);
+    const bool keeps_extents = up_to(2) == 1;
+    const int groups = kind <= 2 ? 1 : up_to(kind == 3 ? 12 : 140);
+    const auto in_group = [&] {
+      return kind == 4 ? 1 : up_to(4) == 1 ? up_to(20) : (kind == 3 ? 8 : 16) * up_to(kind == 3 ? 3 : 9);
+    };
+    test = {.x = {up_to(3)},
+            .w = {groups * in_group()},
+            .stride = {},
+            .padding = {},
+            .dilation = {},
+            .pass = static_cast<ops::ConvPass>(count++ % 3),
+            .groups = groups};
+    for (int axis = 0; axis < axes; ++axis) {
+      test.w.push_back(keeps_extents ? 3 : up_to(4));
+      test.stride.push_back(keeps_extents ? 1 : up_to(axes == 3 ? 2 : 3));
+      test.dilation.push_back(up_to(2));
+      test.padding.push_back(keeps_extents ? test.dilation.back() : up_to(4) - 1);
+      test.x.push_back(6 + up_to((on_gpu() ? 50 : 14) / (axes * axes / 2 + 1)));
+    }
+    test.x.push_back(groups * in_group());
+    test.type = std::array{Type::f16, Type::bf16, Type::bf16, Type::bf16, Type::tf32, Type::s8}[random() % 6];
+    test.arch = up_to(5) == 1 ? 80 : 90;
+    test.x_padding = up_to(5) == 1 ? up_to(8) : 0;
+    test.relu_with_bias = test.pass != of_weight && up_to(3) == 1;
+    test.residual = test.relu_with_bias && up_to(2) == 1;
   }
   check_all(cases);
 }
@@ -281,6 +435,26 @@ TEST(Conv, AWrongArgumentIsNamedAndNothingIsWritten) {
                       "the indices that gather"));
   EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.workspace = Workspace{}; },
                       "the workspace has 0 bytes"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.groups = 0; }, "groups is 0"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.groups = 3; }, "do not divide into 3 groups"));
+  EXPECT_TRUE(refused([](auto&, auto&, auto&, auto& options) { options.groups = 2; }, "W has 3 for each of 2 groups"));
+
+  const auto gradient_is_refused = [&](ops::ConvPass pass, const auto& spoil, const char* words) {
+    ImageView x{(pass == of_input ? result : input).data(), Type::f16, {2, 8, 8, 3}};
+    ImageView w{(pass == of_weight ? result : input).data(), Type::f16, {4, 3, 3, 3}},
+        y{input.data(), Type::f16, {2, 6, 6, 4}};
+    ConvOptions options;
+    spoil(y, options);
+    return throws([&] { ops::run(device(), ops::ConvCall(pass, x, w, y, options)); }, words);
+  };
+  for (const ops::ConvPass pass : {of_input, of_weight}) {
+    EXPECT_TRUE(gradient_is_refused(pass, [](auto& y, auto&) { y.shape[2] = 5; }, "_gradient: dY is 2x6x5x4, but"));
+    EXPECT_TRUE(gradient_is_refused(pass, [&](auto& y, auto&) { y.data = result.data(); }, "overlaps dY"));
+    EXPECT_TRUE(gradient_is_refused(pass, [](auto& y, auto&) { y.data = nullptr; }, "its pointer is null"));
+    EXPECT_TRUE(gradient_is_refused(pass, [](auto&, auto& options) { options.gather.emplace(); }, "neither gathers"));
+  }
+  EXPECT_TRUE(gradient_is_refused(of_weight, [](auto&, auto& options) { options.epilogue = {"acc"}; }, "no epilogue"));
+  EXPECT_TRUE(gradient_is_refused(of_weight, [](auto& y, auto&) { y.strides = {180, 30, 4, 1}; }, "must lie evenly"));
   test::finish();
   EXPECT_TRUE(result.matches());
 }

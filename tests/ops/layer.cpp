@@ -26,7 +26,9 @@ std::string to_string(const Layer& layer) {
   for (const Order order : {layer.a_order, layer.b_order, layer.d_order}) words << word(order, {"r", "c"});
   if (layer.operation == Operation::chain || layer.operation == Operation::moe) words << " inner=" << layer.inner;
   if (layer.operation == Operation::grouped) words << " groups of " << word(layer.axis, {"m", "n", "k", "masked_m"});
-  if (layer.operation == Operation::conv) words << " taps=" << layer.taps;
+  if (layer.operation == Operation::conv)
+    words << " taps=" << layer.taps << " stride=" << layer.stride << " groups=" << layer.conv_groups << ' '
+          << name_of(layer.pass);
   words << word(layer.pitch, {" tight", ""})
         << word(layer.finish, {"", " bias", " C", " scales", " activation", " gated", " heavy"})
         << (layer.gathers ? " gathers" : "") << (layer.scatters ? " scatters" : "")
@@ -214,13 +216,25 @@ void LayerCall::set_up_chain() {
 
 void LayerCall::set_up_conv() {
   const i64 images = std::exchange(layer_.batch, 1), width = layer_.m, height = (width + 1) / 2, taps = layer_.taps;
-  const i64 pixels = images * height * width, filters = layer_.finish == Finish::gated ? 2 * layer_.n : layer_.n;
+  const i64 filters = layer_.finish == Finish::gated ? 2 * layer_.n : layer_.n;
   layer_.pitch = harness::Pitch::tight;
-  x_ = {input(layer_.type, pixels, layer_.k).data, layer_.type, {images, height, width, layer_.k}};
-  w_ = {input(layer_.type, filters * taps * taps, layer_.k).data, layer_.type, {filters, taps, taps, layer_.k}};
-  y_ = {output(layer_.output, pixels, layer_.n).data, layer_.output, {images, height, width, layer_.n}};
+  const auto array = [&](ops::ConvPass written_by, i64 count, i64 down, i64 across, i64 channels) -> ImageView {
+    const bool is_result = layer_.pass == written_by;
+    const Type type = is_result ? layer_.output : layer_.type;
+    const i64 rows = count * down * across;
+    return {is_result ? output(type, rows, channels).data : const_cast<void*>(input(type, rows, channels).data),
+            type,
+            {count, down, across, channels}};
+  };
+  x_ = array(ops::ConvPass::input_gradient, images, height, width, layer_.k);
+  w_ = array(ops::ConvPass::weight_gradient, filters, taps, taps, layer_.k / layer_.conv_groups);
+  y_ = array(ops::ConvPass::forward, images, ceil_div(height, layer_.stride), ceil_div(width, layer_.stride), layer_.n);
+  conv_.stride = {layer_.stride};
   conv_.padding = {layer_.taps / 2};
-  conv_.epilogue = epilogue(layer_.finish, pixels, filters);
+  conv_.groups = layer_.conv_groups;
+  const bool is_forward = layer_.pass == ops::ConvPass::forward;
+  const i64 pixels = images * (is_forward ? y_.shape[1] * y_.shape[2] : height * width);
+  conv_.epilogue = epilogue(layer_.finish, pixels, is_forward ? filters : layer_.k);
   if (layer_.gathers) conv_.gather = PixelIndices{indices(pixels), pixels};
   if (layer_.scatters) conv_.scatter = PixelIndices{indices(pixels), pixels};
 }
@@ -258,7 +272,7 @@ auto LayerCall::with_call(Visit visit) const {
   if (layer_.operation == Operation::chain) return visit(ops::ChainCall{a_, b_, second_b_, d_, chain_});
   if (layer_.operation == Operation::grouped) return visit(ops::grouped_call(a_, b, d_, groups_, gemm_));
   if (layer_.operation == Operation::moe) return visit(ops::MoeCall{a_, b_, second_b_, experts_, weights_, d_, moe_});
-  return visit(ops::ConvCall(x_, w_, y_, conv_));
+  return visit(ops::ConvCall(layer_.pass, x_, w_, y_, conv_));
 }
 
 ops::Planner LayerCall::planner(const runtime::DeviceInfo& device) const {

@@ -8,8 +8,8 @@
 
 #include "harness/matrix.hpp"
 #include "heddle/chain.hpp"
-#include "heddle/conv.hpp"
 #include "heddle/packed.hpp"
+#include "ops/conv/call.hpp"
 #include "ops/core/planner.hpp"
 
 namespace heddle::test {
@@ -50,6 +50,9 @@ struct Layer {
   SumOrder sum_order = SumOrder::repeatable;
   int arch = 90;
   std::string weights = {};  ///< For a GEMM or groups of rows, a name that `heddle quantized --weights` takes.
+  ops::ConvPass pass = ops::ConvPass::forward;
+  int conv_groups = 1;
+  int stride = 1;
 };
 
 std::string to_string(const Layer& layer);

@@ -147,6 +147,21 @@ TEST(PlannedKernels, NeitherSpillNorSerialiseTheirWgmmas) {
                   .output = Type::bf16,
                   .finish = Finish::activation};
   samples.push_back({mlp, LayerCall(mlp).planner(runtime::nominal_device()).best()});
+  // These have kernels of their own, in which ptxas is quick to serialise or to spill.
+  for (const auto& [pass, groups] : {std::pair{ops::ConvPass::forward, 1},
+                                     {ops::ConvPass::weight_gradient, 1},
+                                     {ops::ConvPass::weight_gradient, 64}}) {
+    const Layer conv{.operation = Operation::conv,
+                     .m = 56,
+                     .n = 64,
+                     .k = 64,
+                     .batch = 256,
+                     .taps = groups > 1 ? 7 : 3,
+                     .output = Type::bf16,
+                     .pass = pass,
+                     .conv_groups = groups};
+    samples.push_back({conv, LayerCall(conv).planner(runtime::nominal_device()).best()});
+  }
   for (const std::string family : {"hopper ", "ampere "}) {
     for (const char* feature :
          {"bias, large", "activation, large", "gated, large", "heavy, large", "gathers, large", "scatters, large",

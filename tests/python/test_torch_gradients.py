@@ -151,6 +151,7 @@ def test_where_there_is_no_gradient_none_is_taken_for_zero(integers, device):
         lambda x: heddle.matmul(x, a, epilogue="relu(acc)"),
         lambda x: heddle.matmul(a, a, epilogue="acc * x", inputs={"x": x}),
         lambda x: heddle.chain(a, a, x),
+        lambda x: heddle.conv(x, a[:, None], gather=torch.zeros(1, 4, dtype=torch.int32, device=device)),
         lambda x: torch.ops.heddle.chain(a, a, x, "", [], []),
     ]
     for call in in_no_mode + in_reverse_mode:

@@ -8,7 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 HEADER_ROOMS = ["layout", "atom", "solve", "ptx", "tile", "kernel"]
 SOURCE_ROOMS = ["emulator", "runtime", "checker", "ops", "harness", "draw", "analysis", "cli"]
 HOST_ROOMS = HEADER_ROOMS[:3]
-KERNEL_ROOMS = ["schedule", "load", "mainloop", "epilogue", "store", "gemm", "chain", "attention"]
+KERNEL_ROOMS = ["schedule", "load", "mainloop", "epilogue", "store", "gemm", "chain", "conv", "attention"]
 OPS_ROOMS = ["core", "expression", "gemm", "chain", "conv", "grouped", "attention"]
 
 # These stand in for the standard library, which NVRTC lacks, or read the table of types. None makes a kernel faster.

@@ -37,7 +37,7 @@ Prediction prediction_for(const ops::GemmProblem& problem, std::string_view plan
              : prediction_for(ops::Sm90Kernel{ops::read_sm90_choice(plan)}, problem, &Costs::gemm);
 }
 Prediction prediction_for(const ops::ConvProblem& problem, std::string_view plan) {
-  return prediction_for(problem.product, plan);
+  return prediction_for(problem.main_product(), plan);
 }
 Prediction prediction_for(const ops::ChainProblem& problem, std::string_view plan) {
   return prediction_for(ops::ChainKernel{ops::read_chain_choice(plan)}, problem, &Costs::chain);

@@ -94,6 +94,15 @@ struct BoundedPlace : Place {
   }
 };
 
+/// What a job reads of A, with the first column of its tile, which decides the channels of a grouped convolution. It
+/// too is a type of its own, because programs may unpack an OperandRange.
+struct RangeOfA : OperandRange {
+  int col = 0;
+
+  HEDDLE_HOST_DEVICE constexpr RangeOfA(const OperandRange& range) : OperandRange(range) {}
+  HEDDLE_HOST_DEVICE constexpr explicit RangeOfA(const Job& job) : OperandRange(job.of_a()), col(job.corner.col) {}
+};
+
 HEDDLE_HOST_DEVICE constexpr i64 bounded(i64 extent, int end) { return end == Bounds::none ? extent : end; }
 
 /// A matrix of integers of 32 or 64 bits.

@@ -76,6 +76,14 @@ HEDDLE_DEVICE auto mapped_matrix_of(const MatrixArgument& matrices, const RowMap
   }
 }
 
+/// The A of one job: its matrix of the batch and, if its rows are windows, the channels of its band.
+template <class T, Order Along, RowMapConfig Config>
+HEDDLE_DEVICE auto windows_of_band(const MatrixArgument& matrices, const RowMap& map, const RangeOfA& range) {
+  auto a = mapped_matrix_of<T, Along, Config, true>(matrices, map, range.batch);
+  if constexpr (Config.axes > 0) a.data += map.bands.first_channel(range.col);
+  return a;
+}
+
 /// The number of the tile of `Rows` rows that starts at `row`. A group's tile may start at any row, so the tensor is
 /// first narrowed to the rows from there to the group's end.
 template <int Rows, class T, class Locate, int Alignment>

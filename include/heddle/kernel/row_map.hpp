@@ -18,9 +18,22 @@ struct WindowAxis {
   i64 pitch = 0;  ///< From one pixel to the next: elements, or entries of the index array if there is one.
 };
 
+/// A grouped convolution's filters are a block-diagonal matrix. So its columns are cut into bands of whole groups, and
+/// the windows of a tile have only the channels of its band. With a step of 0 there is one band.
+struct ChannelBands {
+  Divisor cols = {};
+  int step = 0;  ///< From one band's first channel to the next's.
+  int last = 0;  ///< No band starts after this channel, or it would reach past the pixel.
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int first_channel(int col) const {
+    return lesser(static_cast<int>(static_cast<u32>(col) / cols) * step, last);
+  }
+};
+
 struct RowMap {
   WindowAxis axes[3] = {};  ///< Width first.
-  Divisor channels = {};
+  Divisor channels = {};    ///< Those of one band.
+  ChannelBands bands = {};
   i64 image_pitch = 0;
   const int* indices = nullptr;
   i64 index_count = 0;

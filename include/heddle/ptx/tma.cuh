@@ -133,6 +133,23 @@ HEDDLE_DEVICE void load_windows(u32 shared, const void* map, int channel, const 
 
 #undef HEDDLE_IM2COL
 
+template <int Axes>
+HEDDLE_DEVICE void store_pixels(const void* map, int channel, const int* first, int image, u32 shared) {
+  if constexpr (Axes == 2) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.im2col_no_offs.bulk_group [%1, {%2,%3,%4,%5}], [%0];" ::"r"(shared),
+        "l"(map), "r"(channel), "r"(first[0]), "r"(first[1]), "r"(image)
+        : "memory");
+  } else {
+    static_assert(Axes == 3);
+    asm volatile(
+        "cp.async.bulk.tensor.5d.global.shared::cta.im2col_no_offs.bulk_group [%1, {%2,%3,%4,%5,%6}], [%0];" ::"r"(
+            shared),
+        "l"(map), "r"(channel), "r"(first[0]), "r"(first[1]), "r"(first[2]), "r"(image)
+        : "memory");
+  }
+}
+
 HEDDLE_DEVICE void commit_bulk_copies() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// Waits until all but the latest `Pending` groups have read their sources.

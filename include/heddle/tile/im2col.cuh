@@ -1,4 +1,5 @@
-// TMA's im2col mode: it loads one tap of the windows of consecutive output pixels as the rows of a tile.
+// TMA's im2col mode: it loads one tap of the windows of consecutive output pixels as the rows of a tile, or
+// stores those rows to consecutive pixels.
 #pragma once
 
 #include "heddle/tile/tma.cuh"
@@ -16,19 +17,37 @@ struct WindowTap {
   u16 tap[Axes];  ///< How far from each window's corner the tap lies.
 };
 
+namespace detail {
+
+template <class Tile>
+HEDDLE_DEVICE void require_im2col_tile() {
+  constexpr int bits = bits_of<typename Tile::Element>;
+  constexpr TmaBox box = BoxOf<ViewOf<Tile>, 1>::derived.box;
+  static_assert(box.order == Order::row && box.inner == Tile::cols && Tile::rows <= 1024 &&
+                    leading_run(unswizzled(mode(Tile::layout.value(), 0)), Tile::cols) == Tile::rows,
+                "heddle: im2col moves a tile in row order, of up to 1024 rows of one line each");
+  static_assert(!check_tiling(box, Tile::layout, bits, 1, ViewOf<Tile>::places),
+                "heddle: im2col needs a tile that starts where the pattern of its swizzle does");
+}
+
+}  // namespace detail
+
 /// Starts a load of as many windows as the tile has rows, which the map must have been encoded for.
 template <int Axes, detail::SharedOperand To>
 HEDDLE_DEVICE int copy_async(const WindowTap<Axes>& from, const To& to, Barrier& barrier, Multicast<1> /*none*/ = {}) {
-  constexpr int bits = bits_of<typename To::Element>;
-  constexpr TmaBox box = detail::BoxOf<detail::ViewOf<To>, 1>::derived.box;
-  static_assert(box.order == Order::row && box.inner == To::cols && To::rows <= 1024 &&
-                    detail::leading_run(unswizzled(mode(To::layout.value(), 0)), To::cols) == To::rows,
-                "heddle: im2col fills a tile in row order, of up to 1024 rows of one line each");
-  static_assert(!detail::check_tiling(box, To::layout, bits, 1, detail::ViewOf<To>::places),
-                "heddle: im2col needs a tile that starts where the pattern of its swizzle does");
+  detail::require_im2col_tile<To>();
   ptx::load_windows<Axes>(to.view().address(0), from.map, from.channel, from.corner, from.image, from.tap,
                           barrier.address());
-  return To::rows * To::cols * (bits / 8);
+  return To::rows * To::cols * (bits_of<typename To::Element> / 8);
+}
+
+/// Starts a store of the tile's rows to consecutive pixels, as a group of its own. A store has no tap, so that is
+/// ignored.
+template <detail::SharedOperand From, int Axes>
+HEDDLE_DEVICE void copy_async(const From& from, const WindowTap<Axes>& to) {
+  detail::require_im2col_tile<From>();
+  ptx::store_pixels<Axes>(to.map, to.channel, to.corner, to.image, from.view().address(0));
+  ptx::commit_bulk_copies();
 }
 
 }  // namespace heddle

@@ -6,7 +6,6 @@
 
 namespace heddle::ops {
 
-/// Its families are the GEMM's, so its plans have the same text.
 Planner planner_for(const ConvProblem& problem, const runtime::DeviceInfo& device);
 
 }  // namespace heddle::ops

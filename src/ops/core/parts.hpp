@@ -18,9 +18,12 @@
 #include "heddle/kernel/load/im2col.hpp"
 #include "heddle/kernel/load/joined.hpp"
 #include "heddle/kernel/load/packed.hpp"
+#include "heddle/kernel/load/patch.hpp"
+#include "heddle/kernel/load/window_columns.hpp"
 #include "heddle/kernel/mainloop/block_scaled.hpp"
 #include "heddle/kernel/mainloop/mma_sync.hpp"
 #include "heddle/kernel/mainloop/packed.hpp"
+#include "heddle/kernel/mainloop/patch.hpp"
 #include "heddle/kernel/mainloop/wgmma.hpp"
 #include "heddle/kernel/repack.hpp"
 #include "heddle/kernel/schedule/grouped.hpp"
@@ -79,6 +82,10 @@ HEDDLE_PART(RaggedTmaLoader, "load/tma.cuh", matrix)
 HEDDLE_PART(JoinedTmaLoader, "load/joined.cuh", matrix)
 HEDDLE_PART(Im2colLoader, "load/im2col.cuh", tile, axes)
 HEDDLE_PART(FilterLoader, "load/im2col.cuh", matrix)
+HEDDLE_PART(FlippedFilterLoader, "load/im2col.cuh", matrix)
+HEDDLE_PART(PatchLoader, "load/patch.cuh", tile, taps_across, taps_down, taps_deep, axes, reach)
+HEDDLE_PART(Im2colColumnsLoader, "load/window_columns.cuh", tile, axes, box_channels)
+HEDDLE_PART(GatherColumnsLoader, "load/window_columns.cuh", tile, map, threads)
 HEDDLE_PART(GatherLoader, "load/gather.cuh", tile, map)
 HEDDLE_PART(BlockGatherLoader, "load/gather.cuh", tile, map, threads)
 HEDDLE_PART(CpAsyncLoader, "load/cp_async.cuh", tile, alignment, threads)
@@ -87,6 +94,7 @@ HEDDLE_PART(PackedCpAsyncLoader, "load/packed_cp_async.cuh", tile, threads)
 HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, threads)
 
 HEDDLE_PART(WgmmaMainloop, "mainloop/wgmma.cuh", tile, in_flight)
+HEDDLE_PART(PatchMainloop, "mainloop/patch.cuh", tile)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)
 HEDDLE_PART(BlockScaledWgmmaMainloop, "mainloop/block_scaled_wgmma.cuh", tile, column_span, in_flight)
@@ -102,6 +110,7 @@ HEDDLE_PART(QuantizingEpilogue, "epilogue/quantize.cuh", values, scales)
 
 HEDDLE_PART(TmaStore, "store/tma.cuh", subtiles)
 HEDDLE_PART(RaggedTmaStore, "store/tma.cuh", subtiles)
+HEDDLE_PART(Im2colStore, "store/im2col.cuh", subtiles)
 HEDDLE_PART(UnalignedStore, "store/unaligned.cuh", subtiles)
 HEDDLE_PART(InterleavedStore, "store/unaligned.cuh", subtiles)
 HEDDLE_PART(FusedTmaStore, "store/fused_tma.cuh", tile, consumers, rows, cols, inputs, outputs, input_buffers,

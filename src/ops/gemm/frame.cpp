@@ -160,6 +160,8 @@ Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& pro
   if (problem.mapped() && choice.swapped && !gathers_for_b)
     return {"a product whose rows are gathered or scattered is not swapped"};
   if (!problem.a_map.plain() && choice.repack_a) return {"an A that is gathered is not repacked"};
+  if (problem.windows.band_cols % std::max(choice.tile_n, 1) != 0)
+    return {"with these groups, a tile's columns must divide {}", {problem.windows.band_cols}};
   if (problem.interleaved && choice.swapped) return {"a product whose gate is interleaved is not swapped"};
   if (problem.packed && choice.repack_b) return {"a packed weight is not repacked"};
   if (problem.needs_k_major()) {

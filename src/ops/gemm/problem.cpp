@@ -204,6 +204,7 @@ GemmProblem describe_product(const GemmCall& call) {
 
   check_addresses(call);
   problem.d_map = call.d_rows.config;
+  problem.d_suits_im2col = call.d_rows.im2col.rank > 0;
   problem.d_order = problem.d_map.plain() ? order_of(d) : order_of_mapped(d);
   problem.unaligned_d = !problem.d_map.plain() || tma_reach(d, problem.d_order) < line_length(d, problem.d_order);
   if (problem.d_map.plain()) problem.d_pitch_alignment = pitch_alignment_for_interleaving(d, problem.d_order);
@@ -219,6 +220,7 @@ GemmProblem describe_product(const GemmCall& call) {
     problem.a_map = call.a_rows.config;
     problem.windows = call.windows;
     if (!problem.a_map.plain()) problem.a = {a.type, order_of_mapped(a), problem.a_map.alignment, problem.a.batched};
+    if (problem.windows.are_columns()) problem.a.order = Order::col;
     problem.b = call.packed != nullptr ? Operand{b.type, Order::row, 16, b.batch > 1} : operand_of(b.transposed());
     if (problem.packed && problem.packed->permuted) {
       // The product reads a copy of A, which is made for each weight and has its rows gathered already.

@@ -6,7 +6,7 @@
 #include "heddle/atom/tensor_map.hpp"
 #include "heddle/kernel/epilogue/linear.hpp"
 #include "heddle/kernel/epilogue/quantize.hpp"
-#include "heddle/kernel/row_map.hpp"
+#include "heddle/kernel/load/im2col.hpp"
 #include "heddle/packed.hpp"
 #include "ops/core/queue.hpp"
 #include "ops/expression/epilogue.hpp"
@@ -31,8 +31,17 @@ struct Windows {
   std::int64_t taps = 1;
   bool suit_tma = false;
   double overlap = 1;  ///< How many windows an input pixel is in, on average.
+  int band_cols = 0;   ///< If the columns come in bands with channels of their own, a tile's width must divide this.
+  /// For a weight gradient, whose windows are the columns of A: the channels that TMA can fetch of a tap at a time.
+  int column_channels = 0;
+  /// If the outputs have the extents of the input, the taps along each axis, and otherwise zeros.
+  std::array<int, 3> patch_taps = {};
+  std::array<int, 2> patch_reach = {};  ///< The pixels from the first tap to the last, in a row and in a plane of them.
+  bool flips_filters = false;           ///< Whether B is as FlippedFilterLoader takes it, which no other loader can.
 
   bool operator==(const Windows&) const = default;
+
+  [[nodiscard]] bool are_columns() const { return column_channels > 0; }
 };
 
 /// An operand's scales, if they change along K.
@@ -65,6 +74,7 @@ struct GemmProblem {
   KernelFamily family = KernelFamily::automatic;
   RowMapConfig a_map = {};
   RowMapConfig d_map = {};
+  bool d_suits_im2col = false;
   Windows windows = {};
   Grouping groups = {};  ///< With groups, the extents are those of the whole matrices, and `batch` counts the groups.
   bool interleaved = false;   ///< Whether a gated epilogue's gate is the even columns.
@@ -116,6 +126,7 @@ struct Rows {
   ConstMatrixView storage;  ///< The operand itself, or if it is mapped, a view that covers all that it may reach.
   RowMapConfig config = {};
   RowMap map = {};
+  TensorMapSpec im2col = {};  ///< If the rows are pixels or windows that suit TMA. The box is left to the plan.
 };
 
 /// What errors call an operation and its operands.
@@ -136,7 +147,7 @@ struct GemmCall {
   Rows a_rows = {a};
   Rows d_rows = {d};
   Windows windows = {};
-  TensorMapSpec im2col = {};  ///< If the windows suit TMA. The box is left to the plan.
+  FlippedTaps flipped_taps = {};  ///< If the windows flip the filters, `b` is the matrix in which these lie.
   Names names = {};
   const Groups* groups = nullptr;
   bool interleaved = false;

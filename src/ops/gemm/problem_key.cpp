@@ -40,7 +40,10 @@ GemmProblem for_any_size(GemmProblem problem) {
     operand->pitch_alignment = 128;
   }
   if (problem.joined_every > 0) problem.joined_every = joined_alignment;
+  problem.windows.patch_taps = {};
+  problem.windows.patch_reach = {};
   problem.unaligned_d = true;
+  problem.d_suits_im2col = false;
   problem.d_pitch_alignment = 0;
   LinearEpilogueConfig& linear = problem.linear;
   linear.c_is_row = false;
@@ -58,7 +61,7 @@ GemmProblem without_sizes(const GemmProblem& problem) {
   // A batch can go to other kernels than one matrix, and a product with K = 0 has no operands to describe.
   layer.m = layer.n = 1;
   // A convolution's K is that of its filters, and decides the ways to gather its windows.
-  if (problem.a_map.axes == 0) layer.k = std::min<std::int64_t>(problem.k, 1);
+  if (problem.a_map.axes == 0 || problem.windows.are_columns()) layer.k = std::min<std::int64_t>(problem.k, 1);
   layer.batch = std::min<std::int64_t>(problem.batch, 2);
   layer.windows.overlap = 1;
   layer.groups.mean_size = 0;

@@ -20,7 +20,7 @@ struct Sm80Kernel {
   Sm80Choice choice;  ///< Nothing is left open that the kernel has a use for.
   GemmFrame frame = {};
   Sm80GemmConfig skeleton = {};
-  std::variant<CpAsyncLoaderConfig, BlockGatherLoaderConfig> load_a = {};
+  std::variant<CpAsyncLoaderConfig, BlockGatherLoaderConfig, GatherColumnsLoaderConfig> load_a = {};
   std::variant<CpAsyncLoaderConfig, PackedCpAsyncLoaderConfig> load_b = {};
   std::optional<BlockScalesLoaderConfig> a_scales = {};
   std::optional<BlockScalesLoaderConfig> b_scales = {};

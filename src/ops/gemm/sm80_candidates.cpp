@@ -106,7 +106,7 @@ void list_sm80(Ranking& ranking, const GemmProblem& problem, const runtime::Devi
     for (int tile_n = 256; tile_n >= 16; tile_n /= 2) {
       const bool is_tiny = even.m <= tile_m && even.n <= tile_n && even.batch > 1;
       if ((tile_m > 32 && tile_m >= 2 * even.m) || (tile_n > least_cols && tile_n >= 2 * even.n)) continue;
-      if (tile_m * tile_n < 1024 && !is_tiny) continue;
+      if (tile_m * tile_n < 1024 && !is_tiny && problem.windows.band_cols == 0) continue;
       if (std::max(tile_m, tile_n) == 256 && std::min(tile_m, tile_n) < 128 && !problem.packed && !problem.quantized)
         continue;
       repacked.tile_m = tile_m;

@@ -95,6 +95,8 @@ void choose_loaders_and_stores(Sm80Kernel& kernel, const GemmProblem& problem) {
   kernel.b_scales = block_scales_loader(problem, true, mainloop.b, mainloop.warp_cols(), threads);
   if (problem.a_map.plain()) {
     kernel.load_a = CpAsyncLoaderConfig{mainloop.a, frame.a.alignment, threads};
+  } else if (problem.windows.are_columns()) {
+    kernel.load_a = GatherColumnsLoaderConfig{mainloop.a, problem.a_map, threads};
   } else {
     kernel.load_a = BlockGatherLoaderConfig{mainloop.a, problem.a_map, threads};
   }

@@ -31,8 +31,8 @@ void exchange(PlanWords& words, Sm80Choice& choice, bool& ping_pong) {
   words.number("band", choice.raster_rows);
   words.number("band_cols", choice.raster_cols);
   words.number("blocks", choice.clusters);
-  words.ignore(
-      {"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col", "tile_k", "evict_first"});
+  words.ignore({"consumers", "lag", "strip", "defer", "spacing", "prefetch", "handover", "im2col", "patch", "tile_k",
+                "evict_first"});
 }
 
 PartSource with_scales(const PartSource& loader, const std::optional<BlockScalesLoaderConfig>& scales) {
@@ -49,16 +49,19 @@ std::string summary_of(const Sm80Kernel& kernel) {
       mainloop.a.rows, mainloop.b.rows, mainloop.a.tile_k, text(mainloop.atom).c_str(), mainloop.warps_m,
       mainloop.warps_n, kernel.skeleton.stages, kernel.skeleton.shared_bytes(kernel.needs()) / 1024,
       kernel.choice.staged == true ? "staged" : "direct",
-      std::holds_alternative<BlockGatherLoaderConfig>(kernel.load_a) ? "threads gather the rows of A\n" : "",
+      std::holds_alternative<BlockGatherLoaderConfig>(kernel.load_a)     ? "threads gather the rows of A\n"
+      : std::holds_alternative<GatherColumnsLoaderConfig>(kernel.load_a) ? "threads gather the columns of A\n"
+                                                                         : "",
       describe_frame(kernel.frame, kernel.choice));
 }
 
 /// The first of a few tiles, largest first, that is legal for a stand-in of this problem.
 std::optional<Sm80Kernel> with_fixed_tile(const Sm80Choice& choice, const GemmProblem& any_size,
                                           const runtime::DeviceInfo& device) {
-  // The last two are for results that are quantised, which take 128 of their columns at a time.
+  // The last three are for the narrowest bands of a grouped convolution, and for results that are quantised, which take
+  // 128 of their columns at a time.
   for (const auto& [rows, cols] :
-       {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}, {32, 128}, {32, 256}}) {
+       {std::pair{128, 128}, {128, 64}, {64, 64}, {32, 32}, {16, 64}, {16, 32}, {64, 16}, {32, 128}, {32, 256}}) {
     Sm80Kernel kernel{choice};
     kernel.choice.tile_m = rows;
     kernel.choice.tile_n = cols;
@@ -166,13 +169,13 @@ std::optional<Sm80Kernel> sm80_stand_in(const Sm80Choice& choice, const GemmProb
 }
 
 ProductKernel product_kernel(const Sm80Kernel& kernel, const GemmProblem& problem) {
-  const auto add_loader_arguments = [gathers = !problem.a_map.plain(), packed = problem.packed.has_value(),
-                                     gated = kernel.warps.b.halves == 2](Parameters& parameters, const Queue& /*queue*/,
-                                                                         const GemmCall& call, const LoadedOperand& a,
-                                                                         const LoadedOperand& b) {
+  const auto add_loader_arguments = [gathers = !problem.a_map.plain(), by_columns = problem.windows.are_columns(),
+                                     packed = problem.packed.has_value(), gated = kernel.warps.b.halves == 2](
+                                        Parameters& parameters, const Queue& /*queue*/, const GemmCall& call,
+                                        const LoadedOperand& a, const LoadedOperand& b) {
     if (gathers) {
-      add_with_scales(parameters, GatherLoaderArguments{mapped_argument(a.values, call.a_rows), call.a_rows.map}, a,
-                      false);
+      const MatrixArgument rows = mapped_argument(by_columns ? a.values.transposed() : a.values, call.a_rows);
+      add_with_scales(parameters, GatherLoaderArguments{rows, call.a_rows.map}, a, false);
     } else {
       add_with_scales(parameters, CpAsyncLoaderArguments{argument(a.values)}, a, false);
     }

@@ -17,6 +17,7 @@ struct Sm90Choice : GemmChoice {
   std::optional<int> subtile_spacing = {};
   std::optional<int> prefetch = {};
   std::optional<bool> im2col = {};
+  int patch = 0;                   ///< The axes of the filter along which taps share their pixels in shared memory.
   std::optional<int> tile_k = {};  ///< Only a packed weight has a choice.
   std::optional<bool> evict_first = {};
 };
@@ -24,7 +25,8 @@ struct Sm90Choice : GemmChoice {
 /// What fills one operand's part of a stage.
 struct Sm90Loader {
   std::variant<TmaLoaderConfig, RaggedTmaLoaderConfig, Im2colLoaderConfig, FilterLoaderConfig, GatherLoaderConfig,
-               PackedTmaLoaderConfig, JoinedTmaLoaderConfig>
+               PackedTmaLoaderConfig, JoinedTmaLoaderConfig, PatchLoaderConfig, Im2colColumnsLoaderConfig,
+               FlippedFilterLoaderConfig>
       values = {};
   std::optional<BlockScalesLoaderConfig> scales = {};
 
@@ -44,7 +46,7 @@ struct Sm90Kernel {
   Sm90Loader a = {};
   Sm90Loader b = {};
   std::variant<WgmmaMainloopConfig, PromotedMainloopConfig, BlockScaledWgmmaMainloopConfig, PackedWgmmaMainloopConfig,
-               SparseWgmmaMainloopConfig, PromotedSparseMainloopConfig>
+               SparseWgmmaMainloopConfig, PromotedSparseMainloopConfig, PatchMainloopConfig>
       mainloop = {};
   bool shares_sm = false;  ///< Whether blocks of the reduction kernel fit on the SM beside it.
   bool may_spill = false;  ///< Such a plan is legal, but the planner never offers it.
@@ -53,6 +55,7 @@ struct Sm90Kernel {
   /// Whether each k-tile's product is added to the accumulator by ordinary arithmetic.
   [[nodiscard]] bool promotes() const {
     return !std::holds_alternative<WgmmaMainloopConfig>(mainloop) &&
+           !std::holds_alternative<PatchMainloopConfig>(mainloop) &&
            !std::holds_alternative<PackedWgmmaMainloopConfig>(mainloop) &&
            !std::holds_alternative<SparseWgmmaMainloopConfig>(mainloop);
   }
@@ -112,7 +115,8 @@ inline bool needs_transposing(const Operand& operand) {
 
 /// TMA pads each tap's channels to whole k-tiles, and threads do not, so either may be the faster way to gather.
 inline bool im2col_pads_taps(const GemmProblem& problem) {
-  return problem.windows.suit_tma && bytes_of(problem.a.type, problem.k / problem.windows.taps) % 128 != 0 &&
+  return problem.windows.suit_tma && !problem.windows.are_columns() && !problem.windows.flips_filters &&
+         bytes_of(problem.a.type, problem.k / problem.windows.taps) % 128 != 0 &&
          problem.sum_order != SumOrder::batch_invariant;
 }
 

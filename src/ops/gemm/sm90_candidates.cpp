@@ -12,6 +12,9 @@ constexpr std::size_t least_tiles = 6;
 constexpr std::size_t most_tiles_tried = 14;
 constexpr double hopeless = 1.08;
 
+/// With few filters, three consumers of 128 rows each make the most of a patch.
+constexpr int tallest_tile = 384;
+
 bool straddles_cache_lines(const Operand& operand) { return operand.alignment == 16 && operand.pitch_alignment < 64; }
 
 /// A width that is no multiple of 16 must save a tile over the next smaller one.
@@ -67,6 +70,9 @@ class Lister {
     if (allows_tma_epilogue(problem_) && allows(problem_, ShareK::none) && !tile.swapped) {
       for (const int cols : {64, 32}) is_legal |= add_tma_epilogue(tile, cols);
     }
+    is_legal |= add_patches(tile);
+    if (tile.tile_m == tallest_tile / 2 && tile.tile_n <= 64)
+      add_patches({{.tile_m = tallest_tile, .tile_n = tile.tile_n}});
     // Interleaved rows may start on vectors, or on whole sectors.
     for (const int bytes : {16, 32}) {
       const int sets = problem_.unaligned_d && problem_.d_pitch_alignment > 0 ? bytes / problem_.d_pitch_alignment : 0;
@@ -113,6 +119,21 @@ class Lister {
     return !has_no_choice && (streams(frame.repack_a, even_.n) || streams(frame.repack_b, even_.m));
   }
 
+  /// A patch for a plane of taps has the fewest pixels to fetch, unless the image is too wide for it to fit.
+  bool add_patches(Sm90Choice tile) {
+    if (problem_.windows.patch_taps[0] == 0 || !allows(problem_, ShareK::none)) return false;
+    if (tile.tile_m == tallest_tile) tile.consumers = 3;
+    bool is_legal = false;
+    for (tile.patch = problem_.windows.patch_taps[1] > 1 ? 2 : 1; tile.patch > 0; --tile.patch) {
+      Sm90Kernel whole{tile};
+      if (configure(whole, problem_, device_) || whole.may_spill || whole.skeleton.stages < 4) continue;
+      offer(whole);
+      add_multicasts(tile, whole.frame.schedule.tiles() > whole.frame.schedule.at_once);
+      is_legal = true;
+    }
+    return is_legal;
+  }
+
   bool add_ways_to_split_k(const Sm90Choice& tile) {
     Sm90Kernel whole{tile};
     if (!fits(whole) || copies_what_streams(whole.frame)) return false;
@@ -141,6 +162,7 @@ class Lister {
   bool add_tma_epilogue(Sm90Choice tile, int subtile_cols) {
     tile.tma_epilogue = true;
     tile.subtile_cols = subtile_cols;
+    add_patches(tile);
     Sm90Kernel whole{tile};
     if (!fits(whole) || copies_what_streams(whole.frame)) return false;
     offer(whole);
@@ -156,10 +178,10 @@ class Lister {
       add(choice);
     };
     // TMA is slow to multicast zeros, so an operand that leaves much of its tile empty is not multicast. Nor is
-    // anything where A is gathered, because those rows are then nearly all of the traffic.
+    // anything where A is gathered for each tap, because those rows are then nearly all of the traffic.
     const bool is_plain = problem_.a_map.plain();
     const bool shares_a = is_plain && 4 * (even_.rows(tile.swapped) / tile.interleaved_sets) > 3 * tile.tile_m;
-    const bool shares_b = is_plain && 4 * even_.cols(tile.swapped) > 3 * tile.tile_n;
+    const bool shares_b = (is_plain || tile.patch > 0) && 4 * even_.cols(tile.swapped) > 3 * tile.tile_n;
     if (shares_b) add_cluster(2, 1);
     if (shares_a) add_cluster(1, 2);
     // TMA is slow over rows that straddle cache lines, and in a square cluster each block asks for only half of them.

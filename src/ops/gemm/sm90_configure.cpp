@@ -41,7 +41,11 @@ int choose_packed_k_tile(const Sm90Kernel& kernel, const GemmProblem& problem) {
 
 Refusal choose_mainloop(Sm90Kernel& kernel, const GemmProblem& problem) {
   const bool promotes = is_fp8(kernel.product.a) && !problem.fast_fp8;
-  if (problem.packed) {
+  if (kernel.choice.patch != 0) {
+    if (problem.windows.patch_taps[0] == 0 || promotes || kernel.choice.tile_k)
+      return {"patches need a convolution whose output has the extents of its input, and whose sums are not promoted"};
+    kernel.mainloop = PatchMainloopConfig{kernel.product};
+  } else if (problem.packed) {
     if (!kernel.choice.tile_k) kernel.choice.tile_k = choose_packed_k_tile(kernel, problem);
     const PackedWgmmaMainloopConfig packed{kernel.product, for_kernel(*problem.packed), *kernel.choice.tile_k};
     kernel.mainloop = packed;
@@ -129,6 +133,7 @@ Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem) {
         .tile = frame.output, .consumers = kernel.product.consumers, .rows = kernel.product.rows(), .buffers = 1};
     subtiles.cols = choice.subtile_cols.value_or(subtiles.dividing_cols());
     frame.stores.to_d = choice.interleaved_sets > 1  ? StoreToD(InterleavedStoreConfig{subtiles})
+                        : problem.d_suits_im2col     ? StoreToD(Im2colStoreConfig{subtiles})
                         : problem.unaligned_d        ? StoreToD(UnalignedStoreConfig{subtiles})
                         : problem.groups.divides_d() ? StoreToD(RaggedTmaStoreConfig{subtiles})
                                                      : StoreToD(TmaStoreConfig{subtiles});
@@ -195,10 +200,12 @@ void add_buffers(FusedTmaStoreConfig& store, int spare_bytes) {
 Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int available) {
   Sm90Choice& choice = kernel.choice;
   const int stage_bytes = kernel.stage_bytes();
+  const auto* const patches = std::get_if<PatchLoaderConfig>(&kernel.a.values);
+  available -= kernel.a.needs().shared_bytes;
   widen_subtiles(kernel, stage_bytes, available);
   const Needs stores = kernel.frame.stores.needs();
   const int for_stages = available - Sm90GemmConfig{.stages = 0}.shared_bytes(stores);
-  const int most = std::min(for_stages / stage_bytes, 24);
+  const int most = std::min(for_stages / stage_bytes, patches != nullptr ? patches->most_stages() : 24);
   const int least = std::max(ceil_div(stores.reused_bytes, stage_bytes), 2);
   if (!choice.stages) {
     constexpr int for_reduction_kernel = 10 << 10;
@@ -315,6 +322,8 @@ Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device
   // A packed weight must be wgmma's A, so the kernel computes the transposed product.
   if (problem.packed && (problem.interleaved || !problem.d_map.plain()))
     return {"with a packed weight, the Hopper kernel neither scatters rows nor pairs interleaved columns"};
+  if (problem.windows.are_columns() && !problem.windows.suit_tma)
+    return {"the Hopper kernel takes a weight gradient only of f16 and bf16, whose channels come in 16s and suit TMA"};
   // TMA can start a group anywhere only in an MN-major operand, and wgmma transposes only 16-bit elements.
   if (problem.groups.axis == GroupAxis::k && bits(problem.a.type) != 16)
     return {"the Hopper kernel takes groups along K only of f16 and bf16"};

@@ -35,6 +35,17 @@ KTileWork work_of(const GemmProblem& problem, const GemmCosts& costs, int tile_m
   return {a_lines, reading, longest({products + costs.unpacking_share * unpacking, reading, unpacking})};
 }
 
+/// By the number of consumers that multiply at once. These were read off the timings of `bench/conv.py --plans`.
+constexpr std::array patch_factors = {1.3, 1.04, 1.0};
+
+/// A patch is fetched once for all the k-tiles of its taps, and narrow boxes take as long as whole lines.
+double lines_of_a(const Sm90Kernel& kernel, double usual) {
+  if (const auto* const patches = std::get_if<PatchLoaderConfig>(&kernel.a.values))
+    return 1.0 * patches->rows() / patches->taps_per_patch();
+  const auto* const columns = std::get_if<Im2colColumnsLoaderConfig>(&kernel.a.values);
+  return columns != nullptr ? usual * 64 / columns->box_channels : usual;
+}
+
 class Model : FrameCost {
  public:
   Model(const Sm90Kernel& kernel, const FrameCost& common)
@@ -45,7 +56,7 @@ class Model : FrameCost {
         load_(load_of(schedule_, schedule_.at_once)),
         work_(work_of(problem, costs, choice_.tile_m, choice_.tile_n, is_lone())),
         length_(1.0 * kernel.tile_k() / kernel.product.tile_k()),
-        a_lines_(length_ * work_.a_lines),
+        a_lines_(lines_of_a(kernel, length_ * work_.a_lines)),
         b_lines_(length_ * choice_.tile_n),
         k_tile_time_(costs.cycle_time * k_tile_cycles()) {}
 
@@ -83,6 +94,8 @@ class Model : FrameCost {
     if (kernel_.promotes() && !waits_to_promote) multiplying *= costs.overlapped_promotion_factor;
     if (waits_to_promote && product.consumers < 3) multiplying *= costs.promotion_factor;
     if (product.a_from_registers()) multiplying *= costs.register_a_factor;
+    // A consumer waits for its loads from a patch, and only the others' wgmmas fill that gap.
+    if (kernel_.a.has<PatchLoaderConfig>()) multiplying *= patch_factors.at(is_lone() ? 0 : product.consumers - 1);
     if (problem.packed) multiplying += costs.packed_k_tile_cycles;
     if (kernel_.b.scales)
       multiplying *= kernel_.b.scales->span == 1 ? costs.column_scale_factor : costs.block_scale_factor;
@@ -108,8 +121,12 @@ class Model : FrameCost {
 
   /// What L2 sends for one k-tile of a block. The 16 or so SMs of a GPC ask only once for the lines that they share.
   [[nodiscard]] double lines_from_l2(Placement placement) const {
+    // In a weight gradient, the tiles of different taps ask for nearly the same pixels at nearly the same time. A
+    // cluster that splits K keeps them from sharing a GPC.
+    const double of_taps =
+        problem.windows.are_columns() && choice_.cluster_k == 1 ? std::sqrt(std::max(problem.windows.overlap, 1.0)) : 1;
     const auto lines = [&](double sharing_a, double sharing_b) {
-      return a_lines_ / (sharing_a * choice_.cluster_n) + b_lines_ / (sharing_b * choice_.cluster_m);
+      return a_lines_ / (of_taps * sharing_a * choice_.cluster_n) + b_lines_ / (sharing_b * choice_.cluster_m);
     };
     const double in_gpc = 16.0 / choice_.cluster_blocks(), running = std::max(load_.running, 1.0);
     // These are the rows and columns of tiles that run at once.

@@ -6,16 +6,36 @@
 namespace heddle::ops {
 namespace {
 
+Refusal choose_patches(Sm90Kernel& kernel, const GemmProblem& problem, const OperandTile& tile) {
+  const Sm90Choice& choice = kernel.choice;
+  if (choice.patch != 1 && choice.patch != 2) return {"a patch covers 1 or 2 axes, not {}", {choice.patch}};
+  if (choice.share_k() != ShareK::none || choice.im2col == false)
+    return {"TMA fetches patches, and they go with no splitting of K"};
+  const auto& [across, down, deep] = problem.windows.patch_taps;
+  // Images of similar widths then share a kernel.
+  const int reach = round_up(problem.windows.patch_reach.at(choice.patch - 1), choice.patch == 1 ? 8 : 32);
+  kernel.a.values = PatchLoaderConfig{tile, across, down, deep, choice.patch, reach};
+  return {};
+}
+
 /// The loader of the caller's A, whose rows are gathered.
 Refusal choose_gathering(Sm90Kernel& kernel, const GemmProblem& problem, const OperandTile& tile) {
   Sm90Choice& choice = kernel.choice;
   if (!choice.im2col) choice.im2col = problem.windows.suit_tma;
   if (*choice.im2col && !problem.windows.suit_tma) return {"TMA cannot gather these rows"};
   if (choice.cluster_n > 1) return {"a gathered tile is not multicast"};
-  if (*choice.im2col) {
+  if (problem.windows.flips_filters && (!*choice.im2col || choice.repack_b))
+    return {"TMA gathers this gradient's windows, and its filters are read where they lie"};
+  if (problem.windows.are_columns()) {
+    kernel.a.values = Im2colColumnsLoaderConfig{tile, problem.a_map.axes, problem.windows.column_channels};
+    return *choice.im2col ? Refusal{} : Refusal{"in the Hopper kernel, only TMA gathers a weight gradient's windows"};
+  }
+  if (*choice.im2col || choice.patch != 0) {
     kernel.a.values = Im2colLoaderConfig{tile, problem.a_map.axes};
-    kernel.b.values = FilterLoaderConfig{std::get<TmaLoaderConfig>(kernel.b.values)};
-    return {};
+    const TmaLoaderConfig filters = std::get<TmaLoaderConfig>(kernel.b.values);
+    kernel.b.values = FilterLoaderConfig{filters};
+    if (problem.windows.flips_filters) kernel.b.values = FlippedFilterLoaderConfig{filters};
+    return choice.patch != 0 ? choose_patches(kernel, problem, tile) : Refusal{};
   }
   if (kernel.product.consumers > 2 || choice.cluster_m > 1)
     return {"where threads gather A, there are up to 2 consumers and no multicast"};
@@ -38,18 +58,17 @@ Refusal choose_joining(Sm90Kernel& kernel, const GemmProblem& problem) {
 /// Writes the arguments of one operand's loader. Its boxes do not depend on the call, and take long to derive.
 class OperandArguments {
  public:
-  OperandArguments(const Sm90Loader& loader, const Sm90Kernel& kernel, const GemmProblem& problem, bool is_callers_b)
+  OperandArguments(const Sm90Loader& loader, const GemmProblem& problem, bool is_callers_b)
       : loader_(loader.values),
         multiplies_(problem.k > 0 && problem.batch > 0),
-        gated_(problem.gated() && is_callers_b) {
+        gated_(problem.gated() && is_callers_b),
+        taps_(static_cast<u32>(problem.windows.taps)) {
     const auto box_of = [](const auto& config) -> TmaBox {
       if constexpr (requires { config.matrix; }) return config.matrix.box();
       if constexpr (requires { config.box(); }) return config.box();
       return {};
     };
     box_ = std::visit(box_of, loader_);
-    if (kernel.a.has<Im2colLoaderConfig>())
-      k_tiles_per_tap_ = Divisor(static_cast<u32>(kernel.frame.schedule.k_tiles / problem.windows.taps));
   }
 
   void add(Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& operand) const {
@@ -82,17 +101,34 @@ class OperandArguments {
                                                    const GemmCall& call, const ConstMatrixView& /*view*/) const {
     return joined_arguments(queue, box_, call);
   }
-  [[nodiscard]] Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue,
-                                                const GemmCall& call, const ConstMatrixView& /*view*/) const {
-    TensorMapSpec windows = call.im2col;
-    windows.box[0] = config.tile.tile_k;
-    windows.box[1] = config.tile.rows;
-    windows.swizzle_bytes = 128;
-    return {queue.encode(windows), call.a_rows.map, k_tiles_per_tap_};
+  static Im2colLoaderArguments windows(const Queue& queue, const GemmCall& call, int channels, int pixels) {
+    TensorMapSpec spec = call.a_rows.im2col;
+    spec.box[0] = channels;
+    spec.box[1] = pixels;
+    spec.swizzle_bytes = channels * spec.element_bytes;
+    return {queue.encode(spec), call.a_rows.map};
+  }
+  static Im2colLoaderArguments arguments(const Im2colLoaderConfig& config, const Queue& queue, const GemmCall& call,
+                                         const ConstMatrixView& /*view*/) {
+    return windows(queue, call, config.tile.tile_k, config.tile.rows);
+  }
+  static Im2colLoaderArguments arguments(const Im2colColumnsLoaderConfig& config, const Queue& queue,
+                                         const GemmCall& call, const ConstMatrixView& /*view*/) {
+    return windows(queue, call, config.box_channels, config.tile.tile_k);
+  }
+  [[nodiscard]] PatchLoaderArguments arguments(const PatchLoaderConfig& /*config*/, const Queue& queue,
+                                               const GemmCall& call, const ConstMatrixView& /*view*/) const {
+    return {queue.encode(box_, call.a_rows.storage), call.a_rows.map};
   }
   [[nodiscard]] FilterLoaderArguments<> arguments(const FilterLoaderConfig& /*config*/, const Queue& queue,
                                                   const GemmCall& call, const ConstMatrixView& view) const {
-    return {matrix(queue, view, false), k_tiles_per_tap_, static_cast<int>(call.a_rows.map.channels.value)};
+    return {matrix(queue, view, false), taps_, static_cast<int>(call.a_rows.map.channels.value)};
+  }
+  [[nodiscard]] FlippedFilterLoaderArguments<> arguments(const FlippedFilterLoaderConfig& /*config*/,
+                                                         const Queue& queue, const GemmCall& call,
+                                                         const ConstMatrixView& view) const {
+    const auto& [across, down, deep] = call.a_rows.map.axes;
+    return {matrix(queue, view, false), {across.taps, down.taps, deep.taps}, call.flipped_taps};
   }
   static GatherLoaderArguments arguments(const GatherLoaderConfig& /*config*/, const Queue& /*queue*/,
                                          const GemmCall& call, const ConstMatrixView& view) {
@@ -113,8 +149,8 @@ class OperandArguments {
   decltype(Sm90Loader::values) loader_;
   bool multiplies_;
   bool gated_;
+  Divisor taps_;
   TmaBox box_ = {};
-  Divisor k_tiles_per_tap_;
 };
 
 }  // namespace
@@ -159,8 +195,8 @@ PartSource part_source(const Sm90Loader& loader) {
 }
 
 decltype(ProductKernel::add_loader_arguments) loader_arguments(const Sm90Kernel& kernel, const GemmProblem& problem) {
-  return [of_a = OperandArguments(kernel.a, kernel, problem, kernel.choice.swapped),
-          of_b = OperandArguments(kernel.b, kernel, problem, !kernel.choice.swapped)](
+  return [of_a = OperandArguments(kernel.a, problem, kernel.choice.swapped),
+          of_b = OperandArguments(kernel.b, problem, !kernel.choice.swapped)](
              Parameters& parameters, const Queue& queue, const GemmCall& call, const LoadedOperand& a,
              const LoadedOperand& b) {
     of_a.add(parameters, queue, call, a);

@@ -34,6 +34,7 @@ void exchange(PlanWords& words, Sm90Choice& choice) {
   words.number("spacing", choice.subtile_spacing);
   words.number("prefetch", choice.prefetch);
   words.flag("im2col", choice.im2col);
+  words.number("patch", choice.patch, 0);
   words.number("tile_k", choice.tile_k);
   words.flag("evict_first", choice.evict_first);
   words.ignore({"handover", "warps", "step", "fma", "staged"});
@@ -54,6 +55,10 @@ std::string summary_of(const Sm90Kernel& kernel) {
   if (kernel.a.scales || kernel.b.scales) lines += "threads copy the block scales into each stage\n";
   if (kernel.threads_gather()) lines += "threads gather the rows of A\n";
   if (kernel.a.has<Im2colLoaderConfig>()) lines += "TMA gathers the rows of A\n";
+  if (kernel.a.has<Im2colColumnsLoaderConfig>()) lines += "TMA gathers the columns of A\n";
+  if (const auto* const patches = std::get_if<PatchLoaderConfig>(&kernel.a.values))
+    lines += fmt::format("A is picked from patches of {} pixels, each of which serves {} taps\n", patches->rows(),
+                         patches->taps_per_patch());
   return lines + describe_frame(kernel.frame, choice);
 }
 
@@ -63,8 +68,10 @@ std::optional<Sm90Kernel> with_fixed_tile(Sm90Choice choice, const GemmProblem& 
   choice.swapped =
       needs_transposing(any_size.b) && !needs_transposing(any_size.a) && !any_size.mapped() && !any_size.gated();
   choice.stages = 4;
-  // The last two are for a gated result that is quantised, which takes 256 columns of the product at a time.
-  for (const auto& [rows, cols] : {std::pair{128, 128}, {128, 64}, {64, 64}, {64, 32}, {64, 256}, {256, 32}}) {
+  // The last three are for the narrowest bands of a grouped convolution, and for a gated result that is quantised,
+  // which takes 256 columns of the product at a time.
+  for (const auto& [rows, cols] :
+       {std::pair{128, 128}, {128, 64}, {64, 64}, {64, 32}, {64, 16}, {64, 256}, {256, 32}}) {
     Sm90Kernel kernel{choice};
     kernel.choice.tile_m = rows;
     kernel.choice.tile_n = cols;

@@ -67,6 +67,14 @@ void StoreArguments::add(Parameters& parameters, const Queue& queue, const Const
     }
     return add_to_d(arguments);
   }
+  if (stores_.has<Im2colStoreConfig>()) {
+    TensorMapSpec pixels = rows.im2col;
+    pixels.box[0] = box_.inner;
+    pixels.box[1] = box_.outer;
+    pixels.swizzle_bytes = box_.swizzle_bytes;
+    const auto& [across, down, deep] = rows.map.axes;
+    return add_to_d(Im2colStoreArguments{queue.encode(pixels), {across.outputs, down.outputs, deep.outputs}, spacing_});
+  }
 
   const OutputArguments output{mapped_argument(sets_ > 1 ? interleaved_sets(d, sets_) : d, rows), rows.map};
   const Subtiles* const subtiles = stores_.subtiles();

@@ -7,8 +7,8 @@
 
 namespace heddle::ops {
 
-using StoreToD = std::variant<TmaStoreConfig, RaggedTmaStoreConfig, UnalignedStoreConfig, InterleavedStoreConfig,
-                              FusedTmaStoreConfig, DirectStoreConfig, StagedStoreConfig>;
+using StoreToD = std::variant<TmaStoreConfig, RaggedTmaStoreConfig, Im2colStoreConfig, UnalignedStoreConfig,
+                              InterleavedStoreConfig, FusedTmaStoreConfig, DirectStoreConfig, StagedStoreConfig>;
 
 /// Accumulators go through the reduction on chip if there is one, and then to D or to the workspace. A kernel that has
 /// both of those chooses for each job.

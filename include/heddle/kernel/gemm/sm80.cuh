@@ -87,7 +87,7 @@ struct Sm80Gemm {
   }
 
   HEDDLE_DEVICE auto multiply(Shared& shared, const Job& job, GroupPosition position) const {
-    auto a = load_a.rows_at(job.of_a());
+    auto a = load_a.rows_at(RangeOfA(job));
     auto b = load_b.rows_at(job.of_b());
     typename Mainloop::Accumulator accumulator[1] = {};
 #pragma unroll 1

@@ -31,6 +31,19 @@ concept HasNoMixedJobs = !Schedule::persistent || requires { requires Schedule::
 template <class Loader>
 concept ThreadsCopyOperand = Loader::threads > 1 && !requires { requires Loader::threads_copy_only_scales; };
 
+/// The loader of A may have shared memory beside the stages. Its mainloop then reads A by way of the loader's rows.
+template <class Loader>
+concept HasOwnMemory = requires { typename Loader::Shared; };
+
+template <class Loader>
+struct OwnMemoryOf {
+  using type = char;
+};
+template <HasOwnMemory Loader>
+struct OwnMemoryOf<Loader> {
+  using type = typename Loader::Shared;
+};
+
 template <Sm90GemmConfig Config, class Schedule, class LoadA, class LoadB, class Mainloop, class Store>
 struct Sm90Gemm {
   static constexpr int consumers = Mainloop::consumers;
@@ -40,7 +53,7 @@ struct Sm90Gemm {
   static constexpr bool threads_copy_operand = ThreadsCopyOperand<LoadA> || ThreadsCopyOperand<LoadB>;
 
   struct Stage {
-    typename LoadA::Stage a;
+    [[no_unique_address]] typename LoadA::Stage a;
     typename LoadB::Stage b;
   };
 
@@ -54,6 +67,7 @@ struct Sm90Gemm {
     Ring ring;
     Either<Store::reuses_stages, char, typename Store::Shared> store;
     Turns<consumers> order;
+    typename OwnMemoryOf<LoadA>::type of_a;
   };
 
   const Schedule& schedule;
@@ -74,6 +88,10 @@ struct Sm90Gemm {
       store.prefetch_descriptor();
     }
     if constexpr (ping_pong) shared.order.init();
+    if constexpr (HasOwnMemory<LoadA>) {
+      shared.of_a.init();
+      __syncthreads();  // A cluster's barrier, with which the ring is published, orders nothing else.
+    }
     shared.ring.init();
     let_later_kernels_start();
 
@@ -99,8 +117,9 @@ struct Sm90Gemm {
     auto ring = shared.ring.producer();
     auto jobs = schedule.jobs(blockIdx.x, gridDim.x);
     bool has_waited = waits_first;
-    for (Job job; jobs.next(job);) {
-      const auto a = load_a.rows_at(job.of_a());
+    Job job;
+    for (int index = 0; jobs.next(job); ++index) {
+      const auto a = rows_of_a(shared, job, index);
       const auto b = load_b.rows_at(job.of_b());
       if (!has_waited) {
         for (int i = 0; i < min(Config.prefetch, job.k_tiles); ++i) {
@@ -144,12 +163,13 @@ struct Sm90Gemm {
         ring.skip(job.k_tiles);
       } else {
         writer.prefetch(job, epilogue);
+        const auto& multiplier = mainloop_for(shared, job, index, position);
         if (ping_pong && job.k_tiles > 0) turn.wait();
         // With no k-tiles, no wgmma overwrites the sums of the job before.
         if constexpr (!HasNoMixedJobs<Schedule>) {
           if (job.k_tiles == 0) accumulator = {};
         }
-        mainloop.run(accumulator, ring, job.k_tiles, position, [&](int k_tile) {
+        multiplier.run(accumulator, ring, job.k_tiles, position, [&](int k_tile) {
           if (ping_pong && k_tile + 1 == job.k_tiles) turn.pass();
           writer.overlap(k_tile);
         });
@@ -158,6 +178,23 @@ struct Sm90Gemm {
       if constexpr (!Schedule::persistent) break;
     }
     writer.finish();
+  }
+
+  /// `index` counts the block's jobs.
+  HEDDLE_DEVICE auto rows_of_a(Shared& shared, const Job& job, int index) const {
+    if constexpr (HasOwnMemory<LoadA>) {
+      return load_a.rows_at(job, index, shared.of_a);
+    } else {
+      return load_a.rows_at(RangeOfA(job));
+    }
+  }
+
+  HEDDLE_DEVICE decltype(auto) mainloop_for(Shared& shared, const Job& job, int index, GroupPosition position) const {
+    if constexpr (HasOwnMemory<LoadA>) {
+      return mainloop.reading(rows_of_a(shared, job, index), position);
+    } else {
+      return mainloop;
+    }
   }
 
   HEDDLE_DEVICE static typename Store::Shared& memory_for_store(Shared& shared) {

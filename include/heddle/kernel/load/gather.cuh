@@ -27,8 +27,8 @@ struct GatherLoader : GatherLoaderArguments {
   };
 
   HEDDLE_DEVICE void prefetch_descriptor() const {}
-  HEDDLE_DEVICE auto rows_at(const OperandRange& range) const {
-    auto a = mapped_matrix_of<const Element, Config.tile.order, Config.map, true>(matrix, map, range.batch);
+  HEDDLE_DEVICE auto rows_at(const RangeOfA& range) const {
+    auto a = windows_of_band<const Element, Config.tile.order, Config.map>(matrix, map, range);
     const int tile = tile_starting_at<Stage::rows>(a, range.row, range.end_row);
     const auto fetcher = row_fetcher<Stage::rows, Stage::cols>(a, tile, by_threads<threads>);
     return Rows<decltype(fetcher)>{fetcher};
@@ -56,8 +56,8 @@ struct BlockGatherLoader : GatherLoaderArguments {
     }
   };
 
-  HEDDLE_DEVICE auto rows_at(const OperandRange& range) const {
-    auto a = mapped_matrix_of<const Element, Config.tile.order, Config.map, true>(matrix, map, range.batch);
+  HEDDLE_DEVICE auto rows_at(const RangeOfA& range) const {
+    auto a = windows_of_band<const Element, Config.tile.order, Config.map>(matrix, map, range);
     a.extents[1] = min(a.cols(), (range.first_k_tile + range.k_tiles) * tile_k);
     const int tile = tile_starting_at<rows>(a, range.row, range.end_row);
     const auto fetcher = row_fetcher<rows, tile_k>(a, tile, by_threads<Config.threads>);

@@ -7,6 +7,19 @@
 
 namespace heddle::detail {
 
+/// The window of an output pixel, at its first channel and tap.
+template <int Axes>
+HEDDLE_DEVICE WindowTap<Axes> window_of(const Im2colLoaderArguments& loader, u32 pixel) {
+  WindowTap<Axes> place{&loader.map};
+#pragma unroll
+  for (int i = 0; i < Axes; ++i) {
+    const WindowAxis& axis = loader.windows.axes[i];
+    place.corner[i] = axis.outputs.take_from(pixel) * axis.stride - axis.padding;
+  }
+  place.image = static_cast<int>(pixel);
+  return place;
+}
+
 template <Im2colLoaderConfig Config>
 struct Im2colLoader : Im2colLoaderArguments {
   using Stage = HardwareTile<ElementOf<Config.tile.type>, Config.tile.rows, Config.tile.tile_k, Config.tile.order>;
@@ -16,26 +29,28 @@ struct Im2colLoader : Im2colLoaderArguments {
   struct Rows {
     const Im2colLoader& loader;
     int row;
+    int first_channel;
 
     HEDDLE_DEVICE void prefetch(int /*k_tile*/) const {}
 
     template <class Producer>
     HEDDLE_DEVICE void load(Producer& ring, const Stage& stage, int k_tile, bool /*is_leader*/) const {
-      u32 pixel = row, tap = k_tile;
-      WindowTap<Config.axes> place{&loader.map, loader.k_tiles_per_tap.take_from(tap) * Stage::cols, {}, 0, {}};
+      WindowTap<Config.axes> place = window_of<Config.axes>(loader, row);
+      u32 rest = k_tile;
 #pragma unroll
       for (int i = 0; i < Config.axes; ++i) {
         const WindowAxis& axis = loader.windows.axes[i];
-        place.corner[i] = axis.outputs.take_from(pixel) * axis.stride - axis.padding;
-        place.tap[i] = static_cast<u16>(axis.taps.take_from(tap) * axis.dilation);
+        place.tap[i] = static_cast<u16>(axis.taps.take_from(rest) * axis.dilation);
       }
-      place.image = static_cast<int>(pixel);
+      place.channel = first_channel + static_cast<int>(rest) * Stage::cols;
       ring.copy(place, stage);
     }
   };
 
   HEDDLE_DEVICE void prefetch_descriptor() const { prefetch(map); }
-  HEDDLE_DEVICE Rows rows_at(const OperandRange& range) const { return {*this, range.row}; }
+  HEDDLE_DEVICE Rows rows_at(const RangeOfA& range) const {
+    return {*this, range.row, windows.bands.first_channel(range.col)};
+  }
 };
 
 template <FilterLoaderConfig Config>
@@ -53,14 +68,41 @@ struct FilterLoader : FilterLoaderArguments<TmaLoader<Config.matrix>> {
 
     template <class Producer>
     HEDDLE_DEVICE void load(Producer& ring, const Stage& stage, int k_tile, bool /*is_leader*/) const {
-      u32 tap = k_tile;
-      const int channel = loader.k_tiles_per_tap.take_from(tap) * Stage::cols;
-      filters.load_from(ring, stage, static_cast<int>(tap) * loader.channels + channel);
+      u32 rest = k_tile;
+      const int tap = loader.taps.take_from(rest);
+      filters.load_from(ring, stage, tap * loader.channels + static_cast<int>(rest) * Stage::cols);
     }
   };
 
   HEDDLE_DEVICE void prefetch_descriptor() const { this->matrix.prefetch_descriptor(); }
   HEDDLE_DEVICE Rows rows_at(const OperandRange& range) const { return {*this, this->matrix.rows_at(range)}; }
+};
+
+template <FlippedFilterLoaderConfig Config>
+struct FlippedFilterLoader : FlippedFilterLoaderArguments<TmaLoader<Config.matrix>> {
+  using Matrix = TmaLoader<Config.matrix>;
+  using Stage = typename Matrix::Stage;
+  static constexpr int threads = 1;
+  static constexpr bool reads_memory = false;
+
+  struct Rows {
+    const FlippedFilterLoader& loader;
+    int row;
+
+    HEDDLE_DEVICE void prefetch(int /*k_tile*/) const {}
+
+    template <class Producer>
+    HEDDLE_DEVICE void load(Producer& ring, const Stage& stage, int k_tile, bool /*is_leader*/) const {
+      u32 rest = k_tile;
+      OperandRange tap{row + loader.rows.first_row};
+#pragma unroll
+      for (int i = 0; i < 3; ++i) tap.row += loader.taps[i].take_from(rest) * loader.rows.steps[i];
+      loader.matrix.rows_at(tap).load_from(ring, stage, static_cast<int>(rest) * Stage::cols);
+    }
+  };
+
+  HEDDLE_DEVICE void prefetch_descriptor() const { this->matrix.prefetch_descriptor(); }
+  HEDDLE_DEVICE Rows rows_at(const OperandRange& range) const { return {*this, range.row}; }
 };
 
 }  // namespace heddle::detail

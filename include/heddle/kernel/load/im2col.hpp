@@ -1,7 +1,8 @@
-// The configurations and arguments of the two loaders of a convolution whose windows TMA gathers in its im2col mode.
+// The configurations and arguments of the loaders of a convolution whose windows TMA gathers in its im2col mode.
 //
-// A k-tile never spans two taps of the filter. Where a tap's channels do not fill its last k-tile, the windows get
-// zeros, and the filters get the start of the next tap, which those zeros cancel.
+// A k-tile is 128 bytes of channels of one tap, and the taps run fastest, as they must for PatchLoader. Where the
+// channels do not fill the last k-tiles, the windows get zeros, and the filters get the start of the next tap, which
+// those zeros cancel.
 #pragma once
 
 #include "heddle/kernel/load/tma.hpp"
@@ -25,7 +26,6 @@ struct Im2colLoaderConfig {
 struct Im2colLoaderArguments {
   TensorMap map;
   RowMap windows;
-  Divisor k_tiles_per_tap = {};
 };
 
 struct FilterLoaderConfig {
@@ -39,8 +39,30 @@ struct FilterLoaderConfig {
 template <class Matrix = TmaLoaderArguments>
 struct FilterLoaderArguments {
   Matrix matrix;
-  Divisor k_tiles_per_tap = {};
+  Divisor taps = {};
   int channels = 0;
+};
+
+/// For the input's gradient, whose B is the filters as they lie: an MN-major matrix with a row for each channel of each
+/// tap, and with the filters as K.
+struct FlippedFilterLoaderConfig {
+  TmaLoaderConfig matrix;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const { return matrix.needs(); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return matrix.check(); }
+};
+
+/// Where the taps of the windows lie among the rows of that matrix.
+struct FlippedTaps {
+  int first_row = 0;
+  int steps[3] = {};  ///< From one tap to the next along each axis, width first. They are negative.
+};
+
+template <class Matrix = TmaLoaderArguments>
+struct FlippedFilterLoaderArguments {
+  Matrix matrix;
+  Divisor taps[3] = {};
+  FlippedTaps rows;
 };
 
 }  // namespace heddle::detail

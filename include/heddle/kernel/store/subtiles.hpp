@@ -75,6 +75,14 @@ struct RaggedTmaStoreConfig {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return subtiles.check(); }
 };
 
+/// The same for a D whose rows are the pixels of images with any strides.
+struct Im2colStoreConfig {
+  Subtiles subtiles;
+
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs() const { return subtiles.needs(8); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return subtiles.check(); }
+};
+
 /// Threads store the subtiles that TMA cannot reach, which may be all of them.
 struct UnalignedStoreConfig {
   Subtiles subtiles;
@@ -96,6 +104,12 @@ struct TmaStoreArguments {
   TensorMap remainder_map;  ///< D again, with the box of the narrower subtile.
   int spacing = 0;          ///< The k-tiles from one deferred subtile to the next.
   bool batched = false;     ///< Otherwise the groups of a grouped product share one matrix.
+};
+
+struct Im2colStoreArguments {
+  TensorMap map;
+  Divisor extents[3];  ///< Those of an image, width first.
+  int spacing = 0;
 };
 
 /// For the two stores in which threads write too.
