@@ -37,8 +37,8 @@ Refusal choose_gathering(Sm90Kernel& kernel, const GemmProblem& problem, const O
     if (problem.windows.flips_filters) kernel.b.values = FlippedFilterLoaderConfig{filters};
     return choice.patch != 0 ? choose_patches(kernel, problem, tile) : Refusal{};
   }
-  if (kernel.product.consumers > 2 || choice.cluster_m > 1)
-    return {"where threads gather A, there are up to 2 consumers and no multicast"};
+  if (kernel.product.consumers > 2) return {"where threads gather A, there are up to 2 consumers"};
+  if (choice.swapped && choice.cluster_m > 1) return {"a gathered tile is not multicast"};
   (choice.swapped ? kernel.b : kernel.a).values = GatherLoaderConfig{tile, problem.a_map};
   return {};
 }
