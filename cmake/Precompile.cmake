@@ -27,3 +27,10 @@ function(heddle_compile_together target group)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endfunction()
+
+# heddle_link_operations_first(TARGET)
+# The linker keeps the first copy that it meets of each template and inline function. In a program with files that are
+# not optimised, the planner would otherwise run their slow copies of std::string and the like.
+function(heddle_link_operations_first target)
+  target_link_options(${target} PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:heddle>,--no-whole-archive")
+endfunction()

@@ -27,6 +27,7 @@ target_compile_options(${nanobind} PRIVATE -w $<$<CONFIG:Release>:-O2>)
 target_link_libraries(heddle_python PRIVATE heddle heddle_analysis heddle_checker heddle_emulated_device)
 # Only module.cpp uses the commands, for the console script.
 target_link_libraries(heddle_python PRIVATE heddle_commands)
+heddle_link_operations_first(heddle_python)
 target_compile_options(heddle_python PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(src/module.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/analysis.cpp src/check.cpp src/layouts.cpp src/module.cpp PROPERTIES COMPILE_OPTIONS -O0)

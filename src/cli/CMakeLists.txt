@@ -22,6 +22,7 @@ set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle EXPORT_NAME cli)
 add_executable(heddle::cli ALIAS heddle_cli)
 target_link_libraries(heddle_cli PRIVATE heddle_commands)
 heddle_link_standalone(heddle_cli)
+heddle_link_operations_first(heddle_cli)
 
 # `heddle check` carries the stand-in CUDA runtime inside the program.
 if(HEDDLE_CUDA_INCLUDE_DIR)

@@ -24,19 +24,26 @@ struct TypeTraits {
 
 inline constexpr int type_count = static_cast<int>(Type::e8m0) + 1;
 
-/// A function, because device code cannot index an array at namespace scope.
+/// A switch, because device code cannot index an array at namespace scope, and a local one is filled anew in each call.
 HEDDLE_HOST_DEVICE constexpr TypeTraits type_table(Type type) {
-  const TypeTraits rows[type_count] = {
-      {"f16", 16, NumberKind::floating, 5, 10},  {"bf16", 16, NumberKind::floating, 8, 7},
-      {"tf32", 32, NumberKind::floating, 8, 10}, {"f32", 32, NumberKind::floating, 8, 23},
-      {"f64", 64, NumberKind::floating, 11, 52}, {"e4m3", 8, NumberKind::floating, 4, 3},
-      {"e5m2", 8, NumberKind::floating, 5, 2},   {"s4", 4, NumberKind::signed_integer},
-      {"u4", 4, NumberKind::unsigned_integer},   {"s8", 8, NumberKind::signed_integer},
-      {"u8", 8, NumberKind::unsigned_integer},   {"s32", 32, NumberKind::signed_integer},
-      {"u32", 32, NumberKind::unsigned_integer}, {"e2m1", 4, NumberKind::floating, 2, 1},
-      {"e8m0", 8, NumberKind::floating, 8, 0},
-  };
-  return rows[static_cast<int>(type)];
+  switch (type) {
+    case Type::f16: return {"f16", 16, NumberKind::floating, 5, 10};
+    case Type::bf16: return {"bf16", 16, NumberKind::floating, 8, 7};
+    case Type::tf32: return {"tf32", 32, NumberKind::floating, 8, 10};
+    case Type::f32: return {"f32", 32, NumberKind::floating, 8, 23};
+    case Type::f64: return {"f64", 64, NumberKind::floating, 11, 52};
+    case Type::e4m3: return {"e4m3", 8, NumberKind::floating, 4, 3};
+    case Type::e5m2: return {"e5m2", 8, NumberKind::floating, 5, 2};
+    case Type::s4: return {"s4", 4, NumberKind::signed_integer};
+    case Type::u4: return {"u4", 4, NumberKind::unsigned_integer};
+    case Type::s8: return {"s8", 8, NumberKind::signed_integer};
+    case Type::u8: return {"u8", 8, NumberKind::unsigned_integer};
+    case Type::s32: return {"s32", 32, NumberKind::signed_integer};
+    case Type::u32: return {"u32", 32, NumberKind::unsigned_integer};
+    case Type::e2m1: return {"e2m1", 4, NumberKind::floating, 2, 1};
+    case Type::e8m0: return {"e8m0", 8, NumberKind::floating, 8, 0};
+  }
+  return {};
 }
 
 }  // namespace detail
