@@ -385,6 +385,9 @@ def conv_transpose(
     )
 
 
+emulated_arch = "sm_90"
+
+
 def configure_emulator(arch: Literal["sm_80", "sm_86", "sm_89", "sm_90"] = "sm_90", *, checks: bool = False) -> None:
     """Sets the GPU that arrays on the CPU are run as. With `checks`, a race or an uninitialised read is an error."""
     if arch not in ("sm_80", "sm_86", "sm_89", "sm_90"):

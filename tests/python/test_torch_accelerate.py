@@ -214,6 +214,23 @@ def test_autocast_and_checkpointing(device, tokens):
     assert reasons(report, "attention") == {None}
 
 
+def test_convolutions_are_moved_and_moved_back(device, integers):
+    class Custom(torch.nn.Conv2d):
+        pass
+
+    layers = torch.nn.Conv2d(16, 16, 3, bias=False), torch.nn.Conv2d(16, 16, 3, padding_mode="reflect"), Custom(1, 1, 1)
+    model = torch.nn.Sequential(*layers, torch.nn.Conv1d(1, 1, 1), torch.nn.Conv3d(1, 1, 1)).to(device, torch.float16)
+    before = [type(layer) for layer in model]
+    with pytest.warns(UserWarning, match="\n  1: its padding is reflect\n  2: Custom is a subclass"):
+        accelerate(model)
+    assert [type(x) for x in model] == [heddle.torch.Conv2d, *before[1:3], heddle.torch.Conv1d, heddle.torch.Conv3d]
+    with Report(model) as report:
+        model[0](integers(1, 16, 6, 6))
+    assert [(x.kind, x.name, x.flops) for x in report.entries] == [("convolution", "0", 2 * 16 * 16 * 16 * 9)]
+    assert "channels are not last" in str(report)
+    assert [type(layer) for layer in restore(model)] == before
+
+
 def state_of(model):
     return [(type(x), sorted(vars(x)), len(x._forward_pre_hooks)) for x in model.modules()], vars(model.config).copy()
 

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from heddle._torch import layers
+from heddle._torch import conv_layers, layers
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-_STOCK_CLASSES = {layers.Linear: torch.nn.Linear}
+_CONVOLUTIONS = {getattr(torch.nn, name): getattr(conv_layers, name) for name in ("Conv1d", "Conv2d", "Conv3d")}
+_STOCK_CLASSES = {layers.Linear: torch.nn.Linear, **{ours: stock for stock, ours in _CONVOLUTIONS.items()}}
 
 
 def accelerate(model: Model) -> Model:
@@ -23,6 +24,7 @@ def accelerate(model: Model) -> Model:
     """
     check_model(model)
     bypassed = layers.replace_each(model)
+    bypassed += [(module, reason) for module in model.modules() if (reason := _replace_convolution(module))]
     if hf := _transformers_side():
         bypassed += hf.accelerate(model)
     layers.warn_of_bypassed(model, bypassed)
@@ -38,6 +40,17 @@ def restore(model: Model) -> Model:
     if hf := _transformers_side():
         hf.restore(model)
     return model
+
+
+def _replace_convolution(module: torch.nn.Module) -> str | None:
+    """Returns why heddle will be bypassed, if it is a convolution and will."""
+    if not isinstance(module, tuple(_CONVOLUTIONS)) or isinstance(module, tuple(_STOCK_CLASSES)):
+        return None
+    if type(module) not in _CONVOLUTIONS:
+        return f"{type(module).__name__} is a subclass of a convolution, and may compute something else"
+    if reason := conv_layers.why_left(module):
+        return reason
+    return None if layers.change_class(module, _CONVOLUTIONS[type(module)]) else layers.WRAPPED
 
 
 def check_model(model: object) -> None:

@@ -26,6 +26,8 @@ _BYTES = frozenset((torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.ui
 _MOST_DIMENSIONS = 16
 _COMPILER_TRACES_MODES = bool(torch.__version__ >= "2.6")
 
+WRAPPED = "its forward was wrapped earlier, and may call PyTorch's; replace the layers before wrapping them"
+
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]
     """torch.nn.Linear on heddle's kernels, with the same arguments, parameters and state dict.
@@ -234,7 +236,7 @@ def change_class(layer: torch.nn.Module, new: type[torch.nn.Module]) -> bool:
 def _replace(layer: torch.nn.Linear) -> str | None:
     """Returns why heddle will be bypassed all the same, if it will."""
     if not change_class(layer, Linear):
-        return "its forward was wrapped earlier, and may call PyTorch's; replace the layers before wrapping them"
+        return WRAPPED
     parameters = list(layer.parameters(recurse=False))
     if any(x.is_complex() for x in parameters):
         return "it is complex"
