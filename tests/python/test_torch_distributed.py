@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch", "2.5", reason="DTensor needs PyTorch 2.5")
     "checks",
     [
         "placements,layers,epilogues,groups,attention",
-        pytest.param("experts,paged_attention,fsdp,transformer", marks=pytest.mark.long),
+        pytest.param("epilogue_gradients,experts,paged_attention,fsdp,transformer", marks=pytest.mark.long),
     ],
 )
 def test_two_ranks(checks, tmp_path):
@@ -123,6 +123,40 @@ def check_epilogues(mesh):
         result = fused(spread(mesh, x, 0), *(spread(mesh, each) for each in (w, bias, rest)), outputs={"y": saved})
         assert result.placements == (Replicate() if axis is None else Shard(axis),)
         assert_equal(saved.full_tensor(), x.double() @ w.double() + bias)
+
+
+def check_epilogue_gradients(mesh):
+    from torch.distributed.tensor import DTensor, Partial, Shard
+
+    def fused(x, w, bias, rest):
+        return heddle.linear(x, w, bias, epilogue="relu(acc) + rest", inputs={"rest": rest})
+
+    def with_sums(x, w, sums):
+        sums = sums.clone()
+        return heddle.linear(x, w, epilogue="y = relu(acc); s = sum(y); y", outputs={"s": sums}) + sums / 8
+
+    def grouped(a, b, ends):
+        return heddle.grouped_matmul(a, b, ends, epilogue="relu(acc)")
+
+    x, w, *_ = tensors = [integers(*shape).requires_grad_() for shape in ((33, 64), (64, 64), (64,), (33, 64))]
+    check_spread(mesh, fused, tensors, [0, None, None, 0], Shard(0))
+    check_spread(mesh, fused, tensors, [None, 0, 0, 1], Shard(1))
+    check_spread(mesh, fused, tensors, [1, 1, None, None], None)
+    check_spread(mesh, with_sums, (x, w, integers(64)), [0, None, None], None, tolerance=2**-9)
+    groups = x, integers(2, 64, 64).requires_grad_(), torch.tensor([9, 30])
+    check_spread(mesh, grouped, groups, [None, 0, None], Partial())
+    check_spread(mesh, grouped, groups, [None, 2, None], Shard(1))
+    parts = [spread(mesh, each, axis) for each, axis in zip(tensors, [None, 0, 0, 1], strict=True)]
+    results = torch.compile(fused, backend="aot_eager", fullgraph=True)(*parts).full_tensor(), fused(*tensors)
+    assert_equal(
+        torch.autograd.grad(results[0].sum(), parts[1])[0].full_tensor(), *torch.autograd.grad(results[1].sum(), w)
+    )
+
+    with torch.no_grad():
+        sums = DTensor.from_local(integers(64), mesh, [Partial()])
+        result = heddle.linear(spread(mesh, x, 0), spread(mesh, w), epilogue="s = sum(acc); acc", outputs={"s": sums})
+        assert result.placements == (Shard(0),)
+        assert_equal(sums.full_tensor(), (x.double() @ w.double().T).sum(0))
 
 
 def check_groups(mesh):

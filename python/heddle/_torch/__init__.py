@@ -1,6 +1,6 @@
 """PyTorch's side of heddle. Importing it defines the operators in torch.ops.heddle.
 
-Each operation has a module, with its schema, kernel, shapes, gradient and sharding, such as `matmul` or `moe`.
+Each operation has a module, with its schema, kernel, shapes and gradient, such as `matmul` or `moe`.
 `definition` registers those with PyTorch, `routes` decides whether a call needs the dispatcher at all, and `layers` has
 the drop-in modules. Nothing here links PyTorch: tensors cross by DLPack, so one build serves every release from 2.4 on.
 """

@@ -40,8 +40,6 @@ class Operator:
     autograd: Callable[..., Tensor] | None = None
     # As for torch.library.register_vmap. By default the operator is called in a loop.
     vmap: Callable[..., tuple[Tensor, int]] | None = None
-    # As for DTensor's register_sharding.
-    sharding: Callable[..., Any] | None = None
     # Writes to the keyword `out`. Inductor's code calls it, which saves the dispatcher's time and an allocation.
     launch: Callable[..., Any] | None = None
     # An operator that only another's gradient calls may give several tensors.

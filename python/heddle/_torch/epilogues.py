@@ -117,6 +117,10 @@ def define_fused(plain: Operator, differentiate: Callable[[FusedCall], Tensor] =
         call = FusedCall(
             plain, arguments[:count], dict(named[: len(arrays)]), dict(named[len(arrays) :]), written, keywords
         )
+        if any(type(x).__name__ == "DTensor" for x in (*call.operands, *arrays)):
+            from heddle._torch.sharding.gradients import run_locally  # DTensor is slow to import.
+
+            return run_locally(call)
         return differentiate(call)
 
     fused = dataclasses.replace(

@@ -15,7 +15,6 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo
 from torch.distributed.tensor.experimental import register_sharding
 
-from heddle._torch.definition import DEFINED
 from heddle._torch.sharding import attention, products
 
 
@@ -53,9 +52,7 @@ def _has_equal_shards(spec: Any, shape: Sequence[int]) -> bool:
 
 _OPERATORS = torch.ops.heddle
 
-for _overload, _operator in DEFINED.items():
-    if _operator.sharding is not None:
-        _register(_overload, _operator.sharding)
+_register(_OPERATORS.matmul.default, products.matmul)
 for _suffix in "", "_saving":
     _register(getattr(_OPERATORS, f"fused_matmul{_suffix}").default, products.fused_matmul)
     _register(getattr(_OPERATORS, f"fused_grouped_matmul{_suffix}").default, products.grouped_matmul)
