@@ -243,6 +243,12 @@ TEST(Conv, TheInputsGradient) {
        {.x = {2, 23, 5}, .w = {3, 5}, .stride = {4}, .padding = {6}, .dilation = {2}, .arch = 80, .pass = of_input}});
 }
 
+// Its phases have one tap down, which lies in the padding for some of their pixels.
+TEST(Conv, APhaseThatHasTheExtentsOfDYButIsShifted) {
+  const Case test{.x = {2, 6, 9, 16}, .w = {64, 2, 3}, .stride = {2, 1}, .padding = {1}, .dilation = {3, 1}, .plan = "64x16,patch=1", .pass = of_input};
+  EXPECT_TRUE(throws([&] { check(test); }, "patches need"));
+}
+
 TEST(Conv, TheWeightsGradient) {
   check_all({{.x = {3, 13, 12, 64},
               .w = {24, 3, 2},
@@ -380,7 +386,13 @@ TEST(Conv, RandomPassesWithGroups) {
       test.padding.push_back(keeps_extents ? test.dilation.back() : up_to(4) - 1);
       test.x.push_back(6 + up_to((on_gpu() ? 50 : 14) / (axes * axes / 2 + 1)));
     }
-    test.x.push_back(groups * in_group());
+    const bool is_stem = kind == 1 && !keeps_extents && up_to(2) == 1;
+    test.x.push_back(is_stem ? up_to(3) : groups * in_group());
+    if (is_stem) {
+      test.stride.back() = 2;
+      test.dilation.back() = 1;
+      test.w.back() += 2;
+    }
     test.type = std::array{Type::f16, Type::bf16, Type::bf16, Type::bf16, Type::tf32, Type::s8}[random() % 6];
     test.arch = up_to(5) == 1 ? 80 : 90;
     test.x_padding = up_to(5) == 1 ? up_to(8) : 0;

@@ -56,6 +56,19 @@ Bands bands_of(const ConvCall& call, std::int64_t channels) {
   return {static_cast<int>(joined * cols), static_cast<int>(joined * each), taken};
 }
 
+/// A stem has three channels and a stride of 2, and its padded pixels are only half a vector.
+bool can_pair_pixels(const ConvCall& call, const Repacking& padded) {
+  const ConvAxis& across = call.shape.axes[0];
+  return call.shape.pass != ConvPass::input_gradient && call.shape.groups == 1 && !call.gather && padded &&
+         bytes_of(call.x.type, padded.pitch) == 8 && across.stride == 2 && across.dilation == 1 && across.taps > 2 &&
+         across.extent % 2 == 0;
+}
+
+/// The same windows over pairs of pixels. One that starts in the middle of a pair gets a tap of zeros in front.
+ConvAxis over_pairs(const ConvAxis& axis) {
+  return {axis.extent / 2, axis.outputs, ceil_div(axis.padding % 2 + axis.taps, 2), 1, ceil_div(axis.padding, 2)};
+}
+
 /// Whether the epilogue has anything that differs from row to row, or that it writes.
 bool depends_on_rows(const Epilogue& epilogue) {
   const auto has_rows = [](const EpilogueInput& input) {
@@ -149,9 +162,17 @@ class Products {
         visit_(visit),
         source_(layout.padded ? copy_of(call.source(), workspace, call.source().type, layout.padded.pitch)
                               : call.source()),
-        arranged_(workspace + layout.padded.bytes) {}
+        arranged_(workspace + layout.padded.bytes),
+        axes_(call.shape.axes),
+        bands_(layout.bands) {
+    if (!layout.pairs_pixels) return;
+    axes_[0] = over_pairs(axes_[0]);
+    source_.axes[0].extent /= 2;
+    bands_.channels = source_.channels *= 2;
+    source_.set_pitch(source_.channels);
+  }
 
-  void forward() const { visit_(convolution(call_.shape.axes, PixelMatrix(call_.y, call_.scatter), call_.options)); }
+  void forward() const { visit_(convolution(axes_, PixelMatrix(call_.y, call_.scatter), call_.options)); }
 
   void input_gradient() const {
     if (layout_.sums_bytes == 0) return fill_phases(call_.x, call_.options);
@@ -166,7 +187,7 @@ class Products {
   }
 
   void weight_gradient() const {
-    const WindowMatrix a(source_, {}, call_.shape.axes, layout_.bands, true);
+    const WindowMatrix a(source_, {}, axes_, bands_, true);
     const ConstMatrixView gradient = filters();
     visit_({.a = a.view,
             .b = call_.y.storage(),
@@ -182,14 +203,14 @@ class Products {
   /// A row for each channel of each tap, and a column for each of the product's.
   [[nodiscard]] ConstMatrixView filters() const {
     const Images& w = call_.w;
-    const std::int64_t rows = call_.shape.taps() * layout_.bands.channels, cols = product_cols(call_.shape);
+    const std::int64_t rows = taps_of(axes_) * bands_.channels, cols = product_cols(call_.shape);
     if (layout_.arranged_bytes > 0) return matrix_view(arranged_, w.type, rows, cols, Order::col);
     const Order order = call_.shape.pass == ConvPass::input_gradient ? Order::row : Order::col;
     return matrix_view(w.data, w.type, rows, cols, order, w.axes[3].pitch);
   }
 
   [[nodiscard]] GemmCall convolution(const ConvAxes& windows, const PixelMatrix& d, const GemmOptions& options) const {
-    const WindowMatrix a(source_, call_.gather, windows, layout_.bands);
+    const WindowMatrix a(source_, call_.gather, windows, bands_);
     return {.a = a.view,
             .b = filters(),
             .d = d.view,
@@ -240,6 +261,8 @@ class Products {
   const std::function<void(const GemmCall&)>& visit_;
   Images source_;
   std::byte* arranged_;
+  ConvAxes axes_;  ///< These and the source are those of the pairs, if pixels are paired.
+  Bands bands_;
 };
 
 }  // namespace
@@ -249,14 +272,20 @@ ConvLayout lay_out(const ConvCall& call) {
   const bool of_inputs = shape.pass == ConvPass::input_gradient;
   ConvLayout layout{padding_of(call)};
   layout.bands = bands_of(call, layout.padded ? layout.padded.pitch : call.source().channels);
+  layout.pairs_pixels = can_pair_pixels(call, layout.padded);
   const bool bands_are_groups = layout.bands.channels * shape.groups == call.source().channels &&
                                 (shape.groups == 1 || layout.bands.step == layout.bands.channels);
   // A filter of one tap is its own flip, and a product can read its transpose where it lies.
   if (!bands_are_groups || (of_inputs && (shape.taps() > 1 || shape.groups > 1)))
-    layout.arranged_bytes = bytes_in_workspace(call.w.type, product_cols(shape), shape.taps() * layout.bands.channels);
+    layout.arranged_bytes = bytes_in_workspace(call.w.type, product_cols(shape), arranged_taps(shape, layout) * layout.bands.channels);
   if (of_inputs && shape.is_strided() && depends_on_rows(call.options.epilogue))
     layout.sums_bytes = bytes_in_workspace(accumulator_type(call.y.type), call.x.pixels(), shape.channels);
   return layout;
+}
+
+std::int64_t arranged_taps(const ConvShape& shape, const ConvLayout& layout) {
+  const ConvAxis& across = shape.axes[0];
+  return layout.pairs_pixels ? shape.taps() / across.taps * 2 * over_pairs(across).taps : shape.taps();
 }
 
 bool can_flip_in_place(const ConvCall& call, const ConvLayout& layout) {
@@ -287,6 +316,7 @@ GemmCall epilogue_alone(const ConvCall& call, const GemmOptions& options) {
 ArrangeFiltersArguments arrangement_of(const ConvCall& call, const ConvLayout& layout, std::byte* workspace) {
   const ConvShape& shape = call.shape;
   const std::int64_t rows = product_cols(shape), channels = layout.bands.channels;
+  const std::int64_t taps = arranged_taps(shape, layout);
   return {.filters = const_cast<void*>(call.w.data),
           .arranged = workspace + layout.padded.bytes,
           .filter_pitch = call.w.axes[3].pitch,
@@ -296,7 +326,9 @@ ArrangeFiltersArguments arrangement_of(const ConvCall& call, const ConvLayout& l
           .band_channels = static_cast<int>(channels),
           .group_rows = Divisor(static_cast<u32>(rows / shape.groups)),
           .group_channels = static_cast<int>(call.source().channels / shape.groups),
-          .taps = Divisor(static_cast<u32>(shape.taps())),
+          .taps = Divisor(static_cast<u32>(taps)),
+          .taps_across = Divisor(static_cast<u32>(taps / shape.axes[1].taps / shape.axes[2].taps)),
+          .leading_taps = layout.pairs_pixels ? shape.axes[0].padding % 2 : 0,
           .blocks_across = Divisor(static_cast<u32>(ceil_div(channels, ArrangeFiltersConfig::side)))};
 }
 

@@ -22,6 +22,8 @@ struct ConvLayout {
   /// a last product with nothing to multiply runs the epilogue.
   std::size_t sums_bytes = 0;
   Bands bands = {};
+  /// Whether two neighbouring pixels of the padded copy count as one, so that threads gather half as many vectors.
+  bool pairs_pixels = false;
   bool flips_in_place = false;  ///< For the input's gradient, whether the products read the filters where they lie.
 
   bool operator==(const ConvLayout&) const = default;
@@ -30,6 +32,8 @@ struct ConvLayout {
 };
 
 ConvLayout lay_out(const ConvCall& call);
+/// The taps of an arranged filter, which has some of zeros if pixels are paired.
+std::int64_t arranged_taps(const ConvShape& shape, const ConvLayout& layout);
 /// Whether Hopper's TMA could read this call's filters flipped, so that they need not be arranged.
 bool can_flip_in_place(const ConvCall& call, const ConvLayout& layout);
 

@@ -23,7 +23,7 @@ void add_arranging_launch(Plan& plan, const ConvProblem& problem) {
                                                                     : FilterMove::transposed;
   constexpr int side = ArrangeFiltersConfig::side, threads = ArrangeFiltersConfig::threads;
   const std::int64_t blocks =
-      ceil_div(problem.main_product().n, side) * problem.shape.taps() * ceil_div(problem.layout.bands.channels, side);
+      ceil_div(problem.main_product().n, side) * arranged_taps(problem.shape, problem.layout) * ceil_div(problem.layout.bands.channels, side);
   if (blocks > max_extent) refuse(name_of(problem.shape.pass), ": the filters are too large to arrange");
   plan.launches.push_back(
       {kernel_source({.entry = "heddle_arrange_filters",

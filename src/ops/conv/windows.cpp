@@ -63,7 +63,9 @@ TensorMapSpec im2col_spec(const Images& images, const RowMapConfig& map, const C
 
 /// Sets what the planner needs to take patches, if these windows allow them.
 void describe_patches(Windows& windows, const Images& images, const ConvAxes& axes) {
-  if (!windows.suit_tma || !images.even_pitch(true) || !std::ranges::all_of(axes, &ConvAxis::keeps_extent)) return;
+  // The kernel does not test an axis of one tap, which leaves the image only in a phase that has padding.
+  const auto suits = [](const ConvAxis& axis) { return axis.keeps_extent() && (axis.taps > 1 || axis.padding == 0); };
+  if (!windows.suit_tma || !images.even_pitch(true) || !std::ranges::all_of(axes, suits)) return;
   // A patch is found by the number of its first pixel, which must not overflow even where that lies in the padding.
   const std::int64_t in_plane = axes[0].reach() + axes[1].reach() * axes[0].extent;
   const std::int64_t in_all = in_plane + axes[2].reach() * axes[0].extent * axes[1].extent;

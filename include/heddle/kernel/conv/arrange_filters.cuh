@@ -61,8 +61,11 @@ struct ArrangeFilters {
            col;
   }
 
-  /// The weight that joins a channel of the result to a channel of its band, or null if they are in different groups.
-  HEDDLE_DEVICE Bits* in_filters(int row, int tap, int col) const {
+  /// The weight that joins a channel of the result to a channel of its band, or null if there is none.
+  HEDDLE_DEVICE Bits* in_filters(int row, u32 tap, int col) const {
+    const int across = arguments.taps_across.take_from(tap) - arguments.leading_taps;
+    if (static_cast<u32>(across) >= static_cast<u32>(arguments.axes[0].taps)) return nullptr;
+    tap = tap * arguments.axes[0].taps + across;
     u32 group = row;
     const int row_in_group = arguments.group_rows.take_from(group);
     const int channel = arguments.bands.first_channel(row) + col, in_group = channel - group * arguments.group_channels;
