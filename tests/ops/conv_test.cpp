@@ -243,9 +243,31 @@ TEST(Conv, TheInputsGradient) {
        {.x = {2, 23, 5}, .w = {3, 5}, .stride = {4}, .padding = {6}, .dilation = {2}, .arch = 80, .pass = of_input}});
 }
 
+TEST(Conv, FourPhasesInOneLaunch) {
+  check_all({{.x = {3, 12, 14, 24},
+              .w = {104, 3, 3},
+              .stride = {2},
+              .padding = {1},
+              .plan = "64x24,pingpong,blocks=1",
+              .relu_with_bias = true,
+              .pass = of_input},
+             {.x = {3, 12, 14, 128},
+              .w = {128, 1, 2},
+              .stride = {2},
+              .plan = "64x64,pingpong,blocks=1",
+              .pass = of_input,
+              .groups = 16}});
+}
+
 // Its phases have one tap down, which lies in the padding for some of their pixels.
 TEST(Conv, APhaseThatHasTheExtentsOfDYButIsShifted) {
-  const Case test{.x = {2, 6, 9, 16}, .w = {64, 2, 3}, .stride = {2, 1}, .padding = {1}, .dilation = {3, 1}, .plan = "64x16,patch=1", .pass = of_input};
+  const Case test{.x = {2, 6, 9, 16},
+                  .w = {64, 2, 3},
+                  .stride = {2, 1},
+                  .padding = {1},
+                  .dilation = {3, 1},
+                  .plan = "64x16,patch=1",
+                  .pass = of_input};
   EXPECT_TRUE(throws([&] { check(test); }, "patches need"));
 }
 
@@ -385,6 +407,10 @@ TEST(Conv, RandomPassesWithGroups) {
       test.dilation.push_back(up_to(2));
       test.padding.push_back(keeps_extents ? test.dilation.back() : up_to(4) - 1);
       test.x.push_back(6 + up_to((on_gpu() ? 50 : 14) / (axes * axes / 2 + 1)));
+    }
+    for (int axis = axes; test.pass == of_input && count % 2 == 0 && axis > std::max(axes - 2, 0); --axis) {
+      test.stride[axis - 1] = 2;
+      test.x[axis] += test.x[axis] % 2;
     }
     const bool is_stem = kind == 1 && !keeps_extents && up_to(2) == 1;
     test.x.push_back(is_stem ? up_to(3) : groups * in_group());

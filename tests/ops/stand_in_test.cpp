@@ -97,9 +97,11 @@ TEST(StandIn, EpiloguesAndRowMaps) {
 }
 
 TEST(StandIn, ChainAndConv) {
-  compare_all({{{.operation = chain, .n = 40, .k = 100, .finish = activation}, {"64x48,chunk=48"}},
-               {{.operation = conv, .m = 6, .n = 16, .k = 24}, {"64x16,im2col=1,cluster_k=2", "64x16,im2col=0"}},
-               {{.operation = conv, .m = 6, .n = 16, .k = 128}, {"64x16,patch=2"}}});
+  compare_all(
+      {{{.operation = chain, .n = 40, .k = 100, .finish = activation}, {"64x48,chunk=48"}},
+       {{.operation = conv, .m = 6, .n = 16, .k = 24}, {"64x16,im2col=1,cluster_k=2", "64x16,im2col=0"}},
+       {{.operation = conv, .m = 6, .n = 16, .k = 128}, {"64x16,patch=2"}},
+       {{.operation = conv, .m = 8, .n = 128, .k = 16, .pass = ops::ConvPass::input_gradient, .stride = 2}, {""}}});
 }
 
 TEST(StandIn, GroupsAndExperts) {

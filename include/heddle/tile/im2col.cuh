@@ -41,12 +41,17 @@ HEDDLE_DEVICE int copy_async(const WindowTap<Axes>& from, const To& to, Barrier&
   return To::rows * To::cols * (bits_of<typename To::Element> / 8);
 }
 
-/// Starts a store of the tile's rows to consecutive pixels, as a group of its own. A store has no tap, so that is
-/// ignored.
+/// Starts a store of the tile's rows to consecutive pixels, as a group of its own. The map must have been encoded for
+/// one line of each. A store has no tap, so that is ignored.
 template <detail::SharedOperand From, int Axes>
 HEDDLE_DEVICE void copy_async(const From& from, const WindowTap<Axes>& to) {
-  detail::require_im2col_tile<From>();
-  ptx::store_pixels<Axes>(to.map, to.channel, to.corner, to.image, from.view().address(0));
+  constexpr int line = detail::BoxOf<detail::ViewOf<From>, 1>::derived.box.inner;
+#pragma unroll
+  for (int i = 0; i < From::cols / line; ++i) {
+    const auto box = from.template tile<From::rows, line>(0, i);
+    detail::require_im2col_tile<decltype(box)>();
+    ptx::store_pixels<Axes>(to.map, to.channel + i * line, to.corner, to.image, box.address(0));
+  }
   ptx::commit_bulk_copies();
 }
 

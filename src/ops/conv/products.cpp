@@ -187,7 +187,7 @@ class Products {
   }
 
   void weight_gradient() const {
-    const WindowMatrix a(source_, {}, axes_, bands_, true);
+    const WindowMatrix a(source_, {}, axes_, bands_, WindowMatrix::Form::columns);
     const ConstMatrixView gradient = filters();
     visit_({.a = a.view,
             .b = call_.y.storage(),
@@ -210,7 +210,8 @@ class Products {
   }
 
   [[nodiscard]] GemmCall convolution(const ConvAxes& windows, const PixelMatrix& d, const GemmOptions& options) const {
-    const WindowMatrix a(source_, call_.gather, windows, bands_);
+    using enum WindowMatrix::Form;
+    const WindowMatrix a(source_, call_.gather, windows, bands_, layout_.has_four_phases ? mapped_rows : rows);
     return {.a = a.view,
             .b = filters(),
             .d = d.view,
@@ -226,13 +227,19 @@ class Products {
     std::int64_t covered = 0;
     for (const Phase& phase : phases) covered += pixels_of(result, phase, call_.shape.axes).pixels();
     // One launch over all the pixels is quicker than one for each phase that meets no tap.
-    if (covered < result.pixels())
+    if (covered < result.pixels() && !layout_.has_four_phases)
       visit_(without_factors(call_, PixelMatrix(result), {.kernel = options.kernel, .epilogue = options.epilogue}));
     for (const Phase& phase : phases) {
       const PixelMatrix d(pixels_of(result, phase, call_.shape.axes));
       GemmCall product = convolution(phase.windows, d, options);
       layout_.flips_in_place ? flip_filters(product, phase) : narrow_filters(product, phase.first_tap);
       visit_(product);
+    }
+    for (int i = 0; layout_.has_four_phases && i < 4; ++i) {
+      Phase empty = phases.front();
+      empty.first_pixel = {i % 2, i / 2, 0};
+      if (std::ranges::count(phases, empty.first_pixel, &Phase::first_pixel) == 0)
+        visit_(without_factors(call_, PixelMatrix(pixels_of(result, empty, call_.shape.axes)), options));
     }
   }
 
@@ -242,7 +249,7 @@ class Products {
     product.b.rows = product.a.cols;
   }
 
-  /// The filters of a single tap are a plain matrix.
+  /// Beside an A that is a plain matrix, so are the filters of its one tap.
   void flip_filters(GemmCall& product, const Phase& phase) const {
     const Images& w = call_.w;
     const auto channels = static_cast<int>(w.channels);
@@ -251,7 +258,7 @@ class Products {
     for (int i = 0, pitch = channels; i < 3; pitch *= call_.shape.axes[i++].taps) {
       if (phase.windows[i].taps > 1) product.flipped_taps.steps[i] = -tap_phases(call_.shape.axes[i]).period * pitch;
     }
-    if (taps_of(phase.windows) > 1) return;
+    if (!product.a_rows.config.plain()) return;
     product.b.data = static_cast<const std::byte*>(w.data) + bytes_of(w.type, product.flipped_taps.first_row);
     product.b.cols = channels;
   }
@@ -277,9 +284,14 @@ ConvLayout lay_out(const ConvCall& call) {
                                 (shape.groups == 1 || layout.bands.step == layout.bands.channels);
   // A filter of one tap is its own flip, and a product can read its transpose where it lies.
   if (!bands_are_groups || (of_inputs && (shape.taps() > 1 || shape.groups > 1)))
-    layout.arranged_bytes = bytes_in_workspace(call.w.type, product_cols(shape), arranged_taps(shape, layout) * layout.bands.channels);
+    layout.arranged_bytes =
+        bytes_in_workspace(call.w.type, product_cols(shape), arranged_taps(shape, layout) * layout.bands.channels);
   if (of_inputs && shape.is_strided() && depends_on_rows(call.options.epilogue))
     layout.sums_bytes = bytes_in_workspace(accumulator_type(call.y.type), call.x.pixels(), shape.channels);
+  const auto is_halved = [](const ConvAxis& axis) { return axis.stride == 2 && axis.extent % 2 == 0; };
+  layout.has_four_phases = of_inputs && is_halved(shape.axes[0]) && is_halved(shape.axes[1]) &&
+                           shape.axes[2].stride == 1 && bits(call.y.type) == 16 && shape.filters > 0 &&
+                           layout.sums_bytes == 0 && call.options.kernel != KernelFamily::ampere;
   return layout;
 }
 
@@ -293,8 +305,9 @@ bool can_flip_in_place(const ConvCall& call, const ConvLayout& layout) {
   const Images& w = call.w;
   // Where a tap's filters would leave much of a k-tile empty, threads gather the windows faster than TMA does.
   const bool fills_k_tiles = shape.filters % 64 == 0 || shape.filters >= 96;
-  return shape.pass == ConvPass::input_gradient && shape.groups == 1 && layout.arranged_bytes > 0 && !layout.padded &&
-         bits(w.type) == 16 && w.alignment() == 16 && w.axes[3].pitch >= shape.taps() * w.channels &&
+  return shape.pass == ConvPass::input_gradient && shape.groups == 1 &&
+         (layout.arranged_bytes > 0 || layout.has_four_phases) && !layout.padded && bits(w.type) == 16 &&
+         w.alignment() == 16 && w.axes[3].pitch >= shape.taps() * w.channels &&
          shape.taps() * w.channels <= max_extent && fills_k_tiles && call.x.channels == shape.channels &&
          call.options.kernel != KernelFamily::ampere;
 }

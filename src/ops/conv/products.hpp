@@ -24,6 +24,8 @@ struct ConvLayout {
   Bands bands = {};
   /// Whether two neighbouring pixels of the padded copy count as one, so that threads gather half as many vectors.
   bool pairs_pixels = false;
+  /// Whether the products are the four phases of a stride of 2, all of one size and one kind, even those with no taps.
+  bool has_four_phases = false;
   bool flips_in_place = false;  ///< For the input's gradient, whether the products read the filters where they lie.
 
   bool operator==(const ConvLayout&) const = default;

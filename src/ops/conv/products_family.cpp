@@ -1,9 +1,11 @@
 // Makes a convolution's plans from those of its products.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/conv/families.hpp"
 #include "ops/conv/parts.hpp"
+#include "ops/conv/phases.hpp"
 #include "ops/core/refusals.hpp"
 #include "ops/gemm/gemm.hpp"
 #include "runtime/text.hpp"
@@ -22,8 +24,8 @@ void add_arranging_launch(Plan& plan, const ConvProblem& problem) {
                           : problem.shape.pass == ConvPass::forward ? FilterMove::forward
                                                                     : FilterMove::transposed;
   constexpr int side = ArrangeFiltersConfig::side, threads = ArrangeFiltersConfig::threads;
-  const std::int64_t blocks =
-      ceil_div(problem.main_product().n, side) * arranged_taps(problem.shape, problem.layout) * ceil_div(problem.layout.bands.channels, side);
+  const std::int64_t blocks = ceil_div(problem.main_product().n, side) * arranged_taps(problem.shape, problem.layout) *
+                              ceil_div(problem.layout.bands.channels, side);
   if (blocks > max_extent) refuse(name_of(problem.shape.pass), ": the filters are too large to arrange");
   plan.launches.push_back(
       {kernel_source({.entry = "heddle_arrange_filters",
@@ -34,6 +36,7 @@ void add_arranging_launch(Plan& plan, const ConvProblem& problem) {
        threads});
 }
 
+/// There is a plan for each of the problem's products, or one for all its phases.
 void queue_products(Queue& queue, const ConvCall& call, const ConvProblem& problem, const std::vector<Plan>& products) {
   const ConvLayout& layout = problem.layout;
   const auto arrange = [&] {
@@ -46,18 +49,23 @@ void queue_products(Queue& queue, const ConvCall& call, const ConvProblem& probl
   queue_repack(queue, layout.padded, pixels, {}, nothing);
   if (!arranges_last(problem)) arrange();
   auto next = products.begin();
-  for_each_product(call, layout, queue.workspace(0),
-                   [&](const GemmCall& product) { queue.nested(*next++, layout.bytes(), &product); });
+  std::vector<GemmCall> phases;
+  for_each_product(call, layout, queue.workspace(0), [&](const GemmCall& product) {
+    products.size() < problem.products.size() ? phases.push_back(product)
+                                              : queue.nested(*next++, layout.bytes(), &product);
+  });
+  if (!phases.empty()) queue.nested(*next, layout.bytes(), &std::as_const(phases));
   if (arranges_last(problem)) arrange();
 }
 
-std::string summary_around(const ConvProblem& problem, const Plan& main) {
+std::string summary_around(const ConvProblem& problem, const Plan& main, std::size_t plans) {
   const ConvLayout& layout = problem.layout;
   std::string lines = main.summary();
   if (layout.padded) lines += "\nthe images are copied first, with zeros added to their channels";
   if (layout.arranged_bytes > 0)
     lines += arranges_last(problem) ? "\nthe gradient is copied out of its bands" : "\nthe filters are arranged first";
-  if (problem.products.size() > 1)
+  if (plans < problem.products.size()) lines += "\na block takes all four phases of each of its tiles";
+  if (plans > 1)
     lines += "\nthis is the longest of " + counted(std::ssize(problem.products), "product") + ", for the phases of dX";
   return lines;
 }
@@ -65,7 +73,8 @@ std::string summary_around(const ConvProblem& problem, const Plan& main) {
 /// The products share the rest of the workspace, since each has ended when the next first writes there.
 Plan around(const ConvProblem& asked, const ConvProblem& problem, std::vector<Plan> made) {
   const auto products = std::make_shared<const std::vector<Plan>>(std::move(made));
-  const auto main = static_cast<std::size_t>(&problem.main_product() - problem.products.data());
+  const auto main =
+      products->size() == 1 ? 0 : static_cast<std::size_t>(&problem.main_product() - problem.products.data());
   Plan plan{.text = (*products)[main].text,
             .predicted_us = problem.layout.arranged_bytes > 0 ? arranging_us : 0,
             .family = (*products)[main].family,
@@ -82,7 +91,7 @@ Plan around(const ConvProblem& asked, const ConvProblem& problem, std::vector<Pl
   plan.queue = [problem, products](Queue& queue, const std::any& call) {
     queue_products(queue, *std::any_cast<const ConvCall*>(call), problem, *products);
   };
-  plan.summary = [problem, products, main] { return summary_around(problem, (*products)[main]); };
+  plan.summary = [problem, products, main] { return summary_around(problem, (*products)[main], products->size()); };
   plan.stand_in = [asked, problem, products]() -> std::optional<Plan> {
     std::vector<Plan> stand_ins;
     for (const Plan& product : *products) {
@@ -95,17 +104,26 @@ Plan around(const ConvProblem& asked, const ConvProblem& problem, std::vector<Pl
   return plan;
 }
 
-/// The problem as this device runs it. A call is described before its device is known, so it asks for arranged filters.
-ConvProblem for_device(ConvProblem problem, const runtime::DeviceInfo& device) {
-  if (!problem.can_flip_in_place || device.arch != 90) return problem;
+void flip_in_place(ConvProblem& problem) {
   problem.layout.arranged_bytes = 0;
   problem.layout.flips_in_place = true;
   for (GemmProblem& product : problem.products) {
     if (product.k == 0) continue;
     const auto pitch_bytes = bytes_of(problem.filter_type, problem.shape.channels);
     product.b = {problem.filter_type, Order::col, 16, false, static_cast<int>(std::gcd(pitch_bytes, 128))};
-    product.windows.flips_filters = product.windows.taps > 1;
+    product.windows.flips_filters = !product.a_map.plain();
     product.family = KernelFamily::hopper;
+  }
+}
+
+/// The problem as this device runs it. A call is described before its device is known, so it asks for what any can do.
+ConvProblem for_device(ConvProblem problem, const runtime::DeviceInfo& device) {
+  if (problem.can_flip_in_place && device.arch == 90) flip_in_place(problem);
+  if (!can_join_phases(problem, device)) return problem;
+  // The phases one by one are then the stand-in, and so must add in the same order.
+  for (GemmProblem& phase : problem.products) {
+    phase.reduce = ShareK::none;
+    phase.family = KernelFamily::hopper;
   }
   return problem;
 }
@@ -116,7 +134,8 @@ class ProductsFamily final : public Family {
       : asked_(problem),
         problem_(for_device(problem, device)),
         device_(device),
-        main_(planner_for(problem_.main_product(), device)),
+        joins_phases_(can_join_phases(problem_, device)),
+        main_(planner_for(joins_phases_ ? mean_phase(problem_) : problem_.main_product(), device)),
         is_second_choice_(is_second_choice) {}
 
   void list(Ranking& ranking) const override {
@@ -126,6 +145,7 @@ class ProductsFamily final : public Family {
 
   /// The text is that of the main product, and any others get the model's choice.
   [[nodiscard]] std::optional<Plan> complete(std::string_view text) const override {
+    if (joins_phases_) return joined(text);
     std::vector<Plan> plans;
     for (auto product = problem_.products.begin(); product != problem_.products.end(); ++product) {
       const auto same = std::find(problem_.products.begin(), product, *product);
@@ -150,9 +170,20 @@ class ProductsFamily final : public Family {
   }
 
  private:
+  [[nodiscard]] Plan joined(std::string_view text) const {
+    Plan plan = around(asked_, problem_, {plan_for_all_phases(problem_, text, device_)});
+    plan.stand_in = [asked = asked_, problem = problem_, device = device_] {
+      std::vector<Plan> apart;
+      for (const GemmProblem& phase : problem.products) apart.push_back(planner_for(phase, device).best());
+      return around(asked, problem, std::move(apart)).stand_in();
+    };
+    return plan;
+  }
+
   ConvProblem asked_;
   ConvProblem problem_;
   const runtime::DeviceInfo& device_;
+  bool joins_phases_;
   Planner main_;
   bool is_second_choice_;
 };

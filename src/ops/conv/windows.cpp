@@ -87,12 +87,12 @@ WindowAxis window_axis(const ConvAxis& axis) {
 }
 
 WindowMatrix::WindowMatrix(const Images& images, const std::optional<PixelIndices>& indices, const ConvAxes& axes,
-                           const Bands& bands, bool as_columns) {
+                           const Bands& bands, Form form) {
   const auto is_one_pixel = [](const ConvAxis& axis) {
     return axis.keeps_extent() && axis.taps == 1 && axis.padding == 0;
   };
-  const bool is_pointwise =
-      bands.cols == 0 && (indices || images.even_pitch(true)) && std::ranges::all_of(axes, is_one_pixel);
+  const bool is_pointwise = form != Form::mapped_rows && bands.cols == 0 && (indices || images.even_pitch(true)) &&
+                            std::ranges::all_of(axes, is_one_pixel);
   rows = rows_of(images, indices, is_pointwise ? nullptr : &axes);
   rows.map.channels = Divisor(static_cast<u32>(std::max<std::int64_t>(bands.channels, 1)));
   rows.map.bands = bands.within(images.channels);
@@ -106,7 +106,7 @@ WindowMatrix::WindowMatrix(const Images& images, const std::optional<PixelIndice
   };
   const double overlap = std::max(share(count, images.pixels()) * static_cast<double>(taps), 1.0);
   windows = {taps, rows.im2col.rank > 0, overlap * share(bands.channels, images.channels), bands.cols};
-  if (!as_columns) {
+  if (form != Form::columns) {
     describe_patches(windows, images, axes);
     return;
   }

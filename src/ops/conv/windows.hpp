@@ -24,9 +24,14 @@ WindowAxis window_axis(const ConvAxis& axis);
 
 /// The A of a convolution's product, which has a row for each window, and all that a planner needs to know of it.
 struct WindowMatrix {
-  /// With `as_columns`, the product takes the transpose.
+  enum class Form : std::uint8_t {
+    rows,         ///< Windows of one pixel are then a plain matrix, if they lie evenly.
+    mapped_rows,  ///< Even those are gathered.
+    columns,      ///< The transpose of the first.
+  };
+
   WindowMatrix(const Images& images, const std::optional<PixelIndices>& indices, const ConvAxes& axes,
-               const Bands& bands, bool as_columns = false);
+               const Bands& bands, Form form);
 
   ConstMatrixView view;
   Rows rows;

@@ -61,8 +61,7 @@ class OperandArguments {
   OperandArguments(const Sm90Loader& loader, const GemmProblem& problem, bool is_callers_b)
       : loader_(loader.values),
         multiplies_(problem.k > 0 && problem.batch > 0),
-        gated_(problem.gated() && is_callers_b),
-        taps_(static_cast<u32>(problem.windows.taps)) {
+        gated_(problem.gated() && is_callers_b) {
     const auto box_of = [](const auto& config) -> TmaBox {
       if constexpr (requires { config.matrix; }) return config.matrix.box();
       if constexpr (requires { config.box(); }) return config.box();
@@ -122,7 +121,8 @@ class OperandArguments {
   }
   [[nodiscard]] FilterLoaderArguments<> arguments(const FilterLoaderConfig& /*config*/, const Queue& queue,
                                                   const GemmCall& call, const ConstMatrixView& view) const {
-    return {matrix(queue, view, false), taps_, static_cast<int>(call.a_rows.map.channels.value)};
+    return {matrix(queue, view, false), Divisor(static_cast<u32>(call.windows.taps)),
+            static_cast<int>(call.a_rows.map.channels.value)};
   }
   [[nodiscard]] FlippedFilterLoaderArguments<> arguments(const FlippedFilterLoaderConfig& /*config*/,
                                                          const Queue& queue, const GemmCall& call,
@@ -149,7 +149,6 @@ class OperandArguments {
   decltype(Sm90Loader::values) loader_;
   bool multiplies_;
   bool gated_;
-  Divisor taps_;
   TmaBox box_ = {};
 };
 

@@ -63,7 +63,7 @@ struct ArrangeFiltersArguments {
   int band_channels = 0;
   Divisor group_rows = {};
   int group_channels = 0;  ///< Of the images that are read, which for the input's gradient are the filters.
-  Divisor taps = {};  ///< Those of the copy, whose rows of taps may be wider than the filters'.
+  Divisor taps = {};       ///< Those of the copy, whose rows of taps may be wider than the filters'.
   Divisor taps_across = {};
   int leading_taps = 0;  ///< The taps of zeros at the start of each of those rows.
   Divisor blocks_across = {};

@@ -43,7 +43,7 @@ struct ListedSchedule : Listed<Count, Schedule> {
 
 template <int Count, class Loader>
 struct ListedLoader : Listed<Count, Loader> {
-  HEDDLE_DEVICE auto rows_at(const OperandRange& range) const { return this->of(range.batch).rows_at(range); }
+  HEDDLE_DEVICE auto rows_at(const RangeOfA& range) const { return this->of(range.batch).rows_at(range); }
 };
 
 /// It takes a `Listed` of epilogues.

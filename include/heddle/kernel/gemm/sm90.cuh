@@ -165,9 +165,13 @@ struct Sm90Gemm {
         writer.prefetch(job, epilogue);
         const auto& multiplier = mainloop_for(shared, job, index, position);
         if (ping_pong && job.k_tiles > 0) turn.wait();
-        // With no k-tiles, no wgmma overwrites the sums of the job before.
+        // With no k-tiles, no wgmma overwrites the sums of the job before, and none passes the turn.
         if constexpr (!HasNoMixedJobs<Schedule>) {
           if (job.k_tiles == 0) accumulator = {};
+          if (ping_pong && job.k_tiles == 0) {
+            turn.wait();
+            turn.pass();
+          }
         }
         multiplier.run(accumulator, ring, job.k_tiles, position, [&](int k_tile) {
           if (ping_pong && k_tile + 1 == job.k_tiles) turn.pass();

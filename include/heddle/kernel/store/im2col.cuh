@@ -8,6 +8,7 @@ namespace heddle::detail {
 
 template <Im2colStoreConfig Config>
 struct Im2colStore : Im2colStoreArguments {
+  static constexpr Subtiles subtiles = Config.subtiles;
   static constexpr int axes = Config.subtiles.tile.map.axes;
   using Shared = SubtileQueue<Config.subtiles>[Config.subtiles.consumers];
   static constexpr bool reuses_stages = false;
