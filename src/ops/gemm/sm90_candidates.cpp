@@ -263,6 +263,8 @@ void list_sm90(Ranking& ranking, const GemmProblem& problem, const runtime::Devi
     if (may_stop && tried >= least_tiles && !ranking.empty() && heap.back().first > hopeless * best_estimate) break;
     tried += lister.add_tile(*heap.back().second) ? 1 : 0;
   }
+  // No other family takes a joined B, and narrow halves that are N-major fit only tiles that seemed too wide to try.
+  if (ranking.empty() && problem.joined_every > 0) lister.add_tile({.tile_m = 64, .tile_n = 128});
 }
 
 }  // namespace heddle::ops
