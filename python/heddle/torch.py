@@ -2,6 +2,7 @@
 
 import sys
 
+from heddle._torch import compiler as _compiler
 from heddle._torch.accelerate import accelerate, restore
 from heddle._torch.checkpoint import load_quantized
 from heddle._torch.conv_layers import Conv1d, Conv2d, Conv3d
@@ -14,6 +15,8 @@ from heddle._torch.warm_up import warm_up
 
 if "torch.distributed.tensor" in sys.modules:
     import heddle._torch.sharding  # noqa: F401
+
+_compiler.register()
 
 __all__ = [
     "Conv1d",

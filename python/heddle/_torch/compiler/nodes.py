@@ -1,0 +1,142 @@
+"""What the passes ask of the nodes of Inductor's graphs. No question adds a guard on a symbolic size."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._inductor import lowering
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+Size = Any  # An int, or a torch.SymInt
+
+# Inductor has lowerings for these, but they call a library.
+_LIBRARY_CALLS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten._grouped_mm, aten._int_mm, aten._scaled_mm}
+_LIBRARY_CALLS |= {aten.convolution, aten.convolution_backward}
+
+
+def value(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def packet(node: Node) -> Any:
+    """The node's operator without its overload, or None."""
+    return getattr(node.target, "overloadpacket", None)
+
+
+def is_heddles(node: Node) -> bool:
+    return getattr(node.target, "namespace", None) in ("heddle", "heddle_compiler")
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """The arguments of an operator's node by name, with the defaults of those that it leaves out."""
+    schema = node.target._schema.arguments
+    given = {parameter.name: argument for parameter, argument in zip(schema, node.args, strict=False)}
+    return {parameter.name: parameter.default_value for parameter in schema} | given | dict(node.kwargs)
+
+
+def same(one: Size, other: Size) -> bool:
+    return bool(statically_known_true(one == other))
+
+
+def same_shape(one: Sequence[Size], other: Sequence[Size]) -> bool:
+    return len(one) == len(other) and all(map(same, one, other))
+
+
+def hint(size: Size) -> int:
+    """The size in the call that is being compiled. One that depends on data counts as 1."""
+    return size if isinstance(size, int) else int(size.node.hint or 1)
+
+
+def hints(sizes: Sequence[Size]) -> tuple[int, ...]:
+    return tuple(map(hint, sizes))
+
+
+def dimension_order(tensor: Any) -> list[int]:
+    """From the longest stride to the shortest. A dimension of one element follows any other with its stride."""
+    return sorted(range(tensor.dim()), key=lambda d: (-hint(tensor.stride(d)), same(tensor.size(d), 1)))
+
+
+def is_dense(tensor: Any, dimensions: Sequence[int], step: Size = 1) -> bool:
+    """Whether these dimensions, from the outermost on, count through memory in equal steps."""
+    for d in reversed(dimensions):
+        if not same(tensor.size(d), 1) and not same(tensor.stride(d), step):
+            return False
+        step = step * tensor.size(d)
+    return True
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return bool(getattr(node.target, "is_view", False)) or packet(node) is aten._unsafe_view
+
+
+def base_of(node: Node) -> Node:
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
+def consumers(node: Node) -> Iterator[Node]:
+    """The nodes that read this one, or any view of it."""
+    for user in node.users:
+        yield from consumers(user) if is_view(user) else (user,)
+
+
+def is_generated(node: Node) -> bool:
+    """Whether Inductor writes code for the node, which it fuses with its neighbours' code."""
+    if node.target is operator.getitem:
+        return is_generated(node.args[0])
+    if getattr(node.target, "namespace", None) not in ("aten", "prims") or packet(node) in _LIBRARY_CALLS:
+        return False
+    return node.target in lowering.lowerings and node.target not in lowering.fallbacks
+
+
+def is_in_memory(node: Node) -> bool:
+    """Whether the value is sure to be stored, so that reading it costs no more than that."""
+    base = base_of(node)
+    return not is_generated(base) or not all(map(is_generated, consumers(base)))
+
+
+def mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def shows_its_storage(node: Node) -> bool:
+    """Whether a program could tell that the value had become a slice of something larger."""
+    return any(
+        user.op == "output"
+        or packet(user) in (aten.as_strided, aten.as_strided_scatter, aten.resize, aten.resize_as, aten.set_)
+        or (is_view(user) and shows_its_storage(user))
+        for user in node.users
+    )
+
+
+def earlier_nodes_needed(node: Node, anchor: Node) -> set[Node] | None:
+    """The nodes that must move ahead of the anchor for this one's value to be known there. None if any cannot."""
+    found: set[Node] = set()
+    waiting = [node]
+    while waiting:
+        each = waiting.pop()
+        if each < anchor or each in found:
+            continue
+        is_free = each.op == "get_attr" or is_view(each) or isinstance(value(each), torch.SymInt)
+        is_random = torch.Tag.nondeterministic_seeded in getattr(each.target, "tags", ())
+        if each is anchor or mutates(each) or is_random or not (is_free or is_generated(each)):
+            return None
+        found.add(each)
+        waiting += each.all_input_nodes
+    return found
+
+
+def bring_forward(node: Node, anchor: Node) -> Node:
+    """Moves those nodes, and returns the one given."""
+    for needed in sorted(earlier_nodes_needed(node, anchor) or ()):
+        anchor.prepend(needed)
+    return node
