@@ -21,7 +21,7 @@ TENSORS = {
 
 def test_snippets_run_under_torch(tmp_path):
     torch = pytest.importorskip("torch")
-    pytest.importorskip("transformers", "5")
+    pytest.importorskip("transformers", "5.17")
     from models import small
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.distributed.device_mesh import init_device_mesh

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 torch = pytest.importorskip("torch", "2.8", reason="the report needs PyTorch 2.8")
-transformers = pytest.importorskip("transformers", "5")
+transformers = pytest.importorskip("transformers", "5.17")
 
 from models import CONFIGS, assert_within_rounding, reasons, small, twins  # noqa: E402
 from tensors import compiled  # noqa: E402
@@ -229,6 +229,14 @@ def test_convolutions_are_moved_and_moved_back(device, integers):
     assert [(x.kind, x.name, x.flops) for x in report.entries] == [("convolution", "0", 2 * 16 * 16 * 16 * 9)]
     assert "channels are not last" in str(report)
     assert [type(layer) for layer in restore(model)] == before
+
+
+def test_an_older_transformers_keeps_its_attention(monkeypatch):
+    model = small("llama", "cpu")
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "5.2.0")
+    with pytest.warns(UserWarning, match=r"needs transformers 5\.17 or later, and this is 5\.2\.0"):
+        accelerate(model)
+    assert model.config._attn_implementation == "sdpa" and type(model.lm_head) is heddle.torch.Linear
 
 
 def state_of(model):

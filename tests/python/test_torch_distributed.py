@@ -268,4 +268,5 @@ if __name__ == "__main__":
     two_ranks = torch.distributed.init_device_mesh("cpu", (2,))
     for check in sys.argv[2].split(","):
         globals()[f"check_{check}"](two_ranks)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # A thread of gloo's may still be releasing a tensor, and would abort an interpreter that shuts down.

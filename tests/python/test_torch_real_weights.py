@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 torch = pytest.importorskip("torch", "2.8", reason="the report needs PyTorch 2.8")
-transformers = pytest.importorskip("transformers", "5")
+transformers = pytest.importorskip("transformers", "5.17")
 
 from models import assert_within_rounding, reasons, small, twins  # noqa: E402
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any, TypeVar
 
 import torch
+from torch.torch_version import TorchVersion
 
 from heddle._torch import conv_layers, layers
 
@@ -25,8 +26,10 @@ def accelerate(model: Model) -> Model:
     check_model(model)
     bypassed = layers.replace_each(model)
     bypassed += [(module, reason) for module in model.modules() if (reason := _replace_convolution(module))]
-    if hf := _transformers_side():
+    if hf := transformers_side():
         bypassed += hf.accelerate(model)
+    elif base := getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None):
+        bypassed += [(x, f"for attention, {why_not_transformers()}") for x in model.modules() if isinstance(x, base)]
     layers.warn_of_bypassed(model, bypassed)
     return model
 
@@ -37,7 +40,7 @@ def restore(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _STOCK_CLASSES:
             layers.change_class(module, _STOCK_CLASSES[type(module)])
-    if hf := _transformers_side():
+    if hf := transformers_side():
         hf.restore(model)
     return model
 
@@ -58,12 +61,15 @@ def check_model(model: object) -> None:
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
 
 
-def _transformers_side() -> Any:
+def why_not_transformers() -> str | None:
+    """For a program that has imported it. Earlier releases describe their masks and their checkpoints differently."""
+    version = sys.modules["transformers"].__version__
+    return f"heddle needs transformers 5.17 or later, and this is {version}" if TorchVersion(version) < "5.17" else None
+
+
+def transformers_side() -> Any:
     """None unless a model can have come from that library, which is slow to import."""
-    if (
-        "transformers.pytorch_utils" not in sys.modules
-        or int(sys.modules["transformers"].__version__.split(".")[0]) < 5
-    ):
+    if "transformers.pytorch_utils" not in sys.modules or why_not_transformers():
         return None
     from heddle._torch import hf
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import fnmatch
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -71,11 +70,8 @@ def quantize_weights(
 
 def _experts_side(layer: torch.nn.Module) -> Any:
     """The module that knows transformers' experts, if the layer is one."""
-    if "transformers" not in sys.modules or not hasattr(layer, "_apply_gate"):
-        return None
-    from heddle._torch.hf import experts
-
-    return experts if experts.is_experts(layer) else None
+    hf = accelerate.transformers_side() if hasattr(layer, "_apply_gate") else None
+    return hf.experts if hf and hf.experts.is_experts(layer) else None
 
 
 def _candidates(model: torch.nn.Module, skip: list[str]) -> Iterator[tuple[str, torch.nn.Module, str | None]]:

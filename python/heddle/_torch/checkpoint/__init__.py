@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from heddle import _warm_up
+from heddle._torch.accelerate import why_not_transformers
 
 
 def load_quantized(
@@ -39,6 +40,10 @@ def load_quantized(
     place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
     if place.type not in ("cuda", "cpu"):
         raise ValueError(f"device is {place}, but must be a GPU or the CPU")
+    import transformers  # noqa: F401  It is optional, and slow to import.
+
+    if reason := why_not_transformers():
+        raise ImportError(reason)
     from heddle._torch.checkpoint.load import load
 
     report = _warm_up.reporter(progress, "loaded", "layers")
