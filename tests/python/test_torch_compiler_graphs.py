@@ -92,6 +92,17 @@ def test_batch_normalisation_folds_into_a_scale_and_a_shift():
     assert fused(block, normal(2, 64, 6, 5), normal(64, 64, 3, 3), normal(64, 64, 1, 1), *vectors) == wanted
 
 
+def test_only_vectors_wait_for_the_kernel_that_makes_them_together():
+    def statistics_and_result(x, w):
+        y = (x @ w).float()
+        variance, mean = torch.var_mean(y, 0, correction=0)
+        return variance * 2, mean, (y - mean) / variance
+
+    module = apply_passes(traced(statistics_and_result, normal(9, 16), normal(16, 32)))
+    [together] = module.graph.find_nodes(op="call_function", target=torch.ops.aten._foreach_mul.Scalar)
+    assert [vector.shape for vector in together.meta["val"]] == [(32,), (32,)]
+
+
 @pytest.mark.parametrize("make", [image, normal])
 def test_a_convolution_over_patches_and_its_gradients_are_products(make):
     function = with_gradients(lambda x, w, b: [F.conv2d(x, w, b, stride=(4, 2))])

@@ -9,7 +9,7 @@
       cut            chooses how much of it the epilogue takes.
       joins          finds other products of the same input.
       rewrite        puts one launch in the place of it all.
-      vectors and attention_gradients then save some small kernels and a copy, and `entries` tells the report.
+      vectors and attention_launches then save small kernels and copies, and `entries` tells the report.
     nodes, writer  What the passes ask of a graph, and how they add to it.
     launch         The operator of such a launch, and what the generated code calls.
     lowering       Makes Inductor generate that code. `warm_up` compiles a graph's kernels while that code loads.

@@ -26,8 +26,6 @@ _MOST_TERMS = 60
 _INSTRUCTION = 0.1  # For each beyond the few that a store hides
 _HIDDEN_INSTRUCTIONS = 8
 _SUM = 0.3
-_INPUT_BYTE = 0.75  # An epilogue's reads partly overlap the next tile's products.
-_OUTPUT_BYTE = 1.0
 # TMA moves so many inputs and so many further outputs, if they and the result have 16 bits. Threads are slower.
 _MOST_BY_TMA, _BY_THREADS = 3, 2.0
 # What a byte of an input costs on top if Inductor would not have stored it, and if that even takes a kernel of its own.
@@ -114,11 +112,11 @@ class _Model:
         inputs = [matrix.leaf.node for matrix in matrices_of(written)]
         instructions = terms.instructions(written, all(value(node).dtype.itemsize <= 2 for node in cut.stored))
         cost = _INSTRUCTION * max(instructions - _HIDDEN_INSTRUCTIONS, 0) * self._width(result)
-        cost += _SUM * (len(written) - len(cut.stored)) + _OUTPUT_BYTE * self._bytes(result)
-        for matrices, rate in (inputs, _INPUT_BYTE), (further, _OUTPUT_BYTE):
+        cost += _SUM * (len(written) - len(cut.stored)) + self._bytes(result)
+        for matrices in inputs, further:
             for index, node in enumerate(matrices):
                 is_by_tma = index < _MOST_BY_TMA and value(node).dtype.itemsize == value(result).dtype.itemsize == 2
-                cost += rate * (1 if is_by_tma else _BY_THREADS) * self._bytes(node)
+                cost += (1 if is_by_tma else _BY_THREADS) * self._bytes(node)
         for node in inputs:
             is_shared = any(user not in self.members for user in nodes.consumers(nodes.base_of(node)))
             cost += (0 if nodes.is_in_memory(node) else _STORING if is_shared else _COMPUTING) * self._bytes(node)

@@ -8,7 +8,7 @@ import torch
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
-from heddle._torch.compiler import attention_gradients, convolutions, entries, joins, nodes, rewrite, terms, vectors
+from heddle._torch.compiler import attention_launches, convolutions, entries, joins, nodes, rewrite, terms, vectors
 from heddle._torch.compiler.cut import Cut, best_cut
 from heddle._torch.compiler.launch import LAUNCH
 from heddle._torch.compiler.nodes import aten, value
@@ -41,8 +41,10 @@ class _Pass:
         for node in self.graph.nodes:
             if node not in self.reported:
                 entries.record_other(node, self.on_cpu)
+        for node in self.graph.find_nodes(op="call_function", target=torch.ops.heddle.attention.default):
+            attention_launches.call_directly(self.writer, node)
         for node in self.graph.find_nodes(op="call_function", target=torch.ops.heddle.attention_backward.default):
-            attention_gradients.write_side_by_side(self.writer, node)
+            attention_launches.write_side_by_side(self.writer, node)
         launches = self.graph.find_nodes(op="call_function", target=LAUNCH)
         vectors.gather_inputs(self.writer, [launch for launch in launches if launch < self.ends[0]])
         vectors.gather_results(self.writer, self.ends)

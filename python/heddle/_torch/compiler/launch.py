@@ -60,6 +60,10 @@ def heads_of(joined: Tensor, likes: Sequence[Tensor]) -> list[Tensor]:
     return [part.unflatten(2, (like.shape[1], -1)).transpose(1, 2) for part, like in zip(parts, likes, strict=True)]
 
 
+def _attention(operands: Sequence[Tensor], out: Tensor, options: dict[str, Any]) -> None:
+    _core.attention(LIBRARY, tuple(operands), out.transpose(1, 2), options)
+
+
 def _attention_backward(operands: Sequence[Tensor], out: Tensor, options: dict[str, Any]) -> None:
     if options["sum_order"] == "atomic" and torch.are_deterministic_algorithms_enabled():
         options = {**options, "sum_order": "repeatable"}
@@ -71,6 +75,7 @@ _OPERATIONS: dict[str, Callable[[Sequence[Tensor], Tensor, dict[str, Any]], None
     "packed_matmul": _matmul,
     "joined_matmul": _joined_matmul,
     "grouped_matmul": _grouped_matmul,
+    "attention": _attention,
     "attention_backward": _attention_backward,
     **{name: functools.partial(_convolution, name) for name in ("conv", "conv_input_gradient", "conv_weight_gradient")},
 }

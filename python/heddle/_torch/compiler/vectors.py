@@ -40,13 +40,15 @@ def gather_results(writer: Writer, ends: list[Node]) -> None:
     vectors = [
         tensor
         for tensor in dict.fromkeys(tensor for end in ends for tensor in end.all_input_nodes)
-        if tensor < ends[0] and any(map(_is_sum, _sources(tensor)))
+        if tensor < ends[0] and any(_is_sum_like(source, tensor) for source in _sources(tensor))
     ]
     _compute_together(writer, vectors, ends)
 
 
-def _is_sum(node: Node) -> bool:
-    return node.target is operator.getitem and node.args[0].target is LAUNCH and value(node).dim() == 1
+def _is_sum_like(node: Node, vector: Node) -> bool:
+    """Whether the node is a launch's sum, and the vector no larger. Normalised images are made of such sums too."""
+    is_result = node.target is operator.getitem and node.args[0].target is LAUNCH
+    return is_result and nodes.same_shape(value(node).shape, [value(vector).numel()])
 
 
 def _sources(vector: Node) -> Collection[Node]:

@@ -1,7 +1,4 @@
-"""Has attention's backward pass write the gradients of q, k and v side by side, where one layer made all three.
-
-Autograd would otherwise concatenate them, which reads and writes them all once more.
-"""
+"""Makes launches of heddle's attention, where that saves the dispatcher's time or a copy."""
 
 from __future__ import annotations
 
@@ -21,8 +18,25 @@ from heddle._torch.compiler.writer import Writer
 _OPERANDS = "q", "k", "v", "out", "lse", "of_out"
 
 
+def call_directly(writer: Writer, node: Node) -> None:
+    """Takes a heddle::attention that has only q, k and v, and whose log-sum-exp is unused, as it is in inference."""
+    given = nodes.arguments(node)
+    operands = [given.pop(name) for name in _OPERANDS[:3]]
+    q, _, v = map(value, operands)
+    used = [user for user in node.users if user.users]
+    if [user.args[1] for user in used] != [0] or any(isinstance(x, Node) for x in given.values()) or q.dim() != 4:
+        return
+    shape = [q.size(0), q.size(2), q.size(1), v.size(3)]
+    if writer.can_compute(shape) and nodes.is_dense(value(used[0]), [0, 2, 1, 3]):
+        writer.replace(used[0], writer.permute(_launch(writer, node, operands, shape, given), [0, 2, 1, 3]))
+        erase_unused(list(node.users))
+
+
 def write_side_by_side(writer: Writer, node: Node) -> None:
-    """Changes nothing unless the graph puts this heddle::attention_backward's results in just that order."""
+    """Has a heddle::attention_backward write the gradients of q, k and v as one matrix, if the graph would make that.
+
+    Where one layer made all three, autograd concatenates them, which reads and writes them all once more.
+    """
     given = nodes.arguments(node)
     operands = [given.pop(name) for name in _OPERANDS]
     q, k, v = heads = [value(operand) for operand in operands[:3]]
@@ -45,12 +59,15 @@ def write_side_by_side(writer: Writer, node: Node) -> None:
     if not found or not all(map(_is_same_view, found, heads_of(buffer, heads))):
         return
 
-    options = {name: flag for name, flag in given.items() if flag is not None}
-    plan = Plan("attention_backward", len(operands), options, [(dtype_name(q.dtype), "whole")])
-    writer.move_to(node)
-    result = writer.call(operator.getitem, writer.call(LAUNCH, operands, shape, plan.text()), 0)
-    writer.replace(whole, writer.reshape(result, value(whole).shape))
+    writer.replace(whole, writer.reshape(_launch(writer, node, operands, shape, given), value(whole).shape))
     erase_unused([whole, *node.users])
+
+
+def _launch(writer: Writer, node: Node, operands: list[Node], shape: list[Any], flags: dict[str, Any]) -> Node:
+    options = {name: flag for name, flag in flags.items() if flag is not None}
+    plan = Plan(nodes.packet(node).__name__, len(operands), options, [(dtype_name(value(operands[0]).dtype), "whole")])
+    writer.move_to(node)
+    return writer.call(operator.getitem, writer.call(LAUNCH, operands, shape, plan.text()), 0)
 
 
 def _last_rearrangement(node: Node) -> Node:
