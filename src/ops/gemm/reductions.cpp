@@ -11,8 +11,9 @@ namespace {
 
 using expression::Kept;
 
-/// Longer columns are reduced in chunks by several blocks, and the chunks' results by one more launch.
-constexpr std::int64_t longest_chunk = 2048;
+/// How many partial results of a column one block takes. A long column is reduced in chunks, and the chunks' results by
+/// one more launch. Those chunks are short, so that even a narrow product has a block for most SMs.
+std::int64_t chunk_of(std::int64_t partial_results) { return partial_results <= 2048 ? partial_results : 512; }
 
 }  // namespace
 
@@ -47,9 +48,10 @@ Reductions::Reductions(const GemmProblem& problem, Coordinate partial, std::size
     const bool all_rows = (problem.reduces_all_rows >> reduction.output & 1) != 0;
     const bool all_matrices = (problem.reduces_batch >> reduction.output & 1) != 0;
     const int block = (down ? rows_per_partial_result : cols_per_partial_result) / combined;
-    terms = add_steps(reduction, terms, block, !all_rows && !all_matrices);
-    if (all_rows) terms = add_steps(reduction, {terms.offset, batch, terms.cols, 1}, 1, !all_matrices);
-    if (all_matrices) add_steps(reduction, {terms.offset, 1, batch, terms.cols}, 1, true);
+    std::size_t next_launch = 0;
+    terms = add_steps(reduction, terms, block, !all_rows && !all_matrices, next_launch);
+    if (all_rows) terms = add_steps(reduction, {terms.offset, batch, terms.cols, 1}, 1, !all_matrices, next_launch);
+    if (all_matrices) add_steps(reduction, {terms.offset, 1, batch, terms.cols}, 1, true, next_launch);
   }
 }
 
@@ -58,12 +60,16 @@ Reductions::Terms Reductions::allocate(std::int64_t batch, std::int64_t rows, st
   return {std::exchange(end_, end_ + round_up(bytes, workspace_alignment)), batch, rows, cols};
 }
 
-Reductions::Terms Reductions::add_steps(const expression::Reduction& reduction, Terms from, int block, bool is_last) {
-  const std::int64_t chunks = ceil_div(ceil_div(from.rows, block), longest_chunk);
-  Step& step = steps_.emplace_back(Step{reduction, from, block});
+Reductions::Terms Reductions::add_steps(const expression::Reduction& reduction, Terms from, int block, bool is_last,
+                                        std::size_t& next_launch) {
+  const std::int64_t count = ceil_div(from.rows, block), chunks = ceil_div(count, chunk_of(count));
+  while (next_launch < launches_.size() && launches_[next_launch].size() == FinishReductionArguments::most_steps)
+    ++next_launch;
+  if (next_launch == launches_.size()) launches_.emplace_back();
+  Step& step = launches_[next_launch++].emplace_back(Step{reduction, from, block});
   if (chunks == 1 && is_last) return {};
   step.to = allocate(from.batch, chunks, from.cols);
-  return chunks == 1 ? *step.to : add_steps(reduction, *step.to, 1, is_last);
+  return chunks == 1 ? *step.to : add_steps(reduction, *step.to, 1, is_last, next_launch);
 }
 
 MatrixView Reductions::view_of(const Terms& terms, std::byte* workspace) const {
@@ -71,30 +77,33 @@ MatrixView Reductions::view_of(const Terms& terms, std::byte* workspace) const {
       .batched(terms.batch, terms.rows * terms.cols);
 }
 
-FinishReductionArguments Reductions::arguments_of(const Step& step, std::byte* workspace) const {
-  const auto chunk = static_cast<int>(std::min(ceil_div(step.from.rows, step.block), longest_chunk));
+ReductionStep Reductions::arguments_of(const Step& step, std::byte* workspace) const {
+  const auto chunk = static_cast<int>(chunk_of(ceil_div(step.from.rows, step.block)));
   // Each warp takes at least one batch of loads.
   const auto ways = static_cast<int>(std::bit_floor(static_cast<unsigned>(chunk / 8)));
-  return {.terms = argument(view_of(step.from, workspace)),
-          .results = step.to ? argument(view_of(*step.to, workspace)) : MatrixArgument{.rows = 1},
-          .result_type = real_,
-          .block = step.block,
-          .chunk = chunk,
-          .ways = std::clamp(ways, 1, FinishReductionArguments::warps),
-          .is_maximum = step.reduction.is_maximum};
+  ReductionStep arguments{.terms = argument(view_of(step.from, workspace)),
+                          .results = step.to ? argument(view_of(*step.to, workspace)) : MatrixArgument{.rows = 1},
+                          .result_type = real_,
+                          .block = step.block,
+                          .chunk = chunk,
+                          .ways = std::clamp(ways, 1, ReductionStep::warps),
+                          .is_maximum = step.reduction.is_maximum};
+  arguments.blocks = static_cast<u32>(step.from.batch * arguments.results.rows * arguments.blocks_per_chunk());
+  return arguments;
 }
 
 void Reductions::add_launches(std::vector<Launch>& launches) const {
-  constexpr int threads = 32 * FinishReductionArguments::warps;
-  for (const Step& step : steps_) {
-    const FinishReductionArguments arguments = arguments_of(step, unallocated_workspace());
+  constexpr int threads = 32 * ReductionStep::warps;
+  for (const std::vector<Step>& steps : launches_) {
+    u32 blocks = 0;
+    for (const Step& step : steps) blocks = std::max(blocks, arguments_of(step, unallocated_workspace()).blocks);
     const PartSource kernel{"#include \"heddle/kernel/gemm/finish_reduction.cuh\"\n", "FinishReduction",
                             real_ == Type::f64 ? "double" : "float"};
     launches.push_back({kernel_source({.entry = "heddle_finish_reduction",
                                        .skeleton = kernel,
                                        .values = {{"", "FinishReductionArguments"}},
                                        .most_threads = threads}),
-                        {static_cast<u32>(step.from.batch * arguments.results.rows * arguments.blocks_per_chunk())},
+                        {blocks, static_cast<u32>(steps.size())},
                         threads});
   }
 }
@@ -109,12 +118,14 @@ Epilogue Reductions::with_partial_results(Epilogue epilogue, const Queue& queue)
 }
 
 void Reductions::finish(Queue& queue, const Epilogue& epilogue) const {
-  for (const Step& step : steps_) {
-    FinishReductionArguments arguments = arguments_of(step, queue.workspace(0));
-    if (!step.to) {
-      const MatrixView& output = epilogue.outputs[step.reduction.output].view;
-      arguments.results = argument(step.reduction.kept == Kept::each_col ? output : output.transposed());
-      arguments.result_type = output.type;
+  for (const std::vector<Step>& steps : launches_) {
+    FinishReductionArguments arguments;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      ReductionStep& step = arguments.steps[i] = arguments_of(steps[i], queue.workspace(0));
+      if (steps[i].to) continue;
+      const MatrixView& output = epilogue.outputs[steps[i].reduction.output].view;
+      step.results = argument(steps[i].reduction.kept == Kept::each_col ? output : output.transposed());
+      step.result_type = output.type;
     }
     Parameters parameters;
     parameters.add(arguments);

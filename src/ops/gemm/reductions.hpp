@@ -16,7 +16,7 @@ class Reductions {
   /// in the workspace from `offset` on.
   Reductions(const GemmProblem& problem, Coordinate partial, std::size_t offset);
 
-  [[nodiscard]] bool empty() const { return steps_.empty(); }
+  [[nodiscard]] bool empty() const { return launches_.empty(); }
   [[nodiscard]] std::size_t bytes() const { return end_ - offset_; }
   void add_launches(std::vector<Launch>& launches) const;
 
@@ -42,7 +42,7 @@ class Reductions {
     std::int64_t length = 0;
   };
 
-  /// One launch, which reduces each column of `from`. With no `to`, its results are the output's.
+  /// Reduces each column of `from`. With no `to`, its results are the output's.
   struct Step {
     expression::Reduction reduction;
     Terms from;
@@ -51,15 +51,17 @@ class Reductions {
   };
 
   Terms allocate(std::int64_t batch, std::int64_t rows, std::int64_t cols);
-  Terms add_steps(const expression::Reduction& reduction, Terms from, int block, bool is_last);
+  /// The steps go in launches from `next_launch` on, which is then moved past them.
+  Terms add_steps(const expression::Reduction& reduction, Terms from, int block, bool is_last,
+                  std::size_t& next_launch);
   [[nodiscard]] MatrixView view_of(const Terms& terms, std::byte* workspace) const;
-  [[nodiscard]] FinishReductionArguments arguments_of(const Step& step, std::byte* workspace) const;
+  [[nodiscard]] ReductionStep arguments_of(const Step& step, std::byte* workspace) const;
 
   Type real_ = Type::f32;
   std::size_t offset_ = 0;
   std::size_t end_ = 0;
   std::vector<PartialResults> partial_results_;
-  std::vector<Step> steps_;
+  std::vector<std::vector<Step>> launches_;
 };
 
 }  // namespace heddle::ops

@@ -14,17 +14,19 @@
 
 namespace heddle::detail {
 
-/// Launch `blocks_per_chunk()` blocks for each chunk of each matrix.
+/// Launch a row of the grid for each step, with as many blocks as the largest step has.
 template <class Real>
 struct FinishReduction {
-  static constexpr int warps = FinishReductionArguments::warps;
+  static constexpr int warps = ReductionStep::warps;
 
-  const FinishReductionArguments& arguments;
+  const FinishReductionArguments& all;
+  const ReductionStep& arguments = all.steps[blockIdx.y];
 
   HEDDLE_DEVICE void run() const {
     __shared__ Real totals[warps][32];
     let_later_kernels_start();
     wait_for_earlier_kernels();
+    if (blockIdx.x >= arguments.blocks) return;
     arguments.is_maximum ? reduce_chunk(totals, Largest{}) : reduce_chunk(totals, Total{});
   }
 
