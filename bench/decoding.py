@@ -35,6 +35,16 @@ def changed(stock: Any, side: str) -> Any:
     return model if side == "heddle" else heddle.torch.quantize_weights(model, format, progress=False)
 
 
+def dequantized(stock: Any, model: Any) -> Any:
+    """The stock model with the other's packed weights as plain ones. Random layers would amplify their rounding."""
+    plain = {
+        id(stock.get_submodule(name).weight): torch.nn.Parameter(layer.weight.dequantize(torch.bfloat16))
+        for name, layer in model.named_modules()
+        if isinstance(layer, heddle.torch.PackedLinear)
+    }
+    return copy.deepcopy(stock, {**{id(x): x for x in stock.parameters()}, **plain})
+
+
 def stepper(model: Any, batch: int, context: int, backend: str | None) -> Callable[[], Tensor]:
     torch.manual_seed(1)
     config, tokens = model.config, torch.randint(model.config.vocab_size, (batch, 1))
@@ -77,7 +87,8 @@ def main() -> None:
         logits = {side: step().float() for side, step in steps.items()}
         times = race(steps, [[]])
         for side, model in models.items():
-            error = (logits[side] - logits["stock"]).norm() / logits["stock"].norm()
+            expected = stepper(dequantized(stock, model), batch, arguments.context, None)().float()
+            error = (logits[side] - expected).norm() / expected.norm()
             size = sum(x.nbytes for x in (*model.parameters(), *model.buffers())) / 1e9
             figures = f"{times[side] / 1000:.3f}\t{times['stock'] / times[side]:.2f}\t{error:.3f}\t{size:.1f}"
             print(f"{batch}\t{side}\t{figures}", flush=True)

@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 import transformers
 
@@ -36,6 +37,12 @@ def small(family, device, dtype=torch.bfloat16, attention=None, **changes):
         if name.endswith(("bias", "sinks")):
             torch.nn.init.normal_(parameter, std=1 if name.endswith("sinks") else 0.1)
     return model.to(device, dtype).eval()
+
+
+@pytest.fixture
+def whatever_the_speed(monkeypatch):
+    """On a GPU, attention as small as a test's would otherwise stay with PyTorch."""
+    monkeypatch.setattr("heddle._torch.hf.attention._is_timed", lambda q: False)
 
 
 def twins(stock):

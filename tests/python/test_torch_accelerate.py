@@ -11,13 +11,14 @@ import pytest
 torch = pytest.importorskip("torch", "2.8", reason="the report needs PyTorch 2.8")
 transformers = pytest.importorskip("transformers", "5.17")
 
-from models import CONFIGS, assert_within_rounding, reasons, small, twins  # noqa: E402
+from models import CONFIGS, assert_within_rounding, reasons, small, twins, whatever_the_speed  # noqa: E402, F401
 from tensors import compiled  # noqa: E402
 
 import heddle  # noqa: E402
 from heddle.torch import Report, accelerate, restore  # noqa: E402
 
 long = pytest.mark.long
+pytestmark = pytest.mark.usefixtures("whatever_the_speed")
 
 PADDINGS = {
     "right": [[1] * 9, [1] * 5 + [0] * 4],
@@ -171,6 +172,36 @@ def test_attention_that_heddle_cannot_take_is_stock(changes, keywords, words, de
     torch.testing.assert_close(found[0].logits, found[1].logits, rtol=0, atol=0)
     torch.testing.assert_close(found[0].attentions, found[1].attentions, rtol=0, atol=0)
     assert words in str(report) and report.share == 0
+
+
+@torch.no_grad()
+def test_attention_that_would_be_slower_stays_with_pytorch(device, tokens, monkeypatch):
+    monkeypatch.setattr("heddle._torch.hf.attention._is_timed", lambda q: True)
+    stock, mask = small("llama", device), torch.tensor(PADDINGS["left"], device=device)
+
+    def prompt_and_step(model):
+        kept = model(tokens[:, :8], attention_mask=mask[:, :8]).past_key_values
+        return [model(tokens[:, 8:], attention_mask=mask, past_key_values=kept).logits]
+
+    report = compare(stock, prompt_and_step)
+    assert reasons(report, "attention") == {"gathering so few keys costs more than it saves", None}
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+        report = compare(stock, lambda model: [model(tokens).logits])
+    assert reasons(report, "attention") == {"it is so small that the time to queue it counts most"}
+
+
+@long
+@pytest.mark.parametrize("dynamic", [False, True])
+@torch.no_grad()
+def test_a_compiled_step_goes_to_pytorch_only_if_its_length_is_fixed(dynamic, device, tokens, monkeypatch):
+    monkeypatch.setattr("heddle._torch.hf.attention._is_timed", lambda q: True)
+    model, graphs = accelerate(small("llama", device)), []
+    torch.compiler.reset()
+    fast = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True, dynamic=dynamic)
+    found = [step(tokens[:, 8:], past_key_values=model(tokens[:, :8]).past_key_values).logits for step in (model, fast)]
+    torch.testing.assert_close(*found, rtol=0, atol=0.25)
+    stock_calls = [node for node in graphs[0].graph.nodes if "scaled_dot_product" in str(node.target)]
+    assert [node.kwargs["attn_mask"] for node in stock_calls] == ([] if dynamic else [None])
 
 
 @long

@@ -11,11 +11,11 @@ import pytest
 torch = pytest.importorskip("torch", "2.8", reason="the report needs PyTorch 2.8")
 transformers = pytest.importorskip("transformers", "5.17")
 
-from models import assert_within_rounding, reasons, small, twins  # noqa: E402
+from models import assert_within_rounding, reasons, small, twins, whatever_the_speed  # noqa: E402, F401
 
 import heddle.torch  # noqa: E402
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("whatever_the_speed")]
 
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

@@ -160,11 +160,15 @@ _runs_on._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def is_hopper(device: torch.device) -> bool:
     if device.type != "cuda":
         return _operations.emulated_arch == "sm_90"
-    return bool(device.index >= torch.cuda.device_count() or _capability(device) == (9, 0))
+    return _is_hopper_gpu(device)
 
 
 is_hopper._dynamo_marked_constant = True  # type: ignore[attr-defined]
-_capability = functools.cache(torch.cuda.get_device_capability)
+
+
+@functools.cache
+def _is_hopper_gpu(device: torch.device) -> bool:
+    return bool(device.index >= torch.cuda.device_count() or torch.cuda.get_device_capability(device) == (9, 0))
 
 
 def why_not_here(tensors: Sequence[Tensor]) -> str | None:

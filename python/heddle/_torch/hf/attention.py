@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.fx.experimental.symbolic_shapes import has_static_value
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel, masking_utils
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import output_capturing
+from transformers.utils.import_utils import is_cuda_stream_capturing
 
 from heddle._attention import attention, paged_attention
 from heddle._torch import layers, report
@@ -27,6 +30,10 @@ from heddle._torch.hf.masks import Visibility
 _HALVES = torch.float16, torch.bfloat16
 # The only tensors among the keywords that have more than two dimensions and no bearing on the scores.
 _HARMLESS = "position_ids", "position_embeddings", "encoder_hidden_states"
+
+_UNMASKED = Visibility()
+_LEAST_GATHERED = 512
+_LEAST_EAGER_FLOPS = 2e10
 
 
 class Mark(NamedTuple):
@@ -46,9 +53,14 @@ def _after_sdpa(
         return previous(module, query, key, value, attention_mask, **keywords)  # type: ignore[no-any-return]
     is_causal = keywords.get("is_causal")
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    seen = _visibility(query, key, value, attention_mask, keywords)
+    if not isinstance(seen, str) and _is_timed(query) and (reason := _why_slower(query, key, seen)):
+        # While tracing, transformers makes a mask even if it hides nothing, and PyTorch's fastest kernel takes none.
+        attention_mask = None if query.shape[2] == 1 and _hides_nothing(seen, key) else attention_mask
+        seen = reason
     # That implementation has no soft cap and no sinks, even if the model asks for them.
-    options = {"causal": bool(is_causal and attention_mask is None and query.shape[2] > 1)}
-    return _attend(previous, options, module, query, key, value, attention_mask, keywords)
+    options = {"causal": bool(is_causal and query.shape[2] > 1)} if attention_mask is None else {}
+    return _attend(previous, seen, options, (module, query, key, value, attention_mask), keywords)
 
 
 def _after_eager(
@@ -60,31 +72,38 @@ def _after_eager(
     previous = module._heddle_attention.eager
     collected = output_capturing._active_collector.get() or {}
     if keywords.get("output_attentions") or any("attentions" in name for name in collected):
-        reason = "its weights were asked for"
-        return report.leave_to(previous, "attention", reason, *arguments, **keywords)  # type: ignore[no-any-return]
-    return _attend(
-        previous, {"soft_cap": keywords.get("softcap"), "sinks": keywords.get("s_aux")}, *arguments, keywords
-    )
+        seen: Visibility | str = "its weights were asked for"
+    else:
+        seen = _visibility(query, key, value, attention_mask, keywords)
+    options = {"soft_cap": keywords.get("softcap"), "sinks": keywords.get("s_aux")}
+    return _attend(previous, seen, options, arguments, keywords)
 
 
 def _attend(
     previous: Callable[..., Any],
+    seen: Visibility | str,
     options: dict[str, Any],
-    module: torch.nn.Module,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Any,
+    arguments: tuple[Any, ...],
     keywords: dict[str, Any],
 ) -> tuple[Tensor, Tensor | None]:
-    seen = _why_not(q, k, v, keywords) or (Visibility() if mask is None else _visibility(mask, q, k))
     if isinstance(seen, str):
-        return report.leave_to(previous, "attention", seen, module, q, k, v, mask, **keywords)  # type: ignore[no-any-return]
+        return report.leave_to(previous, "attention", seen, *arguments, **keywords)  # type: ignore[no-any-return]
+    _, q, k, v, mask = arguments
     options = {**options, "scale": keywords.get("scaling")}
+    result = attention(q, k, v, **options).transpose(1, 2) if mask is None else _masked(q, k, v, seen, options)
+    return result.contiguous(), None
+
+
+def _visibility(q: Tensor, k: Tensor, v: Tensor, mask: Any, keywords: dict[str, Any]) -> Visibility | str:
+    """A string says why heddle cannot take the call."""
+    if reason := _why_not(q, k, v, keywords):
+        return reason
     if mask is None:
-        return attention(q, k, v, **options).transpose(1, 2).contiguous(), None
-    options.pop("causal", None)
-    return _masked(q, k, v, seen, options).contiguous(), None
+        return _UNMASKED
+    seen = masks.visibility_of(mask)
+    if not isinstance(seen, str) and (mask.shape != (q.shape[0], 1, q.shape[2], k.shape[2]) or mask.device != q.device):
+        return "the mask was made for other queries or keys"
+    return seen
 
 
 def _why_not(q: Tensor, k: Tensor, v: Tensor, keywords: dict[str, Any]) -> str | None:
@@ -99,25 +118,49 @@ def _why_not(q: Tensor, k: Tensor, v: Tensor, keywords: dict[str, Any]) -> str |
         else cast in _HALVES and all(x.dtype in CASTABLE for x in (q, k, v))
     ):
         return "heddle's attention takes only float16 and bfloat16"
-    if not q.dim() == k.dim() == v.dim() == 4 or q.shape[0] != k.shape[0] or k.shape[:3] != v.shape[:3]:
+    of_q, of_k, of_v = tuple(q.shape), tuple(k.shape), tuple(v.shape)
+    if not len(of_q) == len(of_k) == len(of_v) == 4 or of_q[0] != of_k[0] or of_k[:3] != of_v[:3]:
         return "q, k and v are not batch x heads x length x size"
-    if 0 in q.shape or 0 in k.shape or q.shape[1] % k.shape[1] or q.shape[3] != k.shape[3]:
+    if 0 in of_q or 0 in of_k or of_q[1] % of_k[1] or of_q[3] != of_k[3]:
         return "the shapes are empty or do not match"
-    if any(x.shape[3] % 8 or x.shape[3] > 256 for x in (q, v)):
+    if of_q[3] % 8 or of_v[3] % 8 or of_q[3] > 256 or not 0 < of_v[3] <= 256:
         return "the size of a head is not a multiple of 8 up to 256"
     if keywords.get("dropout"):
         return "heddle's attention has no dropout"
     for name, x in keywords.items():
-        if isinstance(x, Tensor) and (name == "scaling" or (x.dim() > 2 and name not in _HARMLESS)):
+        if name not in _HARMLESS and isinstance(x, Tensor) and (name == "scaling" or x.dim() > 2):
             return f"heddle's attention takes no tensor as {name}"
     return None
 
 
-def _visibility(mask: Any, q: Tensor, k: Tensor) -> Visibility | str:
-    seen = masks.visibility_of(mask)
-    if not isinstance(seen, str) and (mask.shape != (q.shape[0], 1, q.shape[2], k.shape[2]) or mask.device != q.device):
-        return "the mask was made for other queries or keys"
-    return seen
+def _is_timed(q: Tensor) -> bool:
+    """The emulator is for tests, so it takes every call that it can."""
+    return bool(q.is_cuda)
+
+
+def _why_slower(q: Tensor, k: Tensor, seen: Visibility) -> str | None:
+    """Than PyTorch's scaled_dot_product_attention, as measured on an H100.
+
+    cuDNN spends tens of milliseconds on a plan for each new length, so it gets a call only if the length is fixed.
+    """
+    if seen.real_keys is not None:
+        is_gathered = seen.sequences is None
+        return (
+            "gathering so few keys costs more than it saves" if is_gathered and k.shape[2] < _LEAST_GATHERED else None
+        )
+    if is_dynamo_compiling() or is_cuda_stream_capturing():
+        if q.shape[2] == 1 and has_static_value(k.shape[2]) and _hides_nothing(seen, k):
+            return "cuDNN is faster for one query and a fixed number of keys"
+    elif seen is _UNMASKED and not torch.backends.cuda.cudnn_sdp_enabled():
+        flops = 4 * q.numel() * k.shape[2]
+        return "it is so small that the time to queue it counts most" if flops < _LEAST_EAGER_FLOPS else None
+    return None
+
+
+def _hides_nothing(seen: Visibility, k: Tensor) -> bool:
+    """From a single query."""
+    is_whole = seen.real_keys is None and seen.key_lengths is None and (seen.keys is None or seen.keys == k.shape[2])
+    return is_whole and (seen.window is None or seen.window[0] >= k.shape[2] - 1)
 
 
 def _masked(q: Tensor, k: Tensor, v: Tensor, seen: Visibility, options: dict[str, Any]) -> Tensor:
