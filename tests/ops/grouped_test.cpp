@@ -246,7 +246,7 @@ TEST(Grouped, AlongN) {
 TEST(Grouped, AlongK) {
   check({.axis = GroupsOf::k, .plan = "64x64,cluster=2x1,blocks=3", .orders = "crr"});
   check(
-      {.axis = GroupsOf::k, .plan = "64x64,pingpong,blocks=1,stages=2", .orders = "rcc", .finish = Finish::accumulate});
+      {.axis = GroupsOf::k, .plan = "64x64,pingpong,blocks=4,stages=2", .orders = "rcc", .finish = Finish::accumulate});
   check({.axis = GroupsOf::k, .arch = 80, .orders = "rrr", .finish = Finish::bias});
   check({.axis = GroupsOf::k, .plan = "64x64,ampere,repack=3", .type = Type::s8, .output = Type::s32, .orders = "rcr"});
   check({.axis = GroupsOf::k, .type = Type::tf32, .orders = "crr"});
