@@ -7,6 +7,7 @@ torch_race.py.
 
 import argparse
 import ctypes
+import math
 import statistics
 import sys
 from collections import Counter
@@ -72,6 +73,7 @@ SUITES = {
         Case(128, 112, 96, 96, stride=2, groups=96),
         Case(128, 14, 672, 672, filter_side=5, groups=672),
     ],
+    "others": [Case(32, 112, 32, 32), Case(32, 60, 96, 48), Case(32, 33, 128, 128, filter_side=5), Case(2, 28, 256, 256)],
 }
 
 
@@ -136,7 +138,7 @@ def heddle(library: Any, case: Case, plan: Plan, workspace: Tensor) -> Rival:
 
 
 def measure(library: Any, case: Case, plans: list[Plan], workspace: Tensor) -> float:
-    """Prints the case, and gives cuDNN's time over that of the planner's choice."""
+    """Prints the case, and gives cuDNN's time over that of the planner's choice, or NaN if that is wrong."""
     sets = input_sets(*(shape for index, shape in enumerate(case.shapes()) if index != case.which))
     peer = cudnn(case)
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
@@ -149,7 +151,7 @@ def measure(library: Any, case: Case, plans: list[Plan], workspace: Tensor) -> f
             print(f"{case}: WRONG results from {name}")
             del ours[name]
     if plans[0].text not in ours:
-        sys.exit(1)
+        return math.nan
 
     peer(*sets[0])  # This call tunes it.
     times = race({"heddle": ours[plans[0].text], "cuDNN": peer}, sets)
@@ -182,9 +184,12 @@ def main() -> None:
     workspace = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     print(f"{'case':42} {'us':>7} {'cuDNN us':>8} {'ratio':>6}")
+    is_wrong = False
     for name, cases in runs.items():
         ratios = [measure(library, case, plans[case], workspace) for case in cases]
         print(f"{name}: geometric mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.3f}")
+        is_wrong |= any(map(math.isnan, ratios))
+    sys.exit(is_wrong)
 
 
 if __name__ == "__main__":

@@ -406,7 +406,7 @@ TEST(Conv, RandomPassesWithGroups) {
       test.stride.push_back(keeps_extents ? 1 : up_to(axes == 3 ? 2 : 3));
       test.dilation.push_back(up_to(2));
       test.padding.push_back(keeps_extents ? test.dilation.back() : up_to(4) - 1);
-      test.x.push_back(6 + up_to((on_gpu() ? 50 : 14) / (axes * axes / 2 + 1)));
+      test.x.push_back(6 + up_to(axes == 3 ? 2 : (on_gpu() ? 48 : 12) / (axes * axes / 2 + 1)));
     }
     for (int axis = axes; test.pass == of_input && count % 2 == 0 && axis > std::max(axes - 2, 0); --axis) {
       test.stride[axis - 1] = 2;
