@@ -73,7 +73,12 @@ SUITES = {
         Case(128, 112, 96, 96, stride=2, groups=96),
         Case(128, 14, 672, 672, filter_side=5, groups=672),
     ],
-    "others": [Case(32, 112, 32, 32), Case(32, 60, 96, 48), Case(32, 33, 128, 128, filter_side=5), Case(2, 28, 256, 256)],
+    "others": [
+        Case(32, 112, 32, 32),
+        Case(32, 60, 96, 48),
+        Case(32, 33, 128, 128, filter_side=5),
+        Case(2, 28, 256, 256),
+    ],
 }
 
 

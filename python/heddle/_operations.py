@@ -278,7 +278,8 @@ def conv(
 
     gather        An int32 grid N x H x W, with each pixel's row of x, which is then a table of rows x C. A pixel whose
                   index names no row is zeros.
-    scatter       The same for the result, which is then a table of `output_rows` x K. Rows that no index names are zeros.
+    scatter       The same for the result, which is then a table of `output_rows` x K. Rows that no index names
+                  are zeros.
     """
     if output_rows is not None and scatter is None:
         raise TypeError("output_rows goes with scatter")
@@ -337,7 +338,7 @@ def conv_weight_gradient(
     out: Array | None = None,
     **options: Unpack[ConvOptions],
 ) -> Array:
-    """The gradient of `conv` for w, whose spatial extents are `size`. It takes the keywords of `conv`, but no epilogue."""
+    """The gradient of `conv` for w, whose spatial extents are `size`. It has `conv`'s keywords but no epilogue."""
     given = _known("conv_weight_gradient", options, _CONV_KEYWORDS)
     given.update(_windows(stride, padding, dilation, groups), size=_per_axis(size))
     result: Array = backend_for(x).run_conv("conv_weight_gradient", x, dy, out, given)
@@ -364,13 +365,13 @@ def conv_transpose(
     if len(extents) != len(taps):
         raise ValueError(f"x has {len(extents)} spatial axes, but w has {len(taps)}")
     axes = []
-    for name, numbers in (
+    for name, given in (
         ("stride", stride),
         ("padding", padding),
         ("dilation", dilation),
         ("output_padding", output_padding),
     ):
-        listed = _per_axis(numbers)
+        listed = _per_axis(given)
         if len(listed) not in (1, len(extents)):
             raise ValueError(f"{name} has {len(listed)} numbers, but x has {len(extents)} spatial axes")
         axes.append(listed * len(extents) if len(listed) == 1 else listed)

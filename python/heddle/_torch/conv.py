@@ -115,6 +115,8 @@ def _shapes(name: str, a: Sequence[int], b: Sequence[int], flags: dict[str, Any]
         return {FORWARD: _output_shape(a, b, flags), OF_INPUT: a, OF_WEIGHT: b}
     if not 3 <= len(a) == len(b) == len(flags["size"]) + 2:
         raise ValueError(f"the operands have {len(a)} and {len(b)} dimensions, but size has {len(flags['size'])} axes")
+    x: Sequence[int]
+    w: Sequence[int]
     if name == OF_INPUT:
         x, w, dy = [a[0], *flags["size"], b[-1] * _groups(flags)], b, a
     else:
@@ -206,8 +208,8 @@ class _Pass(torch.autograd.Function):  # type: ignore[misc]
             a, b = (torch._unpack_dual(x, 0).primal for x in context.saved_tensors)
             if not dtype_of(options.get("out_dtype", a.dtype)).is_floating_point:
                 return None
-            pairs = [pair for pair in ((of_a, b), (a, of_b)) if pair[0] is not None and pair[1] is not None]
-            first, *others = (_within_gradient(name, *pair, options) for pair in pairs)
+            pairs = [(x, y) for x, y in ((of_a, b), (a, of_b)) if x is not None and y is not None]
+            first, *others = (_within_gradient(name, x, y, options) for x, y in pairs)
             return first + others[0] if others else first
 
 

@@ -34,8 +34,8 @@ class Conv1d(torch.nn.Conv1d):  # type: ignore[misc]
 class Conv2d(torch.nn.Conv2d):  # type: ignore[misc]
     """torch.nn.Conv2d on heddle's kernels, with the same arguments, parameters and state dict.
 
-    It takes inputs whose channels are last in memory. Any other call goes to PyTorch's own convolution, as does one that
-    heddle would run slower, and the logger "heddle.torch" says why at level INFO.
+    It takes inputs whose channels are last in memory. Any other call goes to PyTorch's own convolution, as does one
+    that heddle would run slower, and the logger "heddle.torch" says why at level INFO.
     """
 
     __module__ = "heddle.torch"
@@ -80,8 +80,12 @@ def _padding_of(layer: Any) -> list[int] | None:
 def _convolve(layer: Any, x: Tensor) -> Tensor | None:
     """None if the call is PyTorch's."""
     weight, bias = layer.weight, layer.bias
-    options = {"stride": list(layer.stride), "padding": _padding_of(layer), "dilation": list(layer.dilation)}
-    options["groups"] = layer.groups
+    options: dict[str, Any] = {
+        "stride": list(layer.stride),
+        "padding": _padding_of(layer),
+        "dilation": list(layer.dilation),
+        "groups": layer.groups,
+    }
     reason = (
         why_left(layer)
         or layers.why_not_here((x, weight) if bias is None else (x, weight, bias))
