@@ -146,7 +146,7 @@ def measure(library: Any, case: Case, plans: list[Plan], workspace: Tensor) -> f
     """Prints the case, and gives cuDNN's time over that of the planner's choice, or NaN if that is wrong."""
     sets = input_sets(*(shape for index, shape in enumerate(case.shapes()) if index != case.which))
     peer = cudnn(case)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=False):  # cuDNN's float32 gradient of 5x5 filters is too inexact.
         expected = peer(*(each.float() for each in sets[0]))
     bound = expected.abs() / 256 + 1e-3 * expected.std()
     ours = {plan.text: heddle(library, case, plan, workspace) for plan in plans}

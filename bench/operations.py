@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times grouped products, experts, quantised weights and attention beside PyTorch's operators, on a Hopper GPU.
+"""Times grouped products, experts, quantised weights, convolution and attention beside PyTorch's operators, on Hopper.
 
 Usage: operations.py [FAMILY...]. The protocol is that of torch_race.py, and the cases are in operations.tsv.
 """
@@ -30,6 +30,11 @@ class Case(NamedTuple):
 
 def normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16)
+
+
+def training_step(forward: Rival, gradient: Tensor, *inputs: Tensor) -> Tensor:
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    return torch.autograd.grad(forward(*leaves), leaves, gradient)[0]
 
 
 def routed(tokens: int, experts: int, top: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -102,6 +107,20 @@ def sparse(m: int, n: int, k: int) -> Case:
     return beside_plain_weight(m, pack)
 
 
+def conv_train(batch: int, side: int, channels: int, filters: int, taps: int, stride: int, groups: int) -> Case:
+    def peer(x: Tensor, w: Tensor, **options: int) -> Tensor:
+        return functional.conv2d(x.movedim(-1, 1), w.movedim(-1, 1), **options).movedim(1, -1)
+
+    out = (side - 1) // stride + 1
+    shapes = (batch, out, out, filters), (batch, side, side, channels), (filters, taps, taps, channels // groups)
+    options: dict[str, Any] = {"stride": stride, "padding": taps // 2, "groups": groups}
+    return Case(
+        lambda: [normal(*shape) for shape in shapes],
+        partial(training_step, partial(heddle.conv, **options)),
+        partial(training_step, partial(peer, **options)),
+    )
+
+
 def cudnn(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
         return functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=q.shape[1] > k.shape[1])
@@ -116,13 +135,11 @@ def attention(batch: int, heads: int, kv_heads: int, length: int, size: int, cau
 
 
 def attention_train(*numbers: int) -> Case:
-    def step(attend: Rival, gradient: Tensor, *inputs: Tensor) -> Tensor:
-        leaves = [each.detach().requires_grad_() for each in inputs]
-        return torch.autograd.grad(attend(*leaves), leaves, gradient)[0]
-
     forward = attention(*numbers)
     return Case(
-        lambda: forward.inputs()[:1] + forward.inputs(), partial(step, forward.ours), partial(step, forward.peer)
+        lambda: forward.inputs()[:1] + forward.inputs(),
+        partial(training_step, forward.ours),
+        partial(training_step, forward.peer),
     )
 
 
@@ -144,6 +161,7 @@ def paged(batch: int, heads: int, kv_heads: int, length: int, page_size: int) ->
 FAMILIES: list[Callable[..., Case]] = [
     *(grouped, grouped_wgrad, moe),
     *(fp8_block, int4, sparse),
+    conv_train,
     *(attention, attention_train, paged),
 ]
 
@@ -163,6 +181,7 @@ def ratio_of(case: Case) -> float:
 
 def main() -> None:
     torch.set_default_device("cuda")
+    torch.backends.cudnn.benchmark = True
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     families = {family.__name__: family for family in FAMILIES}
     ratios = defaultdict(list)

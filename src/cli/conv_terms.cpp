@@ -15,7 +15,9 @@ Position position_in(const Extents& shape, std::int64_t number) {
 }
 
 void advance(Position& at, const Extents& shape) {
-  for (std::size_t d = shape.size() - 1; d-- > 0 && ++at[d] == shape[d];) at[d] = 0;
+  for (std::size_t d = shape.size() - 1; d-- > 0; at[d] = 0) {
+    if (++at[d] < shape[d]) return;
+  }
 }
 
 struct Terms {

@@ -63,7 +63,7 @@ void* allocate(std::size_t bytes);
 }
 
 namespace conv_md {
-extern void *x, *y, *in, *out, *filters, *bias;
+extern void *x, *y, *in, *out, *filters, *bias, *dx, *dy, *dw;
 extern const std::int32_t* grid;
 extern std::int64_t d, h, w, c, count;
 }  // namespace conv_md

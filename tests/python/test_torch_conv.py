@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import os
 import pickle
 import random
 from functools import partial
@@ -29,7 +28,8 @@ def reference(x, w, name="conv", **options):
     return convolve(x.movedim(-1, 1), w.movedim(-1, 1), **options).movedim(1, -1)
 
 
-@pytest.mark.parametrize("seed", range(24 if os.environ.get("HEDDLE_LONG_TESTS") else 1))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(24))
 def test_random_convolutions_have_pytorchs_gradients(integers, seed):
     draw = random.Random(seed)
     axes, groups = draw.choice([1, 2, 2, 3]), draw.choice([1, 1, 3, 20])

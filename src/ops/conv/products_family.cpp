@@ -174,6 +174,7 @@ class ProductsFamily final : public Family {
     Plan plan = around(asked_, problem_, {plan_for_all_phases(problem_, text, device_)});
     plan.stand_in = [asked = asked_, problem = problem_, device = device_] {
       std::vector<Plan> apart;
+      apart.reserve(problem.products.size());
       for (const GemmProblem& phase : problem.products) apart.push_back(planner_for(phase, device).best());
       return around(asked, problem, std::move(apart)).stand_in();
     };
