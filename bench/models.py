@@ -3,7 +3,8 @@
 
 The weights are random, and both sides share them. Each model has a process of its own with empty caches, so that all
 compile side by side. The processes then take the GPU one at a time. Each time is the median of 7 rounds, in which the
-two sides take turns to rest and then to run for 30 ms, as CUDA graphs unless the case is about the host.
+two sides take turns to rest and then to run for 30 ms, as CUDA graphs unless the case is about the host. An error is
+the distance from eager PyTorch's output, or in training from all of its gradients.
 """
 
 import argparse
@@ -73,15 +74,14 @@ Step = Callable[[], list[Any]]
 
 
 def step_of(case: Case, model: Any, x: Any) -> Step:
-    """One run of the model, which gives its output and in training all its gradients."""
+    """One run of the model, which gives its output, or in training all its gradients."""
     parameters = list(model.parameters())
 
     def step() -> list[Any]:
         with torch.set_grad_enabled(case.trains):
             output = model(x)
             output = getattr(output, "logits", output)
-            gradients = torch.autograd.grad(output.float().square().mean(), parameters) if case.trains else ()
-        return [output.detach(), *gradients]
+            return list(torch.autograd.grad(output.float().square().mean(), parameters)) if case.trains else [output]
 
     return step
 
@@ -93,6 +93,19 @@ def distance(found: list[Any], wanted: list[Any]) -> float:
         [[(one - other).norm(dtype=torch.float32), other.norm(dtype=torch.float32)] for one, other in pairs]
     )
     return float(norms[:, 0].norm() / norms[:, 1].norm())
+
+
+def use_cache(folder: Path) -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = str(folder)
+
+
+def seconds_to_start_compiler(cache: Path) -> float:
+    """A process pays this once, whichever back end it uses, so it counts for both sides."""
+    use_cache(cache / "start")
+    x = torch.ones(8, 8, device="cuda", requires_grad=True)
+    start = time.perf_counter()
+    torch.compile(lambda x: (x @ x).sin().sum())(x).backward()
+    return time.perf_counter() - start
 
 
 def prepare(case: Case, sides: list[str], cache: Path) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
@@ -110,17 +123,16 @@ def prepare(case: Case, sides: list[str], cache: Path) -> tuple[dict[str, Callab
     shared = {id(parameter): parameter for parameter in stock.parameters()}
     models = {"inductor": stock, "heddle": heddle.torch.accelerate(copy.deepcopy(stock, shared))}
 
+    start_up = seconds_to_start_compiler(cache)
     runs, facts = {}, {}
     for side in sides:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = str(cache / side)
+        use_cache(cache / side)
         step = step_of(case, torch.compile(models[side], backend=side, dynamic=False), x)
         start = time.perf_counter()
         step()
-        facts[side] = {"compile_s": round(time.perf_counter() - start, 1)}
+        facts[side] = {"compile_s": round(start_up + time.perf_counter() - start, 1)}
         found, wanted = step(), step_of(case, stock, x)()
-        facts[side]["output_error"] = distance(found[:1], wanted[:1])
-        if case.trains:
-            facts[side]["gradient_error"] = distance(found[1:], wanted[1:])
+        facts[side]["error"] = distance(found, wanted)
         del found, wanted
         runs[side] = captured(step) if case.as_graph else step
         torch.cuda.empty_cache()
@@ -173,18 +185,13 @@ def measure(name: str, sides: list[str], with_kernels: bool, parent: Connection)
         parent.send(facts)
 
 
-def show(name: str, facts: dict[str, Any]) -> None:
+def row_of(name: str, facts: dict[str, Any]) -> str:
     if "failure" in facts:
-        return print(f"{name} failed:\n{facts['failure']}", flush=True)
-    speed = f"{facts['inductor']['ms'] / facts['heddle']['ms']:.3f}" if len(facts) == 2 else ""
-    print(name, speed)
-    for side, figures in facts.items():
-        print(
-            f"  {side:8}",
-            *(f"{key} {figure:.4g}" for key, figure in figures.items() if key != "kernels"),
-            sep="  ",
-            flush=True,
-        )
+        return f"{name} failed:\n{facts['failure']}"
+    forms = {"ms": ".3g", "error": ".4f", "compile_s": ".0f"}
+    times, *others = (", ".join(format(facts[side][key], form) for side in facts) for key, form in forms.items())
+    speed = f"{facts['inductor']['ms'] / facts['heddle']['ms']:.2f}" if len(facts) == 2 else ""
+    return f"| {' | '.join([name, speed, times, *others])} |"
 
 
 def main() -> None:
@@ -196,7 +203,6 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()}")
-    # The first side pays for importing the compiler, so this order does not flatter heddle's time to compile.
     sides = [given.only] if given.only else ["heddle", "inductor"]
 
     context, children = multiprocessing.get_context("spawn"), {}
@@ -205,11 +211,12 @@ def main() -> None:
         context.Process(target=measure, args=(name, sides, given.kernels, theirs)).start()
         theirs.close()
     results = {name: child.recv() for name, child in children.items()}
+    print(f"| Case | Speed | Milliseconds: {', '.join(sides)} | Error | Seconds to compile |\n|---|---|---|---|---|")
     for name, child in children.items():
         if not results[name]:
             child.send("go")
             results[name] = child.recv()
-        show(name, results[name])
+        print(row_of(name, results[name]), flush=True)
         if given.json:
             given.json.write_text(json.dumps(results))
 

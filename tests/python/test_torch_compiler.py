@@ -1,5 +1,6 @@
 """torch.compile(backend="heddle") from end to end: Inductor's code, on heddle's kernels."""
 
+import copy
 import pathlib
 import re
 
@@ -43,8 +44,6 @@ def assert_as_accurate(found, eager, exact):
 
 
 def check(model, function, x, *, train=False, autocast=False):
-    import copy
-
     wide = copy.deepcopy(model).double()
     with torch.set_grad_enabled(train):
         exact = step(wide, x.double(), parameters=list(wide.parameters()) * train)
@@ -107,7 +106,8 @@ def test_training_under_autocast_and_checkpointing(device, accelerated):
 def residual_network():
     class Residual(nn.Sequential):
         def forward(self, x):
-            return F.relu(x + super().forward(x))
+            # Where a ReLU's input rounds to the other side of zero, a gradient differs by far more than rounding.
+            return (torch.tanh if self.training else F.relu)(x + super().forward(x))
 
     inner = nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.SiLU(), nn.Conv2d(64, 64, 1, bias=False)
     model = nn.Sequential(nn.Conv2d(3, 64, 4, stride=4), Residual(*inner, nn.BatchNorm2d(64)))

@@ -92,6 +92,14 @@ def test_batch_normalisation_folds_into_a_scale_and_a_shift():
     assert fused(block, normal(2, 64, 6, 5), normal(64, 64, 3, 3), normal(64, 64, 1, 1), *vectors) == wanted
 
 
+def test_symbolic_sizes_of_images_hide_nothing():
+    def block(x, w, w2):
+        return F.gelu(F.conv2d(F.relu(F.conv2d(x, w, stride=2)), w2))
+
+    found = fused(block, image(3, 16, 11, 11), image(32, 16, 1, 1), image(48, 32, 1, 1), dynamic=True)
+    assert found == [("conv", "relu(acc)"), ("matmul", "gelu(acc)")]
+
+
 def test_only_vectors_wait_for_the_kernel_that_makes_them_together():
     def statistics_and_result(x, w):
         y = (x @ w).float()

@@ -6,10 +6,12 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._inductor import lowering
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._sympy.functions import FloorDiv, Max
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -41,7 +43,23 @@ def arguments(node: Node) -> dict[str, Any]:
 
 
 def same(one: Size, other: Size) -> bool:
-    return bool(statically_known_true(one == other))
+    """Whether they are equal in every call in which no tensor is empty."""
+    if isinstance(one, int) and isinstance(other, int):
+        return one == other
+    return hint(one) == hint(other) and (statically_known_true(one == other) or _simplified(one - other) == 0)
+
+
+def _simplified(size: Size) -> Any:
+    """PyTorch leaves Max(1, x) in its strides and x * x // x in a reshape's sizes, if x is an image's height."""
+
+    def is_exact(part: Any) -> bool:
+        return isinstance(part, FloorDiv) and sympy.denom(part.args[0] / part.args[1]) == 1
+
+    def is_at_least_one(part: Any) -> bool:
+        return isinstance(part, Max) and len(part.args) == 2 and part.args[0] == 1
+
+    formula = size.node.expr.replace(is_exact, lambda part: part.args[0] / part.args[1])
+    return sympy.expand(formula.replace(is_at_least_one, lambda part: part.args[1]))
 
 
 def same_shape(one: Sequence[Size], other: Sequence[Size]) -> bool:
@@ -50,7 +68,9 @@ def same_shape(one: Sequence[Size], other: Sequence[Size]) -> bool:
 
 def hint(size: Size) -> int:
     """The size in the call that is being compiled. One that depends on data counts as 1."""
-    return size if isinstance(size, int) else int(size.node.hint or 1)
+    if isinstance(size, int):
+        return size
+    return 1 if size.node.hint is None else int(size.node.hint)
 
 
 def hints(sizes: Sequence[Size]) -> tuple[int, ...]:
