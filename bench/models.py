@@ -88,7 +88,7 @@ def step_of(case: Case, model: Any, x: Any) -> Step:
 
 def distance(found: list[Any], wanted: list[Any]) -> float:
     """The norm of the difference over all these tensors, relative to that of the second."""
-    pairs = zip(found, wanted, strict=True)
+    pairs = ((one, other.to(one.device)) for one, other in zip(found, wanted, strict=True))
     norms = torch.tensor(
         [[(one - other).norm(dtype=torch.float32), other.norm(dtype=torch.float32)] for one, other in pairs]
     )
@@ -108,7 +108,9 @@ def seconds_to_start_compiler(cache: Path) -> float:
     return time.perf_counter() - start
 
 
-def prepare(case: Case, sides: list[str], cache: Path) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
+def prepare(
+    case: Case, sides: list[str], cache: Path, room: Any
+) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
     """What to time for each side, and its time to compile and its distance from eager PyTorch."""
     import heddle.torch
 
@@ -123,6 +125,10 @@ def prepare(case: Case, sides: list[str], cache: Path) -> tuple[dict[str, Callab
     shared = {id(parameter): parameter for parameter in stock.parameters()}
     models = {"inductor": stock, "heddle": heddle.torch.accelerate(copy.deepcopy(stock, shared))}
 
+    with room:  # Eager PyTorch takes so much memory that the cases cannot all do this at once.
+        wanted = [tensor.cpu() for tensor in step_of(case, stock, x)()]
+        torch.cuda.empty_cache()
+
     start_up = seconds_to_start_compiler(cache)
     runs, facts = {}, {}
     for side in sides:
@@ -131,9 +137,7 @@ def prepare(case: Case, sides: list[str], cache: Path) -> tuple[dict[str, Callab
         start = time.perf_counter()
         step()
         facts[side] = {"compile_s": round(start_up + time.perf_counter() - start, 1)}
-        found, wanted = step(), step_of(case, stock, x)()
-        facts[side]["error"] = distance(found, wanted)
-        del found, wanted
+        facts[side]["error"] = distance(step(), wanted)
         runs[side] = captured(step) if case.as_graph else step
         torch.cuda.empty_cache()
     return runs, facts
@@ -166,12 +170,12 @@ def kernels_of(run: Callable[[], Any]) -> list[tuple[str, float]]:
     return [(event.name, round(end - start, 1)) for event, start, end in zip(events, ends, ends[1:], strict=False)]
 
 
-def measure(name: str, sides: list[str], with_kernels: bool, parent: Connection) -> None:
+def measure(name: str, sides: list[str], with_kernels: bool, room: Any, parent: Connection) -> None:
     """Tells the parent that it is ready, waits for its turn, and answers."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["HEDDLE_CACHE_DIR"] = f"{cache}/kernels"
         try:
-            runs, facts = prepare(CASES[name], sides, Path(cache))
+            runs, facts = prepare(CASES[name], sides, Path(cache), room)
         except Exception:
             return parent.send({"failure": traceback.format_exc()})
         parent.send({})
@@ -206,9 +210,10 @@ def main() -> None:
     sides = [given.only] if given.only else ["heddle", "inductor"]
 
     context, children = multiprocessing.get_context("spawn"), {}
+    room = context.Semaphore(3)
     for name in given.cases or CASES:
         children[name], theirs = context.Pipe()
-        context.Process(target=measure, args=(name, sides, given.kernels, theirs)).start()
+        context.Process(target=measure, args=(name, sides, given.kernels, room, theirs)).start()
         theirs.close()
     results = {name: child.recv() for name, child in children.items()}
     print(f"| Case | Speed | Milliseconds: {', '.join(sides)} | Error | Seconds to compile |\n|---|---|---|---|---|")
