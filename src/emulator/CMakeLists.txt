@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ptx/*.cpp core/*.cpp check/*.cpp isa/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ptx/*.cpp core/*.cpp check/*.cpp isa/*.cpp isa/blackwell/*.cpp)
 add_library(heddle_emulator STATIC ${sources})
 find_package(Threads REQUIRED)
 target_link_libraries(heddle_emulator PRIVATE Threads::Threads)
@@ -12,5 +12,6 @@ target_compile_options(heddle_emulator PRIVATE "$<$<NOT:$<CONFIG:Sanitize>>:-O2;
 heddle_compile_together(heddle_emulator machine *.cpp ptx/*.cpp EXCEPT support.cpp ptx/term.cpp)
 heddle_compile_together(heddle_emulator core core/*.cpp)
 heddle_compile_together(heddle_emulator check check/*.cpp)
+heddle_compile_together(heddle_emulator blackwell isa/blackwell/*.cpp)
 
 add_subdirectory(cudart)

@@ -249,9 +249,15 @@ enum class Outcome : std::uint8_t { completed, out_of_bounds, misaligned, illega
 // ---- Tensor maps ----
 
 // The enumerators have the values of the driver's.
-enum class TensorType : std::uint8_t { u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16, f32_ftz, tf32, tf32_ftz };
+// Types of under 8 bits, and swizzles with wider atoms, need Blackwell. A padded type has 16 elements in each 16 bytes
+// of shared memory.
+// clang-format off
+enum class TensorType : std::uint8_t {
+  u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16, f32_ftz, tf32, tf32_ftz, u4, u4_padded, u6_padded
+};
+// clang-format on
 enum class Interleave : std::uint8_t { none, b16, b32 };
-enum class Swizzle : std::uint8_t { none, b32, b64, b128 };
+enum class Swizzle : std::uint8_t { none, b32, b64, b128, b128_atom32, b128_atom32_flip8, b128_atom64 };
 
 // What tiled and im2col maps have in common. Dimension 0 is the contiguous one.
 struct TensorDescription {

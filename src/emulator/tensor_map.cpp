@@ -48,6 +48,10 @@ TensorFields common_fields(const TensorDescription& tensor, bool im2col) {
                       .swizzle = tensor.swizzle,
                       .fill_with_nan = U8{tensor.fill_with_nan},
                       .im2col = U8{im2col}};
+  if (tensor.swizzle > Swizzle::b128) {
+    fields.swizzle = Swizzle::b128;
+    fields.atomicity = static_cast<U8>(tensor.swizzle) - static_cast<U8>(Swizzle::b128);
+  }
   fields.steps.fill(1);
   for (U32 dimension = 0; dimension < rank; ++dimension) {
     const U64 extent = tensor.extents[dimension];
@@ -74,19 +78,21 @@ TensorMap finish(TensorFields fields, const std::vector<U32>& box) {
 }  // namespace
 
 Type TensorFields::element() const {
-  constexpr std::array types{Type::u8,  Type::u16, Type::u32,  Type::s32, Type::u64,  Type::s64, Type::f16,
-                             Type::f32, Type::f64, Type::bf16, Type::f32, Type::tf32, Type::tf32};
+  constexpr std::array types{Type::u8,  Type::u16,  Type::u32, Type::s32,  Type::u64,  Type::s64, Type::f16, Type::f32,
+                             Type::f64, Type::bf16, Type::f32, Type::tf32, Type::tf32, Type::u8,  Type::u8,  Type::u8};
   return types.at(static_cast<U8>(type));
 }
 
 std::string TensorFields::broken_rule() const {
   if (mark != signature)
     return "it was not made by cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col, nor by tensormap.replace from zeros";
-  if (type > TensorType::tf32_ftz) return "the element type is not one that sm_90 has";
-  if (swizzle > Swizzle::b128 || interleave > Interleave::b32)
-    return "the swizzle or interleave is not one that sm_90 has";
+  if (type > TensorType::u6_padded) return "there is no such element type";
+  if (swizzle > Swizzle::b128 || interleave > Interleave::b32 || atomicity > 3)
+    return "the swizzle or interleave is not one that the emulator has";
+  if (atomicity != 0 && swizzle != Swizzle::b128) return "only the 128-byte swizzle has atoms of more than 16 bytes";
   std::string rule = rank_rule(rank, im2col != 0 || interleave != Interleave::none);
-  const U32 alignment = interleave == Interleave::b32 ? 32 : 16;
+  const bool padded = global_bits() != shared_bits();
+  const U32 alignment = interleave == Interleave::b32 || padded ? 32 : 16;
   for (U32 dimension = 0; rule.empty() && dimension < rank; ++dimension) {
     rule = step_rule(dimension, steps[dimension]);
     if (rule.empty() && (im2col == 0 || dimension < 2)) rule = box_rule(dimension, box[dimension], im2col != 0);
@@ -102,7 +108,13 @@ std::string TensorFields::broken_rule() const {
   if (interleave == Interleave::b32 && swizzle != Swizzle::b32)
     return "the 32-byte interleave needs the 32-byte swizzle";
   if (interleave != Interleave::none) return {};
-  const U32 inner = box[0] * bytes_of(element());
+  if (padded && (box[0] != 128 || extent(0) % 128 != 0))
+    return "with a padded type, the inner side of the box must be 128, and the inner extent a multiple of that";
+  if (padded && swizzle != Swizzle::none && swizzle != Swizzle::b128)
+    return "a padded type takes only the 128-byte swizzle, or none";
+  if (type == TensorType::u4 && (extent(0) % 2 != 0 || box[0] % 2 != 0))
+    return "with elements of 4 bits, the inner extent and the inner side of the box must be even";
+  const U32 inner = box[0] * shared_bits() / 8;
   if (inner % 16 != 0) return text("the inner side of the box is {} bytes; it must be a multiple of 16", inner);
   if (swizzle != Swizzle::none && inner > swizzle_bytes()) {
     return text("the inner side of the box is {} bytes; it must be no wider than the {}-byte swizzle", inner,
@@ -118,10 +130,11 @@ TensorMap encode_tiled(const TensorDescription& tensor, const std::vector<std::u
   detail::expect_count(box.size(), fields.rank, "box sides");
   const TensorMap map = detail::finish(fields, box);
   // The driver has this rule too, though its manual does not.
-  std::uint64_t bytes = detail::bytes_of(fields.element());
+  std::uint64_t bytes = fields.shared_bits();
   for (std::size_t dimension = 0; dimension < box.size(); ++dimension) {
     bytes *= (box[dimension] + fields.steps[dimension] - 1) / fields.steps[dimension];
   }
+  bytes /= 8;
   if (bytes > limits_of(90).shared_per_sm)
     detail::enforce(detail::text("the box's {} bytes exceed shared memory", bytes));
   return map;

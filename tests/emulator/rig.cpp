@@ -18,7 +18,7 @@ std::string Result::findings() const {
 }
 
 std::string module_text(const std::string& body, const Rig& setup) {
-  std::string text = ".version 8.5\n.target sm_" + std::to_string(setup.arch) + (setup.arch == 90 ? "a" : "") +
+  std::string text = ".version 8.5\n.target sm_" + std::to_string(setup.arch) + (setup.arch >= 90 ? "a" : "") +
                      "\n.address_size 64\n" + setup.outside +
                      "\n.visible .entry k(.param .u64 data, .param .align 64 .b8 map[128]) " + setup.tuning + R"( {
     .reg .b32 %r<200>, %t, %b, %s, %smine; .reg .b64 %rd<200>, %data, %mine, %map;

@@ -61,6 +61,15 @@ std::string awaited_thing(const Warp& warp, const Path& path) {
     case Wait::registers:
       return text("waits at setmaxnreg for more registers than the block has given back ({} a thread of one warp)",
                   block.spare_registers);
+    case Wait::tensor_memory: {
+      const Block& peer =
+          block.cluster->blocks[std::min<std::size_t>(block.rank ^ 1, block.cluster->blocks.size() - 1)];
+      const bool waits_for_peer = block.tensor_memory->cta_group == 2 &&
+                                  peer.tensor_memory->pair_calls < block.tensor_memory->warps[warp.index].pair_call;
+      return text("waits at {} for {}", instruction,
+                  waits_for_peer ? "a warp of the pair's other block to run it too"
+                                 : "columns of tensor memory that its block has not freed");
+    }
     case Wait::none: break;
   }
   return "is in a loop that nothing can end";

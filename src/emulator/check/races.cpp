@@ -13,6 +13,9 @@ std::string_view missing_order(const Record& earlier, bool same_warp, bool same_
   switch (earlier.touch) {
     case Touch::wgmma_read:
       return "the wgmma may still be running: it needs wgmma.wait_group, then a barrier or mbarrier";
+    case Touch::tcgen05_read:
+      return "the tcgen05.mma or tcgen05.cp may still be running: it needs tcgen05.commit by the same thread, and a "
+             "wait for that mbarrier";
     case Touch::copy_read:
     case Touch::copy_write:
       return "the copy may still be running: its thread must wait for it, and then synchronise with others";
@@ -248,6 +251,8 @@ bool Tracker::report(const Record& earlier, Verdict verdict, U64 address, Mask l
                           earlier.site == own_->site;
   const bool feeds_wgmma =
       verdict == Verdict::unfenced && earlier.touch == Touch::copy_write && access_.touch == Touch::wgmma_read;
+  const bool with_tcgen05 = verdict == Verdict::unfenced &&
+                            (access_.touch == Touch::tcgen05_read || earlier.touch == Touch::allocation_write);
   const auto message = [&] {
     if (verdict == Verdict::fenced_late) {
       return text(
@@ -267,13 +272,14 @@ bool Tracker::report(const Record& earlier, Verdict verdict, U64 address, Mask l
                        : "they are ordered, but each writer must run fence.proxy.async before it synchronises";
     }
     if (feeds_wgmma) why = "no fence.proxy.async lies between them, which PTX asks for and older Triton omits";
+    if (with_tcgen05) why = "no fence.proxy.async lies between them, which PTX asks for and CuTe and Triton omit";
     return text("the {} by {} at {} races with the {} by {} at {}, on {}; {}", name_of(access_.touch),
                 name_threads(warp_, lanes), launch_.findings.where(own_->site), name_of(earlier.touch),
                 name_threads(launch_, earlier.cluster, earlier.warp, earlier_lanes),
                 launch_.findings.where(earlier.site), place(address), why);
   };
   FindingKey key{FaultKind::race, own_->site, earlier.site,
-                 stale_read || same_value || feeds_wgmma || verdict == Verdict::fenced_late};
+                 stale_read || same_value || feeds_wgmma || with_tcgen05 || verdict == Verdict::fenced_late};
   // A load's value may go unused, but only the warps of the own cluster are still there to ask.
   const Record& read = is_load(own_->touch) ? *own_ : earlier;
   bool replicas = false;

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <span>
 
-#include "emulator/core/state.hpp"
+#include "emulator/check/tensor_races.hpp"
 
 namespace heddle::emulator::detail {
 namespace {
@@ -24,7 +24,7 @@ constexpr std::string_view wait_advice = "commit it and wait with wgmma.wait_gro
 
 }  // namespace
 
-// Watches the operands of every wgmma, and all that moves connect them to.
+// Watches the operands of every wgmma, the results of every tcgen05.ld, and all that moves connect them to.
 void watch_wgmma_registers(Function& function, U32 registers, U32& watched_count) {
   std::vector<U32> leader(registers), number(registers);
   std::iota(leader.begin(), leader.end(), 0);
@@ -39,7 +39,8 @@ void watch_wgmma_registers(Function& function, U32 registers, U32& watched_count
   std::vector<bool> wanted(registers);
   for (const Instruction& wgmma : function.code) {
     for (const Operand& operand : wgmma.operands) {
-      if (wgmma.role == Role::wgmma && is_one_register(operand)) wanted[find(operand.slot)] = true;
+      const bool matters = wgmma.role == Role::wgmma || (wgmma.role == Role::tensor_load && operand.written);
+      if (matters && is_one_register(operand)) wanted[find(operand.slot)] = true;
     }
   }
   for (Instruction& instruction : function.code) {
@@ -54,7 +55,7 @@ void watch_wgmma_registers(Function& function, U32 registers, U32& watched_count
 
 void RegisterWatch::reset(U32 registers) {
   states_.assign(registers + 1, {});
-  completed_ = fences_ = 0;
+  completed_ = fences_ = used_tensor_load_ = 0;
   fence_is_fresh_ = false;
 }
 
@@ -76,10 +77,18 @@ void RegisterWatch::touch(Warp& warp, const Instruction& instruction) {
       report(warp, instruction, state.wgmma_site, "overwrites the A registers of the wgmma in flight, issued",
              wait_advice);
     }
+    if (!operand.written && state.tensor_load > used_tensor_load_)
+      use_tensor_load(warp, used_tensor_load_ = state.tensor_load);
     if (operand.written) state = {};
     state.touched = true;
     state.touched_after = fences_;
     state.touch_site = warp.site(instruction);
+  }
+}
+
+void RegisterWatch::load_from_tensor_memory(const Instruction& load, U32 number) {
+  for (const Operand& operand : load.operands) {
+    if (operand.written) states_[operand.watched].tensor_load = number;
   }
 }
 

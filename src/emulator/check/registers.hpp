@@ -15,6 +15,8 @@ class RegisterWatch {
   void touch(Warp& warp, const Instruction& instruction);
   // The warp's wgmma number `sequence`, counted from 1. Its first `accumulators` operands are those.
   void issue(Warp& warp, const Instruction& wgmma, U32 sequence, U32 accumulators);
+  // The tcgen05.ld that is the warp's access of this number. A use of one of its registers proves it complete.
+  void load_from_tensor_memory(const Instruction& load, U32 number);
   void fence() {
     ++fences_;
     fence_is_fresh_ = true;
@@ -26,12 +28,14 @@ class RegisterWatch {
   struct State {
     U32 written_by = 0, read_by = 0;  // wgmmas
     U32 wgmma_site = 0;
+    U32 tensor_load = 0;
     U32 touched_after = 0;  // how many fences had run at the last ordinary access
     U32 touch_site = 0;
     bool touched = false;
   };
   std::vector<State> states_;
   U32 completed_ = 0, fences_ = 0;
+  U32 used_tensor_load_ = 0;
   // The compiler may sink arithmetic below a fence, and ptxas then adds one; so a fence covers all up to a commit.
   bool fence_is_fresh_ = false;
 };

@@ -23,6 +23,7 @@ std::string_view name_of(Touch touch) {
                              "non-coherent read",
                              "read of a tensor map",
                              "write",
+                             "write by tcgen05.alloc",
                              "atomic or volatile read",
                              "atomic or volatile write",
                              "atomic update",
@@ -34,7 +35,9 @@ std::string_view name_of(Touch touch) {
                              "TMA read",
                              "TMA write",
                              "TMA reduction",
-                             "wgmma read"};
+                             "wgmma read",
+                             "tcgen05 read",
+                             "try_cancel response"};
   return names.at(static_cast<std::size_t>(touch));
 }
 

@@ -17,8 +17,9 @@ enum class Touch : U8 {
   noncoherent_read,  // ld.global.nc and ldu
   map_read,          // of a tensor map in global memory, by the copy that uses it
   write,
-  strong_read,   // volatile, relaxed or acquire
-  strong_write,  // volatile, relaxed or release
+  allocation_write,  // tcgen05.alloc's result
+  strong_read,       // volatile, relaxed or acquire
+  strong_write,      // volatile, relaxed or release
   atomic,
   reduction,
   copy_read,  // cp.async
@@ -29,6 +30,8 @@ enum class Touch : U8 {
   bulk_write,
   bulk_reduction,
   wgmma_read,
+  tcgen05_read,
+  response_write,  // by clusterlaunchcontrol.try_cancel
 };
 
 std::string_view name_of(Touch touch);
@@ -40,11 +43,14 @@ constexpr U8 class_of(Touch touch) {
     case Touch::map_read:
     case Touch::copy_read:
     case Touch::bulk_read:
+    case Touch::tcgen05_read:
     case Touch::wgmma_read: return touch_class::weak_read;
     case Touch::strong_read: return touch_class::strong_read;
     case Touch::write:
+    case Touch::allocation_write:
     case Touch::copy_write:
     case Touch::async_write:
+    case Touch::response_write:
     case Touch::bulk_write: return touch_class::weak_write;
     default: return touch_class::strong_write;
   }

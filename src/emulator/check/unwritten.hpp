@@ -21,6 +21,7 @@ struct UnwrittenRead {
   Place first{};
   std::optional<Place> staged{};  // the latest read of a copy in shared memory
   bool shared = false;            // the first read was of shared memory
+  bool tensor_memory = false;     // or of tensor memory
   bool computed = false;
   Copying copying = Copying::harmless;
 };

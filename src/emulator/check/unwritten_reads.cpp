@@ -1,5 +1,6 @@
 #include "emulator/check/unwritten_reads.hpp"
 
+#include "emulator/check/tensor_races.hpp"
 #include "emulator/core/access.hpp"
 
 namespace heddle::emulator::detail {
@@ -157,13 +158,17 @@ void report_use(Warp& warp, const Instruction& use, const UnwrittenRead& origin,
                   launch.findings.where(read.site));
     };
     const U64 address = origin.first.address;
-    std::string words =
-        text("{} is of {}, which nothing has written", describe(origin.first),
-             origin.shared ? name_shared(launch, cluster, address) : launch.device.memory.describe(address));
+    const auto place = [&] {
+      if (!origin.tensor_memory)
+        return origin.shared ? name_shared(launch, cluster, address) : launch.device.memory.describe(address);
+      const Block& block = warp.block->cluster->blocks[origin.first.agent / launch.warps_per_block];
+      return name_tensor_cell(launch, block, static_cast<U32>(address >> 16), address & 0xFFFF);
+    };
+    std::string words = text("{} is of {}, which nothing has written", describe(origin.first), place());
     if (origin.staged) {
       words += text("; {} uses its copy in {}", describe(*origin.staged),
                     name_shared(launch, cluster, origin.staged->address));
-    } else if (!origin.shared) {
+    } else if (!origin.shared && !origin.tensor_memory) {
       words += ", unless with a copy of unwritten bytes";
     }
     if (!excuse.empty()) return text("{}; {}", words, excuse);

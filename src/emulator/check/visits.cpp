@@ -7,17 +7,23 @@
 namespace heddle::emulator::detail {
 namespace {
 
-void report_visit(Launch& launch, const Block& block, const Visit& visit, std::string_view problem) {
+void report_visit(Launch& launch, const Block& block, const Visit& visit, std::string_view problem,
+                  bool warning = false) {
   const U32 cluster = block.cluster->number;
   const auto message = [&] {
     return text("the {} by {} at {}, on {}, {}", visit.what, name_threads(launch, cluster, visit.warp, visit.lanes),
                 launch.findings.where(visit.site),
                 name_shared(launch, cluster, block.rank << rank_shift | visit.address), problem);
   };
-  launch.findings.add({FaultKind::race, visit.site}, message);
+  launch.findings.add({FaultKind::race, visit.site, FindingKey::no_site, warning}, message);
 }
 
 void report_early_exit(Launch& launch, const Block& block, const Visit& visit) {
+  if (launch.device.limits.arch >= 100 && channel_of(visit.slot) == Channel::bulk_read) {
+    return report_visit(launch, block, visit,
+                        "may still be running when the block exits, which PTX forbids and CUTLASS does on Blackwell",
+                        true);
+  }
   report_visit(
       launch, block, visit,
       visit.warp / launch.warps_per_block == block.rank

@@ -68,7 +68,7 @@ bool locate_together(Warp& warp, const Instruction& instruction, Space space, Re
     return locate_local_together(warp, local_window, request);
   const bool shared = space == Space::shared || space == Space::cluster ||
                       (space == Space::generic && (first & window_mask) == shared_window);
-  const U64 window = shared && space == Space::generic ? shared_window : 0;
+  const U64 window = shared ? (space == Space::generic ? shared_window : 0) | warp.block->address_bits : 0;
   U64 begin = 0, end = 0;
   Mask tracked = request.lanes;
   const Region* region = nullptr;
@@ -193,12 +193,11 @@ SharedPlace locate_shared(Warp& warp, const Instruction& instruction, U32 lane, 
     refuse(warp, instruction, lane, Outcome::illegal, extent.bytes, launch.device.memory.describe(address),
            "which is not in shared memory");
   }
-  const U32 selector = static_cast<U32>(address) >> rank_shift;
-  if (selector > cluster.blocks.size()) {
+  const U32 rank = rank_at(warp, address);
+  if (rank >= cluster.blocks.size()) {
     refuse(warp, instruction, lane, false, extent, text("shared address {:#x}", static_cast<U32>(address)));
   }
-  const SharedPlace place{selector == 0 ? warp.block : &cluster.blocks[selector - 1],
-                          static_cast<U32>(address) & offset_mask};
+  const SharedPlace place{&cluster.blocks[rank], static_cast<U32>(address) & offset_mask};
   if (space == Space::shared && place.block != warp.block) {
     refuse(warp, instruction, lane, Outcome::illegal, extent.bytes, name_shared(launch, cluster.number, place.key()),
            "but this instruction reaches only its own block");

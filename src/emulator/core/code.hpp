@@ -18,7 +18,7 @@ struct Operand {
   bool in_frame = false;  // an address counted from the function's frame in local memory
   bool unread = false;    // nothing reads the register, or any copy of it
   U16 loaded = 0;         // 1 + its number among the registers that a load which may go unused can reach, or 0
-  U32 watched = 0;        // 1 + its number among the registers that wgmma depends on, or 0
+  U32 watched = 0;        // 1 + its number among the registers of wgmma and tcgen05.ld, or 0
   I64 value = 0;          // an immediate, or an address's offset
 };
 
@@ -34,7 +34,7 @@ using LaneFunction = U64 (*)(const Instruction&, U64, U64, U64, U64);
 enum class Rounding : U8 { nearest_even, zero, down, up, nearest_away };
 
 // What the analyses of a function need to know about an instruction.
-enum class Role : U8 { plain, move, branch, leave, wgmma };
+enum class Role : U8 { plain, move, branch, leave, wgmma, tensor_load };
 
 // How an instruction's results depend on its sources.
 enum class Flow : U8 {
@@ -105,7 +105,9 @@ constexpr U32 carry_predicate = 0;
 // Generic addresses of what is not host memory. No host pointer has these bits.
 constexpr U64 window_mask = U64{0xFF} << 56;
 constexpr U64 shared_window = U64{1} << 56, local_window = U64{2} << 56, code_window = U64{3} << 56;
-// In a shared address, these bits are 0 for the own block, or 1 + the rank of a block in the cluster.
+// In a shared address, these bits are 0 for the own block, or 1 + the rank of a block in the cluster. In code for
+// sm_100 and later they are the rank itself, in a block's own addresses too, since CUTLASS finds the even block of a
+// pair by clearing the lowest of them.
 constexpr U32 rank_shift = 24, offset_mask = (1U << rank_shift) - 1;
 
 // A kernel's shared variables. Up to a point they lie 1 KiB further apart than on a GPU, which keeps every bank and
@@ -139,6 +141,8 @@ struct Entry {
   U32 watched_registers = 0, loaded_registers = 0;
   std::vector<bool> loads_for_guarded_stores;  // by site: what is loaded there goes nowhere else
   bool uses_async_proxy = false;
+
+  [[nodiscard]] bool has_ranks_in_addresses() const { return info.target >= 100; }
 };
 
 struct Device;

@@ -17,7 +17,9 @@ void link(Entry& entry) {
     functions[index].routine = entry.routines[index];
     Decoder(entry, functions[index]).decode_function();
     for (const Statement& statement : entry.routines[index]->statements) {
-      entry.uses_async_proxy |= statement.opcode == "wgmma" || std::ranges::count(statement.modifiers, "bulk") != 0;
+      entry.uses_async_proxy |= statement.opcode == "wgmma" || statement.opcode == "tcgen05" ||
+                                statement.opcode == "clusterlaunchcontrol" ||
+                                std::ranges::count(statement.modifiers, "bulk") != 0;
     }
   }
   entry.functions = std::move(functions);
@@ -109,9 +111,13 @@ void Decoder::require(int target) const {
   if (actual < target) fail(text("it needs sm_{} or later, and the module's target is sm_{}", target, actual));
 }
 
-void Decoder::require_sm_90a() const {
+void Decoder::require_family(std::initializer_list<int> families) const {
   const Syntax& syntax = entry_.program->syntax;
-  if (syntax.target != 90 || !syntax.specific_target) fail("it needs the target sm_90a");
+  if ((syntax.specific_target || syntax.family_target) && std::ranges::count(families, syntax.target / 10 * 10) != 0)
+    return;
+  std::string list;
+  for (const int family : families) list += text("{}sm_{}a", list.empty() ? "" : " or ", family);
+  fail("it needs the target " + list);
 }
 
 bool Decoder::take(std::string_view modifier) { return take_any({modifier}).has_value(); }

@@ -59,14 +59,16 @@ class Decoder {
   std::optional<Space> address(const Term& term, std::size_t items);
   I64 immediate();
   void constant(U64 value, Type type = Type::b32);
-  [[nodiscard]] bool is_predicate(const Term& term) const;
+  [[nodiscard]] std::optional<Type> register_type(const Term& term) const;
+  [[nodiscard]] bool is_predicate(const Term& term) const { return register_type(term) == Type::pred; }
   [[nodiscard]] Function::Slot slot(const Term& term, bool written);  // an argument of a call
   [[nodiscard]] U32 label(std::string_view name) const;
   [[nodiscard]] const std::vector<std::string_view>& branch_targets(std::string_view name) const;
 
   // Fails unless the module's target is this or later.
   void require(int target) const;
-  void require_sm_90a() const;
+  // Fails unless the target is one with an `a` or an `f`, and of one of these families: 100 stands for sm_103a too.
+  void require_family(std::initializer_list<int> families) const;
   [[noreturn]] void fail(std::string_view reason) const;
 
  private:
@@ -86,6 +88,7 @@ class Decoder {
   Operand register_operand(const Named& named);
   Operand fresh_register(Type type);
   Operand constant_operand(U64 value, Type type);
+  Operand shared_address(U64 offset, Type type);
   Operand read(const Term& term, Type type);
   Operand compute(Instruction instruction, Type type);
   void check_width(const Term& term, const Variable& variable, Type type) const;

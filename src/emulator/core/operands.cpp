@@ -100,6 +100,11 @@ Operand Decoder::compute(Instruction instruction, Type type) {
   return result;
 }
 
+// An address in the own block's shared memory, for code whose addresses have ranks.
+Operand Decoder::shared_address(U64 offset, Type type) {
+  return compute(own_address_instruction(constant_operand(offset, Type::b64)), type);
+}
+
 void Decoder::check_width(const Term& term, const Variable& variable, Type type) const {
   if (!term.component.empty()) fail(text("the register {} has no part .{}", term.name, term.component));
   // Only loads, stores and conversions may use a register wider than their type.
@@ -127,6 +132,8 @@ Operand Decoder::read(const Term& term, Type type) {
   }
   if (named.variable != nullptr && type != Type::pred) {
     const Address address = address_of_variable(*named.variable);
+    if (address.space == Space::shared && entry_.has_ranks_in_addresses())
+      return shared_address(address.value + term.value, type);
     if (!address.in_frame) return constant_operand(address.value + term.value, type);
     Operand place = constant_operand(0, Type::b32);
     place.in_frame = true;
@@ -197,6 +204,7 @@ std::optional<Space> Decoder::address(const Term& term, std::size_t items) {
     } else {
       const Address found = address_of_variable(*named.variable);
       space = found.space;
+      if (found.space == Space::shared && entry_.has_ranks_in_addresses()) operand = shared_address(0, Type::b32);
       operand.in_frame = found.in_frame;
       offset += found.value;
       if (instruction_.space == Space::generic && found.space == Space::shared) offset += shared_window;
@@ -214,9 +222,9 @@ I64 Decoder::immediate() {
   return static_cast<I64>(term.value);
 }
 
-bool Decoder::is_predicate(const Term& term) const {
+std::optional<Type> Decoder::register_type(const Term& term) const {
   const Variable* variable = term.kind == Kind::name ? find(term.name).variable : nullptr;
-  return variable != nullptr && variable->type == Type::pred;
+  return variable != nullptr ? std::optional(variable->type) : std::nullopt;
 }
 
 Function::Slot Decoder::slot(const Term& term, bool written) {

@@ -96,9 +96,11 @@ void place_shared(Entry& entry, const std::vector<const Variable*>& variables, c
 Program::Program(Device& owner, std::string_view ptx, std::string_view file)
     : device(&owner), name(file), source(ptx), syntax(parse(source, name)) {
   const int arch = owner.limits.arch;
-  if (syntax.target > arch || (syntax.specific_target && syntax.target != arch)) {
-    throw Error(
-        text("{}: code for sm_{}{} cannot run on sm_{}", name, syntax.target, syntax.specific_target ? "a" : "", arch));
+  if (syntax.target > arch || (syntax.specific_target && syntax.target != arch) ||
+      (syntax.family_target && syntax.target / 10 != arch / 10)) {
+    const char* const suffix = syntax.family_target ? "f" : "";
+    throw Error(text("{}: code for sm_{}{} cannot run on sm_{}", name, syntax.target,
+                     syntax.specific_target ? "a" : suffix, arch));
   }
   for (const Routine& routine : syntax.routines) {
     if (routine.has_body || !routines.contains(routine.name)) routines[routine.name] = &routine;

@@ -19,6 +19,7 @@ constexpr U64 lock_polling_accesses = 1 << 12;  // in one slice: a wait that cha
 constexpr U64 hopeless_polls = 1 << 20, hopeless_sweeps = 400;
 constexpr U64 stall_sweeps = 4, unpolled_sweeps = 1024;
 constexpr U64 timeout_instructions = 1 << 16;  // from the last idle poll to a trap, for the trap to be a timeout
+constexpr U64 first_failed_cancel = 4;
 constexpr U64 max_time_step = U64{1} << 36;
 
 // A batch is large enough to outweigh its setup, and small enough for the host's cache. The units are instructions.
@@ -72,6 +73,7 @@ class Scheduler {
   }
 
   Outcome run() {
+    launch_.cancel_cluster = [this] { return cancel_cluster(); };
     try {
       while (started_ < total_ || !resident_.empty()) {
         if (resident_.empty() && try_batches()) continue;
@@ -216,6 +218,14 @@ class Scheduler {
     return next_unsampled_++;
   }
 
+  // On a GPU a request can fail while clusters are left, so here some do, ever more rarely.
+  std::optional<U32> cancel_cluster() {
+    const U64 request = ++cancel_requests_;
+    if (started_ == total_ || (request >= first_failed_cancel && std::has_single_bit(request))) return std::nullopt;
+    ++launch_.finished_clusters;
+    return next_cluster();
+  }
+
   bool admit(U64 count) {
     count = std::min({count, total_ - started_, capacity_ - resident_.size()});
     for (U64 added = 0; added < count; ++added) {
@@ -244,6 +254,7 @@ class Scheduler {
   void start(Cluster& cluster, U32 rank, Block& block) {
     block.cluster = &cluster;
     block.rank = rank;
+    block.address_bits = launch_.entry.has_ranks_in_addresses() ? rank << rank_shift : 0;
     block.index = launch_.block_index(cluster.number, rank);
     block.shared.assign(launch_.segments.size() * SharedLayout::gap, 0);
     for (NamedBarrier& barrier : block.barriers) {
@@ -251,6 +262,8 @@ class Scheduler {
     }
     block.mbarriers.clear();
     block.warpgroups.clear();
+    block.tensor_memory.reset();
+    block.saw_failed_cancel = false;
     block.visits.clear();
     block.acquired_maps.clear();
     block.last_words.clear();
@@ -284,7 +297,7 @@ class Scheduler {
   Launch& launch_;
   U64 capacity_, started_, total_;
   std::function<void()> pause_;
-  U64 paused_at_ = 0;
+  U64 paused_at_ = 0, cancel_requests_ = 0;
   Residents resident_, spare_;
 
   U64 next_try_ = 1, delay_ = 0, turns_required_ = 0;  // for batches

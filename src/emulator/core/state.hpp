@@ -17,6 +17,7 @@
 #include "emulator/core/draft.hpp"
 #include "emulator/core/memory.hpp"
 #include "emulator/core/selection.hpp"
+#include "emulator/core/tensor_memory.hpp"
 #include "emulator/core/warp.hpp"
 
 namespace heddle::emulator::detail {
@@ -108,16 +109,19 @@ struct Cluster;
 struct Block {
   Cluster* cluster = nullptr;
   U32 rank = 0;
+  U32 address_bits = 0;  // what its own shared addresses have from rank_shift up
   Dim3 index;
   std::vector<Warp> warps;
   U32 live_warps = 0;
   std::vector<U8> shared;
   std::array<NamedBarrier, 16> barriers;
-  std::map<U32, Mbarrier> mbarriers;  // by address
-  std::vector<Warpgroup> warpgroups;  // made at the first wgmma
-  U32 spare_registers = 0;            // per thread of one warp, as setmaxnreg counts them
-  Knowledge last_words;               // of the threads that have exited
-  Clock shared_proxy_fences;          // what lies before some proxy fence that covers shared memory
+  std::map<U32, Mbarrier> mbarriers;            // by address
+  std::vector<Warpgroup> warpgroups;            // made at the first wgmma
+  std::unique_ptr<TensorMemory> tensor_memory;  // made at the first tcgen05 instruction
+  bool saw_failed_cancel = false;
+  U32 spare_registers = 0;    // per thread of one warp, as setmaxnreg counts them
+  Knowledge last_words;       // of the threads that have exited
+  Clock shared_proxy_fences;  // what lies before some proxy fence that covers shared memory
   std::vector<Visit> visits;
   std::map<U64, U64> acquired_maps;  // by address, the version of each tensor map that a fence has made visible
   bool waited = false, triggered = false, triggered_before_wait = false;  // by any thread, with griddepcontrol
@@ -181,6 +185,9 @@ struct Launch {
   U64 turns_required = 0;
   U64 planned_clusters = 0, finished_clusters = 0;
 
+  // Keeps a cluster that has not started from starting, and gives its number. A batch cannot call it.
+  std::function<std::optional<U32>()> cancel_cluster;
+
   U64 flops = 0;
   U64 idle_polls = 0, busy_turns = 0, strong_accesses = 0;
   U64 skipped_time = 0;
@@ -228,6 +235,13 @@ struct Launch {
   std::array<const Region*, 8> recent_regions_{};
   U32 next_recent_ = 0;
 };
+
+// The rank of the block that a shared address lies in. It may be outside the cluster.
+inline U32 rank_at(const Warp& warp, U64 address) {
+  const U32 selector = static_cast<U32>(address) >> rank_shift;
+  if (warp.launch->entry.has_ranks_in_addresses()) return selector;
+  return selector == 0 ? warp.block->rank : selector - 1;
+}
 
 // Thrown to end a launch at a fault that a GPU would not survive either.
 struct Stop {

@@ -21,10 +21,18 @@ struct TensorFields {
   Interleave interleave = Interleave::none;
   Swizzle swizzle = Swizzle::none;
   U8 fill_with_nan = 0, im2col = 0;
-  std::array<U8, 23> padding{};
+  U8 atomicity = 0;  // of the 128-byte swizzle: 16 bytes, 32, 32 with a flip of 8, or 64
+  std::array<U8, 22> padding{};
 
   [[nodiscard]] I64 extent(U32 dimension) const { return I64{last_index[dimension]} + 1; }
-  [[nodiscard]] Type element() const;
+  [[nodiscard]] Type element() const;  // u8 for the narrower types
+  // What an element takes up in shared memory, with any padding, and in global memory.
+  [[nodiscard]] U32 shared_bits() const { return type == TensorType::u4 ? 4 : bits_of(element()); }
+  [[nodiscard]] U32 global_bits() const {
+    if (type < TensorType::u4) return shared_bits();
+    return type == TensorType::u6_padded ? 6 : 4;
+  }
+  [[nodiscard]] bool needs_blackwell() const { return type >= TensorType::u4 || atomicity != 0; }
   [[nodiscard]] U32 swizzle_bytes() const { return 16U << static_cast<U8>(swizzle); }
   // The first of the driver's rules that it breaks, or nothing. A kernel can edit a map, so copies ask again.
   [[nodiscard]] std::string broken_rule() const;

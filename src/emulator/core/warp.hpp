@@ -28,7 +28,7 @@ struct Frame {
   std::optional<U32> user_site{};  // of the call, to stand for library code that was not inlined
 };
 
-enum class Wait : U8 { none, convergence, meeting, barrier, cluster, warpgroup, registers };
+enum class Wait : U8 { none, convergence, meeting, barrier, cluster, warpgroup, registers, tensor_memory };
 
 struct Path {
   Mask lanes = 0;

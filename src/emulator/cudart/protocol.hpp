@@ -9,7 +9,7 @@ inline constexpr const char* report_variable = "HEDDLE_CHECK_REPORT";
 // If this is set, each process adds a dot and its id to that file's name, and gives its executable in `program_field`.
 inline constexpr const char* per_process_variable = "HEDDLE_CHECK_EACH_PROCESS";
 inline constexpr const char* program_field = "program";
-inline constexpr const char* arch_variable = "HEDDLE_CHECK_ARCH";          // 80, 86, 89 or 90
+inline constexpr const char* arch_variable = "HEDDLE_CHECK_ARCH";          // as in Options::arch
 inline constexpr const char* sm_count_variable = "HEDDLE_CHECK_SM_COUNT";  // 0: the architecture's usual number
 inline constexpr const char* checks_variable = "HEDDLE_CHECK_RACES";       // 0 turns the slow checks off
 

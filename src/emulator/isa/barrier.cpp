@@ -1,6 +1,7 @@
 // Barriers of a warp, a block and a cluster, and fences.
 //
 // For a block or a cluster, a warp's lanes first meet; then the warp arrives as one.
+#include "emulator/check/tensor_races.hpp"
 #include "emulator/isa/semantics.hpp"
 
 namespace heddle::emulator::detail {
@@ -245,6 +246,7 @@ void retire(Warp& warp) {
     if (block.barriers[number].arrived != 0) open_if_full(block, number);
   }
   open_if_full(cluster);
+  if (block.live_warps == 0 && block.tensor_memory) check_tensor_leaks(*warp.launch, block);
   if (block.live_warps != 0 || !warp.launch->checks) return;
   check_visits(*warp.launch, block);
   note_block_exit(*warp.launch, block);

@@ -20,11 +20,15 @@ struct Bulk {
   Route route = load;
   U32 rank = 0;  // 0 without a tensor map
   bool im2col = false;
+  bool four_rows = false;  // gather4 or scatter4
+  bool in_pairs = false;   // the mbarrier may be in the peer of the block that receives the data
   std::optional<Operator> reduction;
   std::size_t shared = 0;  // the destination, but the source of a store
   std::size_t other = 0;   // the other address, or the map and then the coordinates
   std::size_t size = 0, mbarrier = 0;
   std::optional<std::size_t> offsets, receivers;
+
+  [[nodiscard]] U32 coordinates() const { return four_rows ? 5 : rank; }
 };
 
 // One lane's copy.
@@ -42,7 +46,11 @@ class Transfer {
     if (receivers >> blocks.size() != 0)
       refuse(text("its multicast mask {:#x} names blocks outside a cluster of {}", receivers, blocks.size()));
     std::vector<SharedPlace> places;
-    for (const U32 rank : Lanes{receivers}) places.push_back({&blocks[rank], named.address});
+    for (const U32 rank : Lanes{receivers}) {
+      const U32 signalled = bulk_.in_pairs ? rank / 2 * 2 + named.block->rank % 2 : rank;
+      if (signalled >= blocks.size()) refuse(text("block {} of its cluster has no peer", rank));
+      places.push_back({&blocks[signalled], named.address});
+    }
     return places;
   }
 
@@ -50,22 +58,24 @@ class Transfer {
     const SharedPlace named = find_box();
     const std::vector<SharedPlace> signals = mbarriers();
     bool met_holes = false;
-    for (const SharedPlace& signal : signals) {
-      const SharedPlace to{bulk_.receivers ? signal.block : named.block, named.address};
+    const Mask receivers = bulk_.receivers ? value(*bulk_.receivers) & 0xFFFF : lane_bit(named.block->rank);
+    std::vector<Block>& blocks = warp_.block->cluster->blocks;
+    auto next_signal = signals.begin();
+    for (const U32 rank : Lanes{receivers}) {
+      const SharedPlace to{&blocks[rank], named.address}, signal = *next_signal++;
       const Completion completion(warp_, in_, lane_, signal);
       for (std::size_t row = 0; row < box_.rows.size(); ++row) load_row(box_.rows[row], to, row);
       if (warp_.launch->checks) {
         track_shared(completion.access(Touch::bulk_write, true), to, true);
-        if (signals.size() == 1 || signal.block == warp_.block) {
+        if (signals.size() == 1 || to.block == warp_.block) {
           track_map(completion.access(Touch::map_read, false));
           met_holes = track_global(completion.access(Touch::bulk_read, false));
         }
       }
-      completion.finish(box_.bytes(), to);
+      completion.finish(box_.packed(box_.bytes()), to, bulk_.in_pairs);
     }
     if (!met_holes) return;
-    for (const SharedPlace& signal : signals)
-      pass_on_holes({bulk_.receivers ? signal.block : named.block, named.address});
+    for (const U32 rank : Lanes{receivers}) pass_on_holes({&blocks[rank], named.address});
   }
 
   // For all these lanes, which have the same operands.
@@ -119,6 +129,21 @@ class Transfer {
               warp_.launch->findings.where(warp_.site(in_)), problem));
   }
 
+  [[noreturn]] void lack(std::string_view what) const {
+    throw Error(text("{}: the emulator does not have {}", warp_.launch->findings.where(warp_.site(in_)), what));
+  }
+
+  void check_blackwell_map(const TensorFields& map) const {
+    if (warp_.launch->device.limits.arch < 100) refuse("its tensor map's type or swizzle needs sm_100 or later");
+    if (map.atomicity == 2) lack("the swizzle with a flip of 8 bytes");
+    if (map.type >= TensorType::u4 && bulk_.reduction) refuse("it cannot reduce elements of under 8 bits");
+    if (map.type <= TensorType::u4) return;
+    if (bulk_.route == Bulk::store && map.type == TensorType::u6_padded) lack("TMA stores of .b6p2x16");
+    if (bulk_.route == Bulk::store) refuse("it cannot store padded elements of 4 bits");
+    if (value(bulk_.other + 1) % 128 != 0)
+      refuse("with a padded type, its box must start at a multiple of 128 elements", Outcome::misaligned);
+  }
+
   [[nodiscard]] U32 plain_size() const {
     const auto size = static_cast<U32>(value(bulk_.size));
     if (size % chunk_bytes != 0)
@@ -138,10 +163,9 @@ class Transfer {
       refuse(text("it has {} coordinates, and its tensor map has rank {}", bulk_.rank, map.rank));
     if ((map.im2col != 0) != bulk_.im2col)
       refuse("one of the instruction and its tensor map is im2col, and the other tiled");
-    if (map.interleave != Interleave::none) {
-      throw Error(text("{}: the emulator does not have interleaved tensor maps",
-                       warp_.launch->findings.where(warp_.site(in_))));
-    }
+    if (map.interleave != Interleave::none) lack("interleaved tensor maps");
+    if (bulk_.four_rows && map.box[1] != 1) refuse("gather4 and scatter4 need a tensor map whose box has one row");
+    if (map.needs_blackwell()) check_blackwell_map(map);
     return map;
   }
 
@@ -151,10 +175,11 @@ class Transfer {
     fill_with_nan_ = map.fill_with_nan != 0;
     flush_ = map.type == TensorType::f32_ftz || map.type == TensorType::tf32_ftz;
     std::vector<I64> start, offsets;
-    for (U32 axis = 0; axis < map.rank; ++axis) start.push_back(sign_extend(value(bulk_.other + 1 + axis), 32));
+    for (U32 axis = 0; axis < bulk_.coordinates(); ++axis)
+      start.push_back(sign_extend(value(bulk_.other + 1 + axis), 32));
     for (U32 axis = 0; bulk_.offsets && axis < map.rank - 2U; ++axis)
       offsets.push_back(static_cast<U16>(value(*bulk_.offsets + axis)));
-    if (start[0] * bytes_of(type_) % chunk_bytes != 0) {
+    if (start[0] * map.shared_bits() % (I64{8} * chunk_bytes) != 0) {
       refuse(text("its box starts at element {} of a row, which is not a multiple of 16 bytes", start[0]),
              Outcome::misaligned);
     }
@@ -164,6 +189,10 @@ class Transfer {
       if (start[axis] >= map.lower_corner[axis - 1] && start[axis] < map.extent(axis) + map.upper_corner[axis - 1])
         continue;
       refuse(text("coordinate {} is {}, which puts the filter's base outside the bounding box", axis, start[axis]));
+    }
+    if (bulk_.four_rows) {
+      box_ = four_row_box(map, start);
+      return;
     }
     box_ = bulk_.im2col ? im2col_box(map, start, offsets) : tiled_box(map, start);
   }
@@ -180,10 +209,11 @@ class Transfer {
     U64 bytes = 0;
     for (const BoxRow& row : box_.rows) {
       if (row.begin == row.end) continue;
-      check_global(warp_, in_, lane_, row.address + row.begin, {end_of(row) - row.begin, chunk_bytes},
+      const U64 begin = global_at(row, row.begin), end = global_at(row, row.end);
+      check_global(warp_, in_, lane_, begin, {global_at(row, end_of(row)) - begin, chunk_bytes},
                    bulk_.route == Bulk::store);
-      traffic.actual += (row.address + row.end - 1) / sector_bytes - (row.address + row.begin) / sector_bytes + 1;
-      bytes += row.end - row.begin;
+      traffic.actual += (end - 1) / sector_bytes - begin / sector_bytes + 1;
+      bytes += end - begin;
     }
     traffic.ideal = round_up(bytes, sector_bytes) / sector_bytes;
     if (warp_.launch->profile) warp_.launch->findings.global[warp_.site(in_)].add(traffic);
@@ -192,8 +222,10 @@ class Transfer {
   }
 
   [[nodiscard]] U32 chunk_at(const SharedPlace& place, std::size_t row, U32 byte) const {
-    return swizzled(place.address + static_cast<U32>(row) * box_.pitch + byte, box_.swizzle_bytes);
+    return swizzled(place.address + static_cast<U32>(row) * box_.pitch + byte, box_.swizzle_bytes, 0, box_.atom_bytes);
   }
+
+  [[nodiscard]] U64 global_at(const BoxRow& row, U32 byte) const { return row.address + box_.packed(byte); }
 
   // A store is clipped only to whole chunks, so it may write past a ragged row's end.
   [[nodiscard]] U32 end_of(const BoxRow& row) const {
@@ -207,15 +239,17 @@ class Transfer {
 
   void load_row(const BoxRow& row, const SharedPlace& to, std::size_t index) const {
     Launch& launch = *warp_.launch;
-    const bool drafted = row.begin != row.end && launch.is_drafted(*launch.region_at(row.address + row.begin), false);
-    if (drafted) launch.draft->open(row.address + row.begin, row.address + row.end, false);
+    const bool drafted = row.begin != row.end && launch.is_drafted(*launch.region_at(global_at(row, row.begin)), false);
+    if (drafted) launch.draft->open(global_at(row, row.begin), global_at(row, row.end), false);
     const auto source = [&](U32 byte) {
       return drafted ? launch.draft->at(row.address + byte) : pointer_to(row.address + byte);
     };
     for (U32 byte = 0; byte < box_.row_bytes; byte += chunk_bytes) {
       U8* chunk = to.block->shared.data() + chunk_at(to, index, byte);
       const U32 valid = inside(row, byte);
-      if (valid == chunk_bytes) {
+      if (valid != 0 && box_.packed_bytes != chunk_bytes) {
+        for (U32 at = 0; at < box_.packed_bytes; ++at) chunk[at] = *source(static_cast<U32>(box_.packed(byte)) + at);
+      } else if (valid == chunk_bytes) {
         std::memcpy(chunk, source(byte), chunk_bytes);
       } else {
         for (U32 at = 0; at < chunk_bytes; ++at) {
@@ -277,7 +311,7 @@ class Transfer {
 
   bool track_global(const Access& access) {
     Tracker tracker(warp_, in_, access);
-    for (const BoxRow& row : box_.rows) tracker.touch(row.address + row.begin, end_of(row) - row.begin);
+    for (const BoxRow& row : box_.rows) tracker.touch(global_at(row, row.begin), box_.packed(end_of(row) - row.begin));
     return tracker.met_holes();
   }
 
@@ -291,9 +325,9 @@ class Transfer {
     for (std::size_t row = 0; row < box_.rows.size(); ++row) {
       for (U32 byte = box_.rows[row].begin; byte < box_.rows[row].end; byte += chunk_bytes) {
         CopySide to{true, SharedPlace{place.block, chunk_at(place, row, byte)}.key()};
-        CopySide from{false, box_.rows[row].address + byte};
+        CopySide from{false, global_at(box_.rows[row], byte)};
         if (bulk_.route == Bulk::store) std::swap(to, from);
-        copy_unwritten(warp_, in_, lane_, to, from, inside(box_.rows[row], byte));
+        copy_unwritten(warp_, in_, lane_, to, from, box_.packed(inside(box_.rows[row], byte)));
       }
     }
   }
@@ -345,7 +379,7 @@ void take_operands(Decoder& d, Bulk& bulk, bool has_offsets, bool multicast) {
   bulk.other = position();
   const Term& other = d.next();
   d.address(other, bulk.rank != 0 ? 2 : 1);
-  if (bulk.rank != 0) d.source_vector(other.items[1], Type::s32, bulk.rank);
+  if (bulk.rank != 0) d.source_vector(other.items[1], Type::s32, bulk.coordinates());
   if (bulk.route == Bulk::store) take_shared();
   bulk.size = position();
   if (bulk.rank == 0) d.source(Type::u32);
@@ -370,6 +404,13 @@ void decode_bulk_copy(Decoder& d) {
   if (d.take("tensor")) bulk.rank = 1 + d.take_one({"1d", "2d", "3d", "4d", "5d"});
   bulk.im2col = d.take_any({"tile", "im2col", "im2col_no_offs"}).value_or(0) != 0;
   if (bulk.im2col && bulk.rank < 3) d.fail("im2col needs 3 to 5 dimensions");
+  bulk.four_rows = d.take_any({"tile::gather4", "tile::scatter4"}).has_value();
+  if (bulk.four_rows) d.require(100);
+  if (bulk.four_rows && bulk.rank != 2) d.fail("gather4 and scatter4 need 2 dimensions");
+  if (const std::optional<U8> group = d.take_any({"cta_group::1", "cta_group::2"})) {
+    *group == 1 ? d.require_family({100}) : d.require(100);
+    bulk.in_pairs = *group == 1;
+  }
   if (d.take("prefetch")) {
     d.expect("L2");
     d.expect("global");

@@ -2,6 +2,7 @@
 //
 // All have the operands d, p, the member mask and then their inputs. None of them publishes writes.
 #include "emulator/core/host.hpp"
+#include "emulator/isa/numeric.hpp"
 #include "emulator/isa/semantics.hpp"
 
 namespace heddle::emulator::detail {
@@ -127,6 +128,19 @@ Mask reduce_lanes(Meeting& meeting, const Instruction& in, Mask members) {
   return 0;
 }
 
+enum ExtremeFlag : U32 { of_magnitudes = 1, keeps_nan = 2 };
+
+Mask reduce_floats(Meeting& meeting, const Instruction& in, Mask members) {
+  const auto input = [&](U32 lane) {
+    return as_float(meeting.input[lane] & low_bits(in.has(of_magnitudes) ? 31 : 32));
+  };
+  double total = input(first_lane(members));
+  for (const U32 lane : Lanes{members})
+    total = pick_extreme(total, input(lane), static_cast<Operator>(in.mode) == Operator::max, in.has(keeps_nan));
+  give_all(meeting, members, from_double(total, Type::f32));
+  return 0;
+}
+
 Mask elect(Meeting& meeting, const Instruction& /*in*/, Mask members) {
   give_all(meeting, members, first_lane(members));
   return lane_bit(first_lane(members));
@@ -166,10 +180,17 @@ void decode_match(Decoder& d) {
 void decode_reduce(Decoder& d) {
   d.require(80);
   d->mode = static_cast<U8>(take_operator(d));
-  d->type = d.take_type({Type::u32, Type::s32, Type::b32});
+  d->type = d.take_type({Type::u32, Type::s32, Type::b32, Type::f32});
   d.destination_pair(d->type);
   take_inputs(d, d->type, 1);
   d->run = gather<reduce_lanes>;
+  if (d->type != Type::f32) return;
+  d.require_family({100});
+  if (const auto op = static_cast<Operator>(d->mode); op != Operator::min && op != Operator::max)
+    d.fail("for .f32 it needs .min or .max");
+  d.take_flag("abs", of_magnitudes);
+  d.take_flag("NaN", keeps_nan);
+  d->run = gather<reduce_floats>;
 }
 
 void decode_elect(Decoder& d) {

@@ -221,7 +221,7 @@ void set_register_limit(Warp& warp, const Instruction& in) {
 }
 
 void decode_register_limit(Decoder& d) {
-  d.require_sm_90a();
+  d.require_family({90, 100, 120});
   d->mode = d.take_one({"dec", "inc"});
   d.expect("sync");
   d.expect("aligned");

@@ -169,6 +169,8 @@ void decode_pack(Decoder& d) {
 
 void decode_convert(Decoder& d) {
   if (d.take("pack")) return decode_pack(d);
+  if (d.take("rs")) d.fail("the emulator does not have stochastic rounding");
+  if (decode_narrow_convert(d)) return;
   const Type to = d->type = d.take_type(), from = d->source_type = d.take_type();
   for (const Type type : {to, from}) {
     if (bits_of(type) < 8 || bits_of(type) > 64 || (is_pair(type) && !is_float(type)))

@@ -44,6 +44,8 @@ Flow flow_of(const Instruction& instruction) {
   if (opcode == "cvt") return Flow::conversion;
   if (opcode == "selp") return Flow::select;
   if (opcode == "shfl") return Flow::shuffle;
+  const bool moves_bytes = has_modifier(statement, "b8") || has_modifier(statement, "b8x16");
+  if ((opcode.ends_with("matrix") && moves_bytes) || has_modifier(statement, "bulk")) return Flow::effect;
   if (opcode == "ld" || opcode == "ldu" || opcode == "ldmatrix") return Flow::load;
   if ((opcode == "st" && !has_modifier(statement, "async")) || opcode == "stmatrix") return Flow::store;
   // Volta's shape has fragments of its own.
@@ -55,11 +57,11 @@ DecodeFunction family_of(std::string_view opcode) {
   static const auto table = [] {
     std::map<std::string_view, DecodeFunction> all;
     for (const auto family :
-         {integer_opcodes,     bit_opcodes,     video_opcodes,      float_opcodes,  compare_opcodes,
-          convert_opcodes,     move_opcodes,    load_store_opcodes, atomic_opcodes, control_opcodes,
-          collective_opcodes,  barrier_opcodes, mbarrier_opcodes,   copy_opcodes,   tensor_map_opcodes,
-          matrix_move_opcodes, mma_opcodes,     wmma_opcodes,       wgmma_opcodes,  texture_opcodes,
-          surface_opcodes}) {
+         {integer_opcodes,     bit_opcodes,     video_opcodes,         float_opcodes,  compare_opcodes,
+          convert_opcodes,     move_opcodes,    load_store_opcodes,    atomic_opcodes, control_opcodes,
+          collective_opcodes,  barrier_opcodes, mbarrier_opcodes,      copy_opcodes,   tensor_map_opcodes,
+          matrix_move_opcodes, mma_opcodes,     wmma_opcodes,          wgmma_opcodes,  texture_opcodes,
+          surface_opcodes,     tcgen05_opcodes, launch_control_opcodes}) {
       for (const Opcode& entry : family()) all[entry.name] = entry.decode;
     }
     return all;

@@ -36,6 +36,8 @@ Opcodes matrix_move_opcodes();
 Opcodes mma_opcodes();
 Opcodes wmma_opcodes();
 Opcodes wgmma_opcodes();
+Opcodes tcgen05_opcodes();
+Opcodes launch_control_opcodes();
 Opcodes texture_opcodes();
 Opcodes surface_opcodes();
 
@@ -45,6 +47,10 @@ void decode_half(Decoder& decoder);
 void decode_async_store(Decoder& decoder);  // st.async and red.async
 void decode_copy_arrive(Decoder& decoder);  // cp.async.mbarrier.arrive
 void decode_bulk_copy(Decoder& decoder);
+// Blackwell's forms of cvt, mma, ldmatrix and stmatrix. These return false, and take nothing, for any other form.
+bool decode_narrow_convert(Decoder& d);
+bool decode_narrow_mma(Decoder& d);
+bool decode_byte_matrix_move(Decoder& d);
 
 // The two sides of the tensormap proxy: its acquiring fence, and a copy's use of a map in global memory.
 void acquire_tensor_map(Warp& warp, const Instruction& instruction);
@@ -52,6 +58,7 @@ void check_tensor_map(Warp& warp, const Instruction& instruction, U32 lane, U64 
 
 // Instructions that compute an operand for another. Their destination is put in front later.
 Instruction address_instruction(const Operand& address);
+Instruction own_address_instruction(const Operand& offset);
 std::optional<Instruction> special_register(const Term& term);
 
 // vprintf, __assertfail, malloc, free and the device runtime; null for any other name.

@@ -169,6 +169,16 @@ U64 on_floats(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
   return flushed(std::bit_cast<U32>(in.mode == copysign ? result : canonical(result)));
 }
 
+U64 on_float_pairs(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
+  return on_floats(in, a >> 32, b >> 32, c >> 32, 0) << 32 | on_floats(in, a, b, c, 0);
+}
+
+// `count` is 1 if it compares magnitudes.
+U64 extreme_of_three(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
+  const U64 kept = low_bits(32 - in.count);
+  return on_floats(in, on_floats(in, a & kept, b & kept, 0, 0), c & kept, 0, 0);
+}
+
 U64 on_doubles(const Instruction& in, U64 a, U64 b, U64 c, U64 /*d*/) {
   if (!in.has(flush)) return std::bit_cast<U64>(compute(in, as_double(a), as_double(b), as_double(c)));
   // rcp.approx.ftz and rsqrt.approx.ftz see and make only the upper word.
@@ -192,12 +202,35 @@ void decode_test(Decoder& d) {
   use(d, classify);
 }
 
+// The forms that sm_100 adds: pairs of floats, and min and max of three.
+bool decode_wider_form(Decoder& d, U8 operation) {
+  const bool of_three = (operation == min || operation == max) && d->statement->operands.size() == 4;
+  if (!of_three && (operation > fma || !d.take("f32x2"))) return false;
+  d.require(100);
+  d->mode = operation;
+  d.take_flag("ftz", flush);
+  if (of_three) {
+    d->type = d.take_type({Type::f32});
+    d.take_flag("NaN", propagate_nan);
+    d->count = d.take("abs") ? 1 : 0;
+  } else {
+    d->type = Type::b64;
+    d.take_rounding();
+  }
+  take_operands(d, of_three || operation == fma ? 3 : 2);
+  use(d, of_three ? extreme_of_three : on_float_pairs);
+  if (d->rounding != Rounding::nearest_even) d->run = on_each_lane_rounded;
+  return true;
+}
+
 }  // namespace
 
 void decode_float(Decoder& d) {
+  const auto operation = static_cast<U8>(std::ranges::find(operation_names, d.opcode()) - operation_names.begin());
+  if (decode_wider_form(d, operation)) return;
   d->type = d.take_type({Type::f32, Type::f64, Type::f16, Type::f16x2, Type::bf16, Type::bf16x2});
   if (d->type != Type::f32 && d->type != Type::f64) return decode_half(d);
-  const U8 operation = d->mode = std::ranges::find(operation_names, d.opcode()) - operation_names.begin();
+  d->mode = operation;
   if (operation <= sqrt) d.take_rounding();
   if (operation >= div && operation <= tanh) d.take_flag("approx", approximate);
   if (d->type == Type::f32 || d->has(approximate)) d.take_flag("ftz", flush);

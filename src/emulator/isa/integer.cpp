@@ -214,7 +214,7 @@ void decode_dot_product(Decoder& d) {
 
 template <DecodeFunction for_integers>
 void by_type(Decoder& d) {
-  d.has_float_type() ? decode_float(d) : for_integers(d);
+  d.has_float_type() || std::ranges::count(d->statement->modifiers, "f32x2") != 0 ? decode_float(d) : for_integers(d);
 }
 
 }  // namespace

@@ -68,7 +68,8 @@ void load_settled(Warp& warp, const Instruction& in) {
   const Operand* const operands = in.operands.data();
   const Row& base = warp.row(operands[in.count]);
   const Mask lanes = warp.mask;
-  const U32 first_base = base[first_lane(lanes)], first = first_base + static_cast<U32>(operands[in.count].value);
+  const U32 first_base = base[first_lane(lanes)],
+            first = first_base + static_cast<U32>(operands[in.count].value) - warp.block->address_bits;
   const auto origin = static_cast<U32>(kind.origin_of(first));
   Row offsets;
   if (lanes == all_lanes) {
@@ -189,6 +190,35 @@ void store(Warp& warp, const Instruction& in) {
   if (overlapped && store_elements<true>(warp, in, request)) report_collision(warp, in, request);
 }
 
+// st.bulk: the address and the size.
+void store_zeros(Warp& warp, const Instruction& in) {
+  for (const U32 lane : Lanes{warp.mask}) {
+    const U64 size = warp.read(in.operands[1], lane);
+    if (size % 8 != 0 || size > U64{1} << 24) {
+      stop(warp, in, Outcome::illegal,
+           text("{} gives st.bulk a size of {}, which must be a multiple of 8 up to 2^24",
+                name_threads(warp, lane_bit(lane)), size));
+    }
+    const SharedPlace to = locate_shared(warp, in, lane, warp.address(in.operands[0], lane), in.space, {size, 8});
+    const bool changes = std::any_of(to.data(), to.data() + size, [](U8 byte) { return byte != 0; });
+    std::fill_n(to.data(), size, 0);
+    warp.launch->progress += changes ? 1 : 0;
+    if (!warp.launch->checks) continue;
+    Tracker(warp, in, {.touch = Touch::write, .shared = true, .lanes = lane_bit(lane), .changed_memory = changes})
+        .touch(to.key(), size);
+  }
+}
+
+void decode_bulk_store(Decoder& d) {
+  d.require(100);
+  d.take("weak");
+  d->space = d.take("shared::cta") ? Space::shared : Space::generic;
+  d.address();
+  d.source(d.register_type(d.peek()).value_or(Type::u64));
+  if (d.immediate() != 0) d.fail("it stores only zeros");
+  d->run = store_zeros;
+}
+
 // Returns whether a cache policy follows the operands.
 bool take_access(Decoder& d) {
   take_ordering(d);
@@ -200,7 +230,12 @@ bool take_access(Decoder& d) {
   d->space = d.take_space();
   d->count = d.take_vector_size();
   d->type = d.take_type();
-  if (bits_of(d->type) < 8 || bytes_of(d->type) * d->count > 16) d.fail("it moves from 1 to 16 bytes a thread");
+  const U32 bytes = bytes_of(d->type) * d->count;
+  if (bytes == 32 && (d->space == Space::global || d->space == Space::generic)) {
+    d.require(100);
+  } else if (bytes == 0 || bytes > 16) {
+    d.fail("it moves from 1 to 16 bytes a thread, or 32 in global memory");
+  }
   return d.take_cache_hints();
 }
 
@@ -229,6 +264,7 @@ void decode_load(Decoder& d) {
 
 void decode_store(Decoder& d) {
   if (d.take("async")) return decode_async_store(d);
+  if (d.take("bulk")) return decode_bulk_store(d);
   const bool policy = take_access(d);
   take_address(d, false);
   d.source_vector(d->type, d->count);

@@ -60,27 +60,6 @@ void settle(Warp& warp, const Instruction& in, Mask lanes, const SharedPlace& pl
   barrier.released = barrier.gathering;
 }
 
-// A phase that has all its arrivals and waits only for bytes cannot take another. That one was meant for the next
-// phase, so it is a race; it is then held back, as a luckier schedule would have done.
-bool takes_arrivals(Warp& warp, const Instruction& in, const SharedPlace& place) {
-  if (!is_initialised(warp, in, place)) return false;
-  const Mbarrier& barrier = place.block->mbarriers[place.address];
-  if (barrier.pending != 0 || barrier.expected == 0) return true;
-  Launch& launch = *warp.launch;
-  const U32 site = warp.site(in);
-  const auto message = [&] {
-    return text(
-        "the arrival by {} at {} races with the completion of phase {} of the mbarrier at {}, which has all its "
-        "arrivals and waits for bytes; a wait is missing, or the counts are wrong",
-        name_threads(warp, warp.mask), launch.findings.where(site), barrier.phase,
-        name_shared(launch, place.block->cluster->number, place.key()));
-  };
-  launch.findings.add_once({FaultKind::race, site}, message);
-  warp.next = &in;
-  warp.poll(in, {.of = Poll::Of::mbarrier, .address = place.key(), .parity = barrier.phase & 1});
-  return false;
-}
-
 using Readiness = bool (*)(Warp&, const Instruction&, const SharedPlace&);
 
 // Calls act(lanes, place) for each distinct mbarrier that the lanes name, once all of them are ready.
@@ -301,6 +280,43 @@ bool is_initialised(Warp& warp, const Instruction& instruction, const SharedPlac
   return false;
 }
 
+// A phase that has all its arrivals and waits only for bytes cannot take another. That one was meant for the next
+// phase, so it is a race; it is then held back, as a luckier schedule would have done.
+bool takes_arrivals(Warp& warp, const Instruction& in, const SharedPlace& place) {
+  if (!is_initialised(warp, in, place)) return false;
+  const Mbarrier& barrier = place.block->mbarriers[place.address];
+  if (barrier.pending != 0 || barrier.expected == 0) return true;
+  Launch& launch = *warp.launch;
+  const U32 site = warp.site(in);
+  const auto message = [&] {
+    return text(
+        "the arrival by {} at {} races with the completion of phase {} of the mbarrier at {}, which has all its "
+        "arrivals and waits for bytes; a wait is missing, or the counts are wrong",
+        name_threads(warp, warp.mask), launch.findings.where(site), barrier.phase,
+        name_shared(launch, place.block->cluster->number, place.key()));
+  };
+  launch.findings.add_once({FaultKind::race, site}, message);
+  warp.next = &in;
+  warp.poll(in, {.of = Poll::Of::mbarrier, .address = place.key(), .parity = barrier.phase & 1});
+  return false;
+}
+
+void arrive_on_completion(Warp& warp, const Instruction& instruction, U32 lane, const SharedPlace& place, U32 slot,
+                          U32 time) {
+  const Mask lanes = lane_bit(lane);
+  Mbarrier& barrier = open(warp, instruction, lanes, place);
+  if (warp.launch->checks) {
+    if (place.block != warp.block) {
+      note_visit(warp, instruction, *place.block,
+                 {.slot = slot, .time = time, .lanes = lanes, .what = "remote arrival", .address = place.address});
+    }
+    warp.order.release(lanes, barrier.gathering);
+    barrier.gathering.near.raise(slot, lanes, time);
+  }
+  --barrier.pending;
+  settle(warp, instruction, lanes, place, barrier);
+}
+
 Completion::Completion(Warp& warp, const Instruction& instruction, U32 lane, const SharedPlace& place)
     : warp_(warp),
       instruction_(instruction),
@@ -322,12 +338,14 @@ Access Completion::access(Touch touch, bool shared) const {
           .time = barrier_.completions + 1};
 }
 
-void Completion::finish(U64 bytes, const SharedPlace& destination) const {
-  if (destination.block != place_.block)
-    refuse(warp_, instruction_, lane_bit(lane_), place_, "it is not in the block that receives the data");
+void Completion::finish(U64 bytes, const SharedPlace& destination, bool in_pairs) const {
+  if ((destination.block->rank ^ place_.block->rank) > (in_pairs ? 1U : 0U)) {
+    refuse(warp_, instruction_, lane_bit(lane_), place_,
+           text("it is not in the block that receives the data{}", in_pairs ? ", nor in its peer" : ""));
+  }
   if (warp_.launch->checks) {
     warp_.order.share_grid_wait(lane_bit(lane_), barrier_.gathering);
-    note_visit(warp_, instruction_, *place_.block,
+    note_visit(warp_, instruction_, *destination.block,
                {.slot = barrier_.slot,
                 .time = barrier_.completions + 1,
                 .lanes = lane_bit(lane_),

@@ -160,6 +160,7 @@ void decode_sparse(Decoder& d, const Product& product, const std::array<U32, 3>&
 void decode_mma(Decoder& d) {
   d.expect("sync");
   d.expect("aligned");
+  if (decode_narrow_mma(d)) return;
   const bool ordered = d.take("sp::ordered_metadata"), sparse = ordered || d.take("sp");
   const std::array<U32, 3> shape = d.take_shape();
   Mma mma;

@@ -83,6 +83,8 @@ void take_address(Warp& warp, const Instruction& in) {
   add_offset(warp, in, address.value + (address.in_frame ? warp.frame->local_address : 0));
 }
 
+void take_own_address(Warp& warp, const Instruction& in) { add_offset(warp, in, warp.block->address_bits); }
+
 // Where a state space lies among the generic addresses.
 U64 window_of(const Launch& launch, Space space) {
   if (space == Space::shared || space == Space::cluster) return shared_window;
@@ -107,10 +109,7 @@ bool lies_in(const Warp& warp, U64 address, Space space) {
   const U64 window = address & window_mask;
   if (space == Space::local) return window == local_window;
   if (space == Space::cluster) return window == shared_window;
-  if (space == Space::shared) {
-    const U32 selector = static_cast<U32>(address) >> rank_shift;
-    return window == shared_window && (selector == 0 || selector == warp.block->rank + 1);
-  }
+  if (space == Space::shared) return window == shared_window && rank_at(warp, address) == warp.block->rank;
   const bool in_parameters = address - address_of(warp.launch->parameters) < warp.launch->parameter_bytes;
   if (space == Space::param) return in_parameters;
   const Region* region = warp.launch->region_at(address);
@@ -132,16 +131,14 @@ void decode_test_space(Decoder& d) {
   d->run = test_space;
 }
 
-// A rank outside the cluster is a fault only when the address is used.
-U64 map_address(const Instruction& /*in*/, U64 address, U64 rank, U64 /*c*/, U64 /*d*/) {
-  return (address & (window_mask | offset_mask)) | std::min<U64>(rank + 1, 0xFF) << rank_shift;
+// A rank outside the cluster is a fault only when the address is used. `mode` is what rank 0 has in an address.
+U64 map_address(const Instruction& in, U64 address, U64 rank, U64 /*c*/, U64 /*d*/) {
+  return (address & (window_mask | offset_mask)) | std::min<U64>(rank + in.mode, 0xFF) << rank_shift;
 }
 
 void get_rank(Warp& warp, const Instruction& in) {
-  for (const U32 lane : Lanes{warp.mask}) {
-    const U32 selector = warp.row(in.operands[1])[lane] >> rank_shift;
-    warp.write(in.operands[0], lane, selector == 0 ? warp.block->rank : selector - 1);
-  }
+  for (const U32 lane : Lanes{warp.mask})
+    warp.write(in.operands[0], lane, rank_at(warp, warp.row(in.operands[1])[lane]));
 }
 
 void decode_cluster_address(Decoder& d) {
@@ -154,6 +151,7 @@ void decode_cluster_address(Decoder& d) {
   d->run = get_rank;
   if (!maps) return;
   d.source(Type::u32);
+  d->mode = d.entry().has_ranks_in_addresses() ? 0 : 1;
   use(d, map_address);
 }
 
@@ -163,6 +161,13 @@ Instruction address_instruction(const Operand& address) {
   Instruction instruction;
   instruction.run = widest<take_address>();
   instruction.operands = {address};
+  return instruction;
+}
+
+Instruction own_address_instruction(const Operand& offset) {
+  Instruction instruction;
+  instruction.run = widest<take_own_address>();
+  instruction.operands = {offset};
   return instruction;
 }
 

@@ -17,7 +17,8 @@ enum Field : U8 {
   elemtype,
   interleave_layout,
   swizzle_mode,
-  fill_mode
+  fill_mode,
+  swizzle_atomicity
 };
 
 // A lane's map in shared or global memory, checked as one access.
@@ -49,6 +50,7 @@ void set_field(TensorFields& map, Field field, U32 dimension, U64 value) {
     case rank: map.rank = byte + 1; break;
     case interleave_layout: map.interleave = static_cast<Interleave>(byte); break;
     case swizzle_mode: map.swizzle = static_cast<Swizzle>(byte); break;
+    case swizzle_atomicity: map.atomicity = byte; break;
     case fill_mode: map.fill_with_nan = byte; break;
     case elemtype: {
       constexpr std::array reordered{TensorType::f32_ftz, TensorType::f64, TensorType::bf16};  // not as in the driver
@@ -118,11 +120,12 @@ void decode_tensor_map(Decoder& d) {
     d->run = copy_map;
     return;
   }
-  d.require_sm_90a();
+  d.require_family({90, 100, 120});
   d.expect("tile");
   d.expect("b1024");
   d->mode = d.take_one({"global_address", "global_stride", "global_dim", "box_dim", "element_stride", "rank",
-                        "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"});
+                        "elemtype", "interleave_layout", "swizzle_mode", "fill_mode", "swizzle_atomicity"});
+  if (d->mode == swizzle_atomicity) d.require_family({100, 120});
   d->space = d.take_space();
   d.address();
   if (d->mode >= global_stride && d->mode <= element_stride) {

@@ -4,10 +4,10 @@
 // warpgroup and runs until some warp waits for it; that wait holds until all four have issued it.
 #include <algorithm>
 
+#include "emulator/isa/matrix_descriptor.hpp"
 #include "emulator/isa/mma.hpp"
 #include "emulator/isa/semantics.hpp"
 #include "emulator/isa/sparsity.hpp"
-#include "emulator/isa/tensor_box.hpp"
 
 namespace heddle::emulator::detail {
 namespace {
@@ -23,31 +23,6 @@ struct Wgmma {
   std::optional<Sparsity> sparsity{};
 };
 
-class Descriptor {
- public:
-  explicit Descriptor(U64 bits)
-      : start_(field(bits)),
-        leading_(field(bits >> 16)),
-        stride_(field(bits >> 32)),
-        base_offset_(bits >> 49 & 7),
-        swizzle_bytes_(bits >> 62 == 0 ? chunk_bytes : 256U >> (bits >> 62)) {}
-
-  // Where a core matrix starts, before the swizzle. In the MN-major form its rows run along K.
-  [[nodiscard]] U32 core(U32 outer, U32 k, bool mn_major) const {
-    const U32 chunks = swizzle_bytes_ / chunk_bytes;
-    if (chunks == 1) return start_ + outer * stride_ + k * leading_;
-    if (!mn_major) return start_ + outer * stride_ + k % chunks * chunk_bytes + k / chunks * leading_;
-    return start_ + (outer & (chunks - 1)) * chunk_bytes + (outer >> std::countr_zero(chunks)) * leading_ + k * stride_;
-  }
-  [[nodiscard]] U32 row(U32 core, U32 index) const {
-    return swizzled(core + index * swizzle_bytes_, swizzle_bytes_, base_offset_);
-  }
-
- private:
-  static U32 field(U64 bits) { return static_cast<U32>(bits & 0x3FFF) * chunk_bytes; }
-  U32 start_, leading_, stride_, base_offset_, swizzle_bytes_;
-};
-
 // Fetches core matrices for one wgmma of one warp, and checks the reads.
 class Fetcher {
  public:
@@ -55,17 +30,17 @@ class Fetcher {
     if (warp.launch->checks) tracker_.emplace(warp, in, access);
   }
 
-  Descriptor descriptor(const Operand& operand) const {
+  MatrixDescriptor descriptor(const Operand& operand) const {
     const U64 bits = warp_.read(operand, 0);
     U64 differences = 0;
     for (U32 lane = 0; lane < warp_size; ++lane) differences |= warp_.read(operand, lane) ^ bits;
     if (differences != 0)
       stop(warp_, in_, Outcome::illegal,
            text("the threads of {} give wgmma different descriptors", name_threads(warp_, all_lanes)));
-    return Descriptor(bits);
+    return {bits, bits >> 62 == 0 ? chunk_bytes : 256U >> (bits >> 62)};
   }
 
-  void fetch(const Descriptor& from, U32 outer, U32 k, bool mn_major, Row& core) {
+  void fetch(const MatrixDescriptor& from, U32 outer, U32 k, bool mn_major, Row& core) {
     const U32 start = from.core(outer, k, mn_major);
     std::array<U32, 8> rows;
     for (U32 row = 0; row < 8; ++row) rows[row] = from.row(start, row);
@@ -128,13 +103,13 @@ void issue(Warp& warp, const Instruction& in) {
   if (wgmma.a_in_registers) {
     for (const Row*& core : a) core = &warp.row(*operand++);
   } else {
-    const Descriptor from = fetcher.descriptor(*operand++);
+    const MatrixDescriptor from = fetcher.descriptor(*operand++);
     for (U32 core = 0; core < 4; ++core) {
       fetcher.fetch(from, 2 * position + core % 2, core / 2, wgmma.transpose_a, a_cores[core]);
       a[core] = &a_cores[core];
     }
   }
-  const Descriptor from = fetcher.descriptor(*operand++);
+  const MatrixDescriptor from = fetcher.descriptor(*operand++);
   const U32 k_cores = wgmma.sparsity ? 4 : 2;
   for (U32 core = 0; core < product.n_cores * k_cores; ++core) {
     fetcher.fetch(from, core / k_cores, core % k_cores, wgmma.transpose_b, b_cores[core]);
@@ -232,7 +207,7 @@ void decode_multiply(Decoder& d) {
 }
 
 void decode_wgmma(Decoder& d) {
-  d.require_sm_90a();
+  d.require_family({90});
   d.expect("sync");
   d.expect("aligned");
   constexpr std::array<Handler, 4> handlers{issue, fence, commit, wait};

@@ -87,9 +87,10 @@ class Parser {
       int target = 0;
       std::from_chars(word.begin() + 3, word.end(), target);
       // Linked modules need whatever the most demanding of them does.
-      if (target > syntax_.target) syntax_.specific_target = false;
+      if (target > syntax_.target) syntax_.specific_target = syntax_.family_target = false;
       syntax_.target = std::max(syntax_.target, target);
       syntax_.specific_target |= target == syntax_.target && word.ends_with('a');
+      syntax_.family_target |= target == syntax_.target && word.ends_with('f');
     } while (lexer_.accept(","));
   }
 

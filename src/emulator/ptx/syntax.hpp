@@ -77,6 +77,7 @@ struct Routine {
 struct Syntax {
   int target = 0;                // the 90 of sm_90a
   bool specific_target = false;  // its a
+  bool family_target = false;    // or the f of sm_100f
   std::vector<Variable> variables;
   std::vector<Routine> routines;
   SourceMap sources;

@@ -9,14 +9,14 @@ namespace heddle::cudart {
 namespace {
 
 // A driver call leaves the runtime's last error alone, and a program may try a map to learn whether it is legal.
-CUresult encode(const char* caller, CUtensorMap* result, const std::function<emulator::TensorMap()>& make) {
+CUresult encode(const char* caller, CUtensorMap* result, const std::function<emulator::TensorMap(int arch)>& make) {
   CUresult status = CUDA_SUCCESS;
   call([&](Session& state) {
     try {
       if (result == nullptr || reinterpret_cast<std::uintptr_t>(result) % 64 != 0) {
         throw emulator::Error("the CUtensorMap must be aligned to 64 bytes");
       }
-      const emulator::TensorMap map = make();
+      const emulator::TensorMap map = make(state.machine.limits().arch);
       std::memcpy(result, map.bytes.data(), sizeof *result);
     } catch (const emulator::Error& error) {
       state.findings.add(state.machine, {.kind = emulator::FaultKind::illegal,
@@ -35,14 +35,16 @@ std::vector<T> array_of(const T* values, int count) {
   return {values, values + count};
 }
 
-emulator::TensorDescription describe(CUtensorMapDataType type, cuuint32_t rank, void* address,
+emulator::TensorDescription describe(int arch, CUtensorMapDataType type, cuuint32_t rank, void* address,
                                      const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* steps,
                                      CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                      CUtensorMapFloatOOBfill fill) {
   if (rank < 1 || rank > 5) throw emulator::Error(fmt::format("the rank is {}, and must be from 1 to 5", rank));
-  if (type > CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ || swizzle > CU_TENSOR_MAP_SWIZZLE_128B ||
+  const auto last_type = arch >= 100 ? emulator::TensorType::u6_padded : emulator::TensorType::tf32_ftz;
+  const auto last_swizzle = arch >= 100 ? emulator::Swizzle::b128_atom64 : emulator::Swizzle::b128;
+  if (type > static_cast<unsigned>(last_type) || swizzle > static_cast<unsigned>(last_swizzle) ||
       interleave > CU_TENSOR_MAP_INTERLEAVE_32B) {
-    throw emulator::Error("sm_90 has no such element type, swizzle or interleave");
+    throw emulator::Error(fmt::format("sm_{} has no such element type, swizzle or interleave", arch));
   }
   const auto count = static_cast<int>(rank);
   return {.type = static_cast<emulator::TensorType>(type),
@@ -64,8 +66,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                 const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
                                 const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion /*promotion*/, CUtensorMapFloatOOBfill fill) {
-  return encode("cuTensorMapEncodeTiled", map, [&] {
-    const auto tensor = describe(type, rank, address, extents, strides, steps, interleave, swizzle, fill);
+  return encode("cuTensorMapEncodeTiled", map, [&](int arch) {
+    const auto tensor = describe(arch, type, rank, address, extents, strides, steps, interleave, swizzle, fill);
     return heddle::emulator::encode_tiled(tensor, array_of(box, static_cast<int>(rank)));
   });
 }
@@ -75,8 +77,8 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuu
                                  const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
                                  CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                  CUtensorMapL2promotion /*promotion*/, CUtensorMapFloatOOBfill fill) {
-  return encode("cuTensorMapEncodeIm2col", map, [&] {
-    const auto tensor = describe(type, rank, address, extents, strides, steps, interleave, swizzle, fill);
+  return encode("cuTensorMapEncodeIm2col", map, [&](int arch) {
+    const auto tensor = describe(arch, type, rank, address, extents, strides, steps, interleave, swizzle, fill);
     const int spatial = static_cast<int>(rank) - 2;
     return heddle::emulator::encode_im2col(tensor,
                                            {array_of(lower, spatial), array_of(upper, spatial), channels, pixels});
@@ -84,7 +86,7 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuu
 }
 
 CUresult cuTensorMapReplaceAddress(CUtensorMap* map, void* address) {
-  return encode("cuTensorMapReplaceAddress", map, [&] {
+  return encode("cuTensorMapReplaceAddress", map, [&](int /*arch*/) {
     heddle::emulator::TensorMap changed;
     std::memcpy(changed.bytes.data(), map, sizeof *map);
     heddle::emulator::replace_address(changed, address);
