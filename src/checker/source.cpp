@@ -59,7 +59,7 @@ std::string compile_with_nvcc(const Source& source, const std::string& kernel, i
   };
   if (std::ranges::none_of(source.flags, names_standard)) nvcc.words.emplace_back("-std=c++20");
   nvcc.words.insert(nvcc.words.end(), source.flags.begin(), source.flags.end());
-  nvcc.words.insert(nvcc.words.end(), {fmt::format("-arch=compute_{}{}", arch, arch == 90 ? "a" : ""), "-ptx",
+  nvcc.words.insert(nvcc.words.end(), {fmt::format("-arch=compute_{}{}", arch, arch >= 90 ? "a" : ""), "-ptx",
                                        "-lineinfo", "-I" + headers, "-o", folder / "kernel.ptx"});
   const bool compiled = run_process(nvcc).succeeded() && std::filesystem::exists(folder / "kernel.ptx");
   const auto read = [&](const char* name) {

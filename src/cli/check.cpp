@@ -42,7 +42,8 @@ struct Check {
     arguments.add("--arg", program_arguments, "An argument for the program or the kernel; may be repeated")
         .value("TEXT");
     arguments.add("--arch", arch, "Overrides nvcc's -arch; with neither, sm_90a")
-        .choices({"sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"});
+        .choices({"sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_103", "sm_103a", "sm_120",
+                  "sm_120a", "sm_121", "sm_121a"});
     arguments.add("--sm-count", sm_count, "SMs of the emulated device; few make a persistent kernel loop").value("N");
     arguments.add("--no-races", no_races, "Run faster: do not look for races or uninitialised reads");
     selection.declare(arguments);

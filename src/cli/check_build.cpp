@@ -79,13 +79,15 @@ Flags sort_flags(const Words& words) {
   return flags;
 }
 
-// The newest of the targets that the emulator runs.
+// The newest of the targets that the emulator runs. Blackwell comes last, since no GPU has confirmed its emulation.
 std::string choose_target(const std::set<std::string>& targets) {
   if (targets.empty()) return "90a";
-  for (const char* target : {"90a", "90", "89", "88", "87", "86", "80", "75"}) {
+  for (const char* target : {"90a", "90",   "89",   "88",  "87",   "86",   "80",  "75",   "100a", "100f",
+                             "100", "103a", "103f", "103", "120a", "120f", "120", "121a", "121f", "121"}) {
     if (targets.contains(target)) return target;
   }
-  throw Error(fmt::format("the emulator runs sm_75 to sm_90a, not sm_{}", fmt::join(targets, ", sm_")));
+  throw Error(fmt::format("the emulator runs sm_75 to sm_90a, sm_100, sm_103, sm_120 and sm_121, not sm_{}",
+                          fmt::join(targets, ", sm_")));
 }
 
 int device_for(const std::string& target) {

@@ -11,7 +11,7 @@ struct BuiltProgram {
   std::filesystem::path file;
   std::filesystem::path folder;          ///< The temporary one, which has the stand-in.
   std::filesystem::path headers;         ///< Where heddle's headers were put for it.
-  int arch = 0;                          ///< The device to emulate: 80, 86, 89 or 90.
+  int arch = 0;                          ///< The device to emulate, such as 80 or 100.
   std::vector<std::string> variables{};  ///< NAME=VALUE, with which it loads the stand-in.
 };
 

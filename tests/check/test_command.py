@@ -157,7 +157,7 @@ class Command(unittest.TestCase):
             (["absent.cu"], "absent.cu: No such file"),
             (["."], "not a file"),
             (["$(name).cu"], "holds '$'"),
-            (["ordinary.cu", "--", "-arch=sm_100a"], "not sm_100a"),
+            (["ordinary.cu", "--", "-arch=sm_110a"], "not sm_110a"),
             (["ordinary.cu", "--", "-arch"], "needs a value"),
             (["ordinary.cu", "--", "-ptx"], "no program"),
             (["ordinary.cu", "--sm-count", "0"], "--sm-count"),

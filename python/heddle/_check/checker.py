@@ -9,20 +9,20 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from heddle import _core
 from heddle._check.arguments import to_sizes, to_value, view_of
 from heddle._check.report import CheckReport
 from heddle._check.sources import to_source
 
-Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
+Arch = Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120", "sm_120a"]
 Sizes = int | Sequence[int]
 Grid = Sizes | Callable[[dict[str, Any]], Sequence[int]]
 Names = str | Iterable[str]
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_ARCHS = {"sm_80": 80, "sm_86": 86, "sm_89": 89, "sm_90": 90, "sm_90a": 90}
+_ARCHS = {name: int(name[3:].rstrip("a")) for name in get_args(Arch)}
 _MOST_SMS = _MOST_THREADS = 1024
 
 

@@ -98,10 +98,12 @@ def _descriptor_values(name: str, descriptor: Any, layout: dict[str, Any] | None
         return [memory, *sizes, *map(int, flags), *sizes]
     if layout.get("is_im2col"):
         raise NotImplementedError(f"{name} is an im2col descriptor, and heddle.check makes only tiled ones")
+    # Triton counts bytes, and the driver counts elements of 4 bits.
+    inner = descriptor.shape[-1] * (2 if layout.get("fp4_padded") else 1)
     tensor_map = _core.KernelTensorMap(
         memory,
         _TF32 if any(flags[1:]) else _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"]),
-        descriptor.shape[::-1],
+        [inner, *descriptor.shape[-2::-1]],
         [stride * layout["elem_size"] for stride in descriptor.strides[-2::-1]],
         layout["block_size"][::-1],
         layout["swizzle"],
