@@ -3,7 +3,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
 
-.PHONY: build demo all quick test test-long test-threads gpu-tests sanitize sanitize-quick fuzz setup docs fit format lint clean help
+.PHONY: build demo all quick test test-long test-blackwell test-threads gpu-tests sanitize sanitize-quick fuzz setup docs fit format lint clean help
 .NOTPARALLEL:
 
 build: ## build build/bin/heddle and the library
@@ -28,6 +28,12 @@ test: all ## build everything, and run the tests
 
 test-long: ## the same with the cases that add most to the time and least to what is covered
 	@HEDDLE_LONG_TESTS=1 $(MAKE) test CMAKE_FLAGS="$(CMAKE_FLAGS) -DHEDDLE_LONG_TESTS=ON"
+
+test-blackwell: setup ## run all of CUTLASS's and Triton's Blackwell kernels on the emulator, whole and broken
+	@scripts/setup torch triton
+	@cmake --preset test $(CMAKE_FLAGS) >/dev/null
+	@cmake --build --preset test --parallel $(JOBS) --target blackwell_peers heddle_python
+	@HEDDLE_LONG_TESTS=1 ctest --preset test -R python_triton
 
 # ThreadSanitizer cannot start where the kernel randomises addresses widely. A container may not allow turning that off.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)

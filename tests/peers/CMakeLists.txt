@@ -30,9 +30,10 @@ foreach(name cute cutlass_ampere ${slow_to_compile})
   endif()
 endforeach()
 
-# The reader of CuTe source, against CuTe itself on the host.
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(HEDDLE_CUTLASS_INCLUDE_DIR AND Python3_FOUND)
+  add_subdirectory(blackwell)
+  # The reader of CuTe source, against CuTe itself on the host.
   add_custom_target(
     check_against_cute
     COMMAND ${CMAKE_COMMAND} -E env HEDDLE=$<TARGET_FILE:heddle_cli> CXX=${CMAKE_CXX_COMPILER}
