@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import itertools
+import operator
 
 import torch
 from torch._inductor.pattern_matcher import stable_topological_sort
@@ -15,6 +17,9 @@ from heddle._torch.compiler.nodes import aten, value
 from heddle._torch.compiler.products import Product, can_launch, read_product, why_not_there
 from heddle._torch.compiler.region import Region
 from heddle._torch.compiler.writer import Writer
+
+# Each is planned for, so with a product for each of a hundred experts the pass would otherwise take minutes.
+_MOST_SIBLINGS = 6
 
 
 def run(graph: Graph, on_cpu: bool) -> None:
@@ -112,7 +117,7 @@ class _Pass:
         end = self._end_after(product.node)
         near = joins.nodes_near(joins.origin_of(product.operands[0]))
         others = (self._read(node) for node in sorted(set(near)) if product.node < node < end and node.users)
-        return [other for other in others if other and joins.can_join(product, other)]
+        return list(itertools.islice((x for x in others if x and joins.can_join(product, x)), _MOST_SIBLINGS))
 
     def _gains_nothing_by_fusing(self, product: Product) -> bool:
         planned = self._plan([product])
@@ -124,9 +129,8 @@ class _Pass:
 
     def _leave(self, product: Product, reason: str) -> None:
         entries.record_left(product, reason)
-        self.reported.update(
-            [product.node, *(product.node.all_input_nodes if nodes.packet(product.node) is None else ())]
-        )
+        # A gradient of PyTorch's convolution is one item of its operator's results.
+        self.reported.add(product.node.args[0] if product.node.target is operator.getitem else product.node)
 
     def _end_after(self, node: Node) -> Node:
         return self.ends[bisect.bisect(self.ends, node)]
