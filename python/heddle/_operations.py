@@ -41,7 +41,7 @@ _KEYWORDS = tuple(Options.__annotations__)
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, (float, int)) or (not hasattr(value, "__dlpack__") and isinstance(value, numbers.Real))
+    return isinstance(value, (float, int, numbers.Real))
 
 
 def given_options(options: Mapping[str, Any]) -> dict[str, Any]:

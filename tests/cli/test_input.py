@@ -114,7 +114,11 @@ class PastALimit(ProgramTest):
             self.refuse("eval --file input", text, words)
 
     def test_epilogues_and_plans(self) -> None:
-        for text, words in [("(" * 4000, "deeper than 64"), ("acc" + "+1" * 2000, "256"), ("a" * 5000, "at most 4096")]:
+        for text, words in [
+            ("(" * 4000, "deeper than 64"),
+            ("acc" + "+1" * 2000, "more than 1024 operations"),
+            ("a" * 20000, "at most 16384"),
+        ]:
             self.assert_refused(f"gemm 8x8x8 --explain --epilogue {text}", words)
         self.assert_refused("gemm 8x8x8 --explain --plan 64x64,stages=1048577", "cannot read 'stages=1048577'")
 

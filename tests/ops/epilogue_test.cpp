@@ -177,7 +177,7 @@ TEST(Epilogue, SourceHasNoNameValueOrExtent) {
 TEST(Epilogue, MistakesPointAtTheColumn) {
   const std::vector<EpilogueInput> inputs = {{"bias", somewhere(3, 1, 128)}};
   std::string many = "acc";
-  for (int i = 0; i < 1024; ++i) many += "+1";
+  for (int i = 0; i < 1100; ++i) many += "+1";
   for (const auto& [expression, words] : std::vector<std::pair<std::string, std::string>>{
            {"gelu(acc + bais)", "epilogue, column 12: there is no input 'bais'; did you mean 'bias'?"},
            {"GeLu(acc)", "column 1: there is no function 'GeLu'; did you mean 'gelu'?"},

@@ -85,7 +85,7 @@ def lacks_gradient(a: Tensor, out: Tensor | None, options: dict[str, Any]) -> st
 
 
 def _is_fused(options: dict[str, Any]) -> bool:
-    return bool(options.get("epilogue") or options.get("inputs") or options.get("outputs"))
+    return any(len(options.get(keyword) or "") > 0 for keyword in ("epilogue", "inputs", "outputs"))
 
 
 def _number(keyword: str, value: Any, route: str) -> float | Tensor:

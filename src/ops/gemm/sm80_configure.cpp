@@ -130,8 +130,11 @@ Refusal fit_sm(Sm80Kernel& kernel, const GemmProblem& problem, int available) {
   if (registers > room)
     return {"a thread would hold {} registers of data, and there is room for {}", {registers, room}};
   // With 64 accumulators, FMAs and a narrow gather take every register, and leave none for the range of a split.
-  kernel.may_spill =
-      kernel.warps.uses_fma() && kernel.warps.accumulator_registers() >= 64 && gathers_narrowly && choice.splits > 1;
+  const int accumulators = kernel.warps.accumulator_registers();
+  kernel.may_spill = kernel.warps.uses_fma() && accumulators >= 64 && gathers_narrowly && choice.splits > 1;
+  // Beside 128 accumulators, there is no room both to run an activation and to transpose the bytes of its results.
+  kernel.may_spill |= accumulators >= 128 && problem.formula != nullptr && bits(problem.output) == 8 &&
+                      problem.d_order == Order::col && !problem.for_stand_in;
 
   // Four warps leave the tensor cores idle at every barrier, unless another block shares the SM.
   const int warps = kernel.warps.warps();
