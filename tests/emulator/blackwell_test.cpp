@@ -118,8 +118,13 @@ TEST(Tcgen05, AStoreNeedsItsWait) {
     tcgen05.ld.sync.aligned.32x32b.x2.b32 {%r1, %r2}, [%r11]; tcgen05.wait::ld.sync.aligned;
     mad.lo.u32 %r1, %r1, 1000, %r2; st.global.b32 [%mine], %r1;)");
   EXPECT_EQ(run_clean(body, one_warpgroup).data[101], 7101);
-  EXPECT_PRED2(mentions, first_fault(replaced(body, "tcgen05.wait::st.sync.aligned;"), one_warpgroup),
-               "tcgen05.wait::st");
+  const std::string unawaited = replaced(body, "tcgen05.wait::st.sync.aligned;");
+  const Report own_warp = run(unawaited, one_warpgroup).report;
+  EXPECT_TRUE(own_warp.faults.empty() && !own_warp.warnings.empty()) << to_text(own_warp);
+  EXPECT_PRED2(
+      mentions,
+      first_fault(replaced(unawaited, "tcgen05.ld.sync.aligned.32x32b.x2.b32 {%r1, %r2}, [%r11];"), one_warpgroup),
+      "must run tcgen05.wait::st");
 }
 
 TEST(Tcgen05, APairThatNeedsDeallocNotToBlockIsADeadlock) {
@@ -131,6 +136,15 @@ TEST(Tcgen05, APairThatNeedsDeallocNotToBlockIsADeadlock) {
   const Rig pair{.blocks = 2, .cluster = 2, .arch = 100};
   run_clean(body, pair);
   EXPECT_PRED2(mentions, first_fault(replaced(body, "%b, 9", "%b, 1"), pair), "the pair's other block");
+}
+
+TEST(Blackwell, AnInitBeforeARelaxedBarrierIsAWarning) {
+  const std::string body = R"(
+    setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 64;
+    barrier.cluster.arrive.relaxed; barrier.cluster.wait;
+    mbarrier.arrive.shared.b64 _, [%s];)";
+  EXPECT_EQ(run(body, {.threads = 64, .arch = 100}).findings(), "warning race 3 1");
+  EXPECT_EQ(run(body, {.threads = 64, .arch = 90}).findings(), "race 3 1");
 }
 
 TEST(Blackwell, RefusesWhatItLacksByName) {

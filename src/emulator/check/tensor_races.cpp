@@ -192,16 +192,23 @@ void TensorTracker::check(const TensorAccess& earlier, const Block& block, U32 l
     if (!fenced_after(issuer.slot(TensorEvent::fenced), earlier.number)) report(true, lacks_after);
   } else if (in_order) {
     report(true, "they are issued in order, which is enough for CUTLASS, but PTX does not say that they run in order");
-  } else if (earlier.kind == TensorKind::load && knows(TensorEvent::load_used)) {
-    report(true,
-           "the loaded values were used, which is enough for CuTe's tutorials, but PTX asks for tcgen05.wait::ld");
+  } else if (own_warp && !earlier.needs_commit() && !access_.needs_commit() && access_.kind != TensorKind::dealloc) {
+    report(true, "one warp issues both, which is enough for CUTLASS's stream-K, but PTX asks for a tcgen05.wait");
+    // Whoever follows this access then follows the earlier one too.
+    use_tensor_load(warp_, earlier.number);
+  } else if (!earlier.needs_commit() && knows(TensorEvent::implied)) {
+    report(
+        true,
+        earlier.kind == TensorKind::load
+            ? "the loaded values were used, which is enough for CuTe's tutorials, but PTX asks for tcgen05.wait::ld"
+            : "its warp has loaded since, which is enough for CUTLASS's stream-K, but PTX asks for tcgen05.wait::st");
   } else {
     report(false, missing_wait(earlier, issuer));
   }
 }
 
 void use_tensor_load(Warp& warp, U32 number) {
-  warp.order.learn(warp.alive, tensor_state_of(warp).slot(TensorEvent::load_used), number);
+  warp.order.learn(warp.alive, tensor_state_of(warp).slot(TensorEvent::implied), number);
 }
 
 void check_tensor_leaks(Launch& launch, const Block& block) {

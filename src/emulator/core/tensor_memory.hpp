@@ -23,8 +23,9 @@ struct TensorAccess {
 
 // A warp's place in the order of tcgen05 instructions.
 struct TensorWarp {
-  // Each of these is an agent of its own, whose time is the number of the warp's latest access that it covers.
-  enum class Event : U8 { committed, loaded, stored, load_used, fenced };
+  // Each of these is an agent of its own, whose time is the number of the warp's latest access that it covers. A load
+  // or store with no wait is `implied` once the warp has used a value that it loaded then or later.
+  enum class Event : U8 { committed, loaded, stored, implied, fenced };
   static constexpr U32 events = 5;
 
   U32 first_agent = 0;  // 0 until the warp's first access

@@ -39,7 +39,10 @@ Mbarrier& open(Warp& warp, const Instruction& in, Mask lanes, const SharedPlace&
   if (!warp.order.knows(others, slot_of(init.agent, Channel::ordered), author, init.time) &&
       (init.fence_time == 0 ||
        !warp.order.knows(others, slot_of(init.agent, Channel::executed), author, init.fence_time))) {
-    report_init(warp, in, others, place, false,
+    // CUTLASS's GEMMs for Blackwell have only a relaxed barrier after one of their inits.
+    const bool warning = warp.launch->device.limits.arch >= 100 &&
+                         warp.order.knows(others, slot_of(init.agent, Channel::executed), author, init.time);
+    report_init(warp, in, others, place, warning,
                 "a barrier must lie between them, with fence.mbarrier_init before it if it is relaxed");
   }
   return barrier;

@@ -19,7 +19,6 @@ BREAKAGES = [
     ("no commit", "tcgen05.commit", without("tcgen05.commit"), "still lacks"),
     ("no wait::ld", "clusterlaunchcontrol tcgen05.wait::ld", without("tcgen05.wait::ld"), "must run tcgen05.wait::ld"),
     ("no copy of scales or metadata", "tcgen05.cp", without("tcgen05.cp"), "nothing has written|sparse metadata"),
-    ("no wait::st", "tcgen05.wait::st", without("tcgen05.wait::st"), "must run tcgen05.wait::st"),
     ("no dealloc", "tcgen05.dealloc", without("tcgen05.dealloc"), "leaked"),
     ("a descriptor of wgmma's", "tcgen05.mma", with_flipped_bit("A", 46), "bits 46 to 48"),
     ("a reserved bit", "tcgen05.mma", with_flipped_bit("B", 55), "bits 53 to 60"),

@@ -63,7 +63,7 @@ Stride packed_stride(int rows, int k) {
 
 template <class Arch, class Class, class A, class B, class Tile, class Cluster,
           class Schedule = cutlass::gemm::collective::KernelScheduleAuto, class Sum = float,
-          class EpilogueSchedule = cutlass::epilogue::collective::EpilogueScheduleAuto>
+          class EpilogueSchedule = cutlass::epilogue::collective::EpilogueScheduleAuto, class Scheduler = void>
 struct Blackwell {
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       Arch, Class, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, Sum, float, void, RowMajor, 4, float,
@@ -71,7 +71,7 @@ struct Blackwell {
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       Arch, Class, typename A::Element, typename A::Layout, A::alignment, typename B::Element, typename B::Layout,
       B::alignment, Sum, Tile, Cluster, cutlass::gemm::collective::StageCount<2>, Schedule>::CollectiveOp;
-  using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue, void>;
+  using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue, Scheduler>;
   using Gemm = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
 
   static bool launch(const typename Gemm::Arguments& arguments, void* workspace) {
@@ -82,8 +82,10 @@ struct Blackwell {
   template <class Launcher = Blackwell, class Left, class Right>
   static void run(const char* name, int m, int n, int k, const typename Mainloop::Arguments& inputs, Left a, Right b) {
     const Array<float> d(m * n, 99, 99);
-    const typename Gemm::Arguments arguments{
+    typename Gemm::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm, {m, n, k, 1}, inputs, {{}, nullptr, {}, d.begin(), {n, {}, 0}}};
+    if constexpr (!std::is_void_v<Scheduler>)
+      arguments.scheduler.decomposition_mode = cutlass::gemm::kernel::detail::DecompositionMode::StreamK;
     const Array<char> workspace(static_cast<int>(Gemm::get_workspace_size(arguments)) + 1, -128, 127);
     bool right = Gemm::can_implement(arguments) == cutlass::Status::kSuccess &&
                  Launcher::launch(arguments, workspace.begin()) && cudaDeviceSynchronize() == cudaSuccess;
