@@ -84,6 +84,14 @@ class Command(unittest.TestCase):
         self.assertEqual(costs(report["shared"], "wavefronts")[LINES["column"]], (32, 32))
         self.assertFalse((self.folder / "elsewhere").exists())
 
+    def test_a_blackwell_target_gets_its_checks(self) -> None:
+        (self.folder / "leak.cu").write_text(
+            '__global__ void k() { __shared__ int at; asm("tcgen05.alloc.cta_group::1.sync.aligned.b32 [%0], 32;" '
+            ':: "l"(&at)); }\nint main() { k<<<1, 32>>>(); }\n'
+        )
+        self.assertIn("leaked", self.check(1, "leak.cu", "--arch", "sm_100a").stderr)
+        self.assertEqual(self.report()["arch"], "sm_100")
+
     def test_faults_survive_a_crash(self) -> None:
         process = self.check(1, "ordinary.cu", "--arg", "crash")
         report = self.report()
