@@ -32,8 +32,15 @@ enum class SumOrder : std::uint8_t {
   atomic,           ///< Nothing: blocks that share K add their sums atomically, which takes less workspace.
 };
 
-/// Which kernels the planner may use: those built on mma.sync (`ampere`), or on wgmma and TMA (`hopper`).
-enum class KernelFamily : std::uint8_t { automatic, ampere, hopper };
+/// Which kernels the planner may use.
+enum class KernelFamily : std::uint8_t {
+  automatic,
+  ampere,  ///< cp.async and mma.sync.
+  hopper,  ///< TMA and wgmma.
+  /// TMA with tcgen05 on sm_100, or with mma.sync on sm_120. They have run on no such GPU, so `automatic` takes them
+  /// only once `heddle selftest` has passed.
+  blackwell,
+};
 
 /// Device memory for one call at a time. What it holds beforehand does not matter.
 struct Workspace {

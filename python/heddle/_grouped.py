@@ -94,7 +94,7 @@ def moe(
     out: Array | None = None,
     out_dtype: Any = None,
     sum_order: Literal["repeatable", "batch_invariant"] = "repeatable",
-    kernel: Literal["auto", "ampere", "hopper"] = "auto",
+    kernel: Literal["auto", "ampere", "hopper", "blackwell"] = "auto",
 ) -> Array:
     """A mixture-of-experts layer, from the router's choices to the weighted sum.
 

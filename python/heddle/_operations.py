@@ -34,7 +34,7 @@ class Options(TypedDict, total=False):
     fast_fp8: bool
     reduce: Literal["auto", "none", "sliced", "split", "stream"]
     sum_order: Literal["repeatable", "batch_invariant", "atomic"]
-    kernel: Literal["auto", "ampere", "hopper"]
+    kernel: Literal["auto", "ampere", "hopper", "blackwell"]
 
 
 _KEYWORDS = tuple(Options.__annotations__)
@@ -104,7 +104,7 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     fast_fp8   Leaves all of K to the tensor cores, whose fp8 sums keep 14 bits.
     sum_order  "repeatable" (the default), "batch_invariant" or "atomic": what is promised of the last bits.
     reduce     Who shares K: "auto", "none", "sliced", "split" or "stream".
-    kernel     "auto", "ampere" or "hopper".
+    kernel     "auto", "ampere", "hopper" or "blackwell".
     """
     if isinstance(b, PackedWeight):
         raise TypeError("a PackedWeight is N x K, so it goes to linear(), grouped_matmul() or moe()")
@@ -177,7 +177,7 @@ def chain(
     out_dtype: Any = None,
     intermediate: Any = None,
     route: Literal["auto", "registers", "shared_memory", "two_gemms"] = "auto",
-    kernel: Literal["auto", "ampere", "hopper"] = "auto",
+    kernel: Literal["auto", "ampere", "hopper", "blackwell"] = "auto",
 ) -> Array:
     """activation(x @ w0 + b0) @ w1 + b1, in one kernel wherever that is faster than two.
 
@@ -224,7 +224,7 @@ class ConvOptions(TypedDict, total=False):
     fast_fp8: bool
     reduce: Literal["auto", "none", "sliced", "split", "stream"]
     sum_order: Literal["repeatable", "batch_invariant", "atomic"]
-    kernel: Literal["auto", "ampere", "hopper"]
+    kernel: Literal["auto", "ampere", "hopper", "blackwell"]
 
 
 class FusedConvOptions(ConvOptions, total=False):
@@ -264,7 +264,7 @@ def conv(
     fast_fp8: bool = False,
     reduce: Literal["auto", "none", "sliced", "split", "stream"] = "auto",
     sum_order: Literal["repeatable", "batch_invariant", "atomic"] = "repeatable",
-    kernel: Literal["auto", "ampere", "hopper"] = "auto",
+    kernel: Literal["auto", "ampere", "hopper", "blackwell"] = "auto",
     groups: int = 1,
     gather: Array | None = None,
     scatter: Array | None = None,

@@ -9,6 +9,7 @@
 
 #include "runtime/cache.hpp"
 #include "runtime/compiler_process.hpp"
+#include "runtime/device_info.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/headers.hpp"
 #include "runtime/locks.hpp"
@@ -133,8 +134,9 @@ bool debug_kernels() {
 
 std::vector<std::string> options_for(const KernelSource& source, Target target) {
   const bool cubin = target.format == Format::cubin;
-  // Only sm_90a has wgmma and setmaxnreg.
-  const std::string arch = std::to_string(target.arch) + (target.arch == 90 ? "a" : "");
+  // Only the targets that end in "a" have wgmma, tcgen05, block scales and setmaxnreg.
+  const bool has_own_features = target.arch == 90 || is_sm100(target.arch) || is_sm120(target.arch);
+  const std::string arch = std::to_string(target.arch) + (has_own_features ? "a" : "");
   std::vector<std::string> options = {"--std=c++20", "--device-as-default-execution-space",
                                       (cubin ? "-arch=sm_" : "-arch=compute_") + arch,
                                       cubin ? "--ptxas-options=-v" : "-lineinfo"};

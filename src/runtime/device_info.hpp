@@ -30,6 +30,10 @@ struct DeviceInfo {
   [[nodiscard]] int resident_clusters(int cluster_size) const;
 };
 
+/// Blackwell is two machines: one with tcgen05 and tensor memory, and one whose mma.sync has block scales.
+inline bool is_sm100(int arch) { return arch == 100 || arch == 103; }
+inline bool is_sm120(int arch) { return arch == 120 || arch == 121; }
+
 /// The flagship of an architecture (80, 86, 87, 89, 90, 100, 103, 120 or 121), for planning with no GPU.
 DeviceInfo nominal_device(int arch = 90);
 

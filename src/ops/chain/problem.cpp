@@ -36,7 +36,7 @@ void check_shapes(const ChainCall& call) {
   if (static_cast<double>(x.rows) * static_cast<double>(w1.rows) * static_cast<double>(y.batch) > 0x1p36)
     refuse("the intermediate would have more than 2^36 elements");
   if (options.route > ChainRoute::two_gemms) refuse("route has no valid value");
-  if (options.kernel > KernelFamily::hopper) refuse("kernel has no valid value");
+  if (options.kernel > KernelFamily::blackwell) refuse("kernel has no valid value");
 }
 
 void check_addresses(const ChainCall& call) {

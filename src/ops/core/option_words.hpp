@@ -32,8 +32,11 @@ inline constexpr auto option_words<SumOrder> =
                                          {SumOrder::atomic, "atomic"}});
 
 template <>
-inline constexpr auto option_words<KernelFamily> = std::to_array<OptionWord<KernelFamily>>(
-    {{KernelFamily::automatic, "auto"}, {KernelFamily::ampere, "ampere"}, {KernelFamily::hopper, "hopper"}});
+inline constexpr auto option_words<KernelFamily> =
+    std::to_array<OptionWord<KernelFamily>>({{KernelFamily::automatic, "auto"},
+                                             {KernelFamily::ampere, "ampere"},
+                                             {KernelFamily::hopper, "hopper"},
+                                             {KernelFamily::blackwell, "blackwell"}});
 
 template <>
 inline constexpr auto option_words<ChainRoute> =

@@ -59,7 +59,7 @@ void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const Cons
 void check_choices(const GemmOptions& options) {
   if (options.reduce > ShareK::stream) refuse("reduce has no valid value");
   if (options.sum_order > SumOrder::atomic) refuse("sum_order has no valid value");
-  if (options.kernel > KernelFamily::hopper) refuse("kernel has no valid value");
+  if (options.kernel > KernelFamily::blackwell) refuse("kernel has no valid value");
   if (options.sum_order == SumOrder::batch_invariant && options.reduce == ShareK::stream) {
     refuse("stream-K cuts K by the number of tiles, so it cannot be batch-invariant; choose another way to reduce");
   }

@@ -93,6 +93,7 @@ struct GemmProblem {
   [[nodiscard]] bool empty() const {
     return m == 0 || n == 0 || (batch == 0 && !(groups.divides_d() && !groups.masked));
   }
+  [[nodiscard]] bool allows(KernelFamily one) const { return family == one || family == KernelFamily::automatic; }
   /// The product's rows and columns as a kernel sees them.
   [[nodiscard]] std::int64_t rows(bool swapped) const { return swapped ? n : m; }
   [[nodiscard]] std::int64_t cols(bool swapped) const { return swapped ? m : n; }

@@ -87,18 +87,18 @@ class Sm90Family final : public Family {
 
   void list(Ranking& ranking) const override {
     if (const Refusal why = check_sm90(problem_, device_)) return ranking.refuse(why);
-    if (problem_.family != KernelFamily::ampere) list_sm90(ranking, problem_, device_);
+    if (problem_.allows(KernelFamily::hopper)) list_sm90(ranking, problem_, device_);
   }
 
   [[nodiscard]] std::optional<Plan> complete(std::string_view text) const override {
-    if (PlanWords::has_flag(text, "ampere")) return std::nullopt;
+    if (PlanWords::has_flag(text, "ampere") || PlanWords::has_flag(text, "blackwell")) return std::nullopt;
     Sm90Kernel kernel{read_sm90_choice(text)};
     if (const Refusal why = configure(kernel, problem_, device_)) refuse_plan("gemm", why);
     return plan_of(kernel, problem_, device_);
   }
 
   void add_stand_ins(std::vector<runtime::KernelSource>& sources) const override {
-    if (check_sm90(problem_, device_) || problem_.family == KernelFamily::ampere || problem_.empty()) return;
+    if (check_sm90(problem_, device_) || !problem_.allows(KernelFamily::hopper) || problem_.empty()) return;
     std::vector<Sm90Choice> ways;
     // If K is too short to split, a forced split runs as one range, whose stand-in does not split K.
     if (allows(problem_, ShareK::none) || problem_.reduce == ShareK::split) ways.emplace_back();
