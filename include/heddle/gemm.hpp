@@ -60,9 +60,11 @@ struct GemmOptions {
   double beta = 0;
   std::optional<ConstMatrixView> c = {};  ///< Read only when beta is not 0. Without it, C is the old D.
   /// f32, f16, bf16 or e8m0: 1 x 1 for all of A, or M x 1 for each row. With fp8, there may also be a column for each
-  /// 128 of K, and then a row for each 128 of M.
+  /// 128 of K, and then a row for each 128 of M. Microscaled operands have M rows of an e8m0 for each 32 of K (MXFP8
+  /// and MXFP4), or of an e4m3 for each 16 (NVFP4).
   std::optional<ConstMatrixView> a_scale = {};
   /// The same for B: 1 x 1, 1 x N, or with fp8 a row for each 128 of K by a column for each 1 or 128 of N.
+  /// Microscaled, it has a row for each 32 or 16 of K, and N columns.
   std::optional<ConstMatrixView> b_scale = {};
   bool fast_fp8 = false;  ///< Leaves all of K to the tensor cores, whose fp8 sums keep 14 bits.
   ShareK reduce = ShareK::automatic;

@@ -5,6 +5,7 @@
 
 #include "harness/npy.hpp"
 #include "harness/numbers.hpp"
+#include "harness/quantized.hpp"
 
 namespace heddle::cli {
 namespace {
@@ -26,7 +27,9 @@ NpyMatrix read_matrix(const std::string& path, const GemmInputOptions& options) 
 }
 
 harness::Problem with_type_and_batch(harness::Problem problem, const GemmInputOptions& options) {
-  if (!options.type.empty()) problem.type = harness::parse_type(options.type);
+  if (!options.type.empty())
+    problem.type =
+        harness::lower_case(options.type) == name(Type::e2m1) ? Type::e2m1 : harness::parse_type(options.type);
   if (!options.b_type.empty()) problem.other_b_type = harness::parse_type(options.b_type);
   if (!options.out_type.empty()) problem.other_d_type = harness::parse_output_type(options.out_type);
   problem.batch = options.batch.value_or(1);
@@ -92,14 +95,43 @@ GemmInputs file_inputs(const GemmInputOptions& options) {
   return inputs;
 }
 
+/// `each` is the shape of a scale for each row of A, in column order, or for each column of B, in row order. The result
+/// is contiguous along K, as a checkpoint's scales are.
+harness::MatrixShape microscales_shape(Type type, const harness::MatrixShape& each, const harness::Problem& problem) {
+  const std::int64_t blocks = ceil_div(problem.k, type == Type::e4m3 ? 16 : 32);
+  if (each.order == Order::col) return {type, each.rows, blocks, Order::row, Pitch::tight, problem.batch};
+  return {type, blocks, each.cols, Order::col, Pitch::tight, problem.batch};
+}
+
+/// The type of the microscales that a file holds, if it has the shape of any that suit the operands.
+std::optional<Type> microscales_in(const NpyMatrix& file, const harness::MatrixShape& each,
+                                   const harness::Problem& problem) {
+  for (const Type type : {Type::e4m3, Type::e8m0}) {
+    const harness::MatrixShape shape = microscales_shape(type, each, problem);
+    const bool suits =
+        problem.type == Type::e2m1 || (type == Type::e8m0 && detail::is_fp8(problem.type) && problem.k > 32);
+    if (suits && file.rows == shape.rows && file.cols == shape.cols) return type;
+  }
+  return std::nullopt;
+}
+
 // `each` is the shape of a scale for each row or column, and `lines` the word that asks for a random one.
 std::optional<InputMatrix> read_scale(const std::string& word, const char* option, const char* lines,
-                                      const harness::MatrixShape& each, const GemmInputOptions& options) {
+                                      const harness::MatrixShape& each, const harness::Problem& problem,
+                                      const GemmInputOptions& options) {
   if (word.empty()) return std::nullopt;
   if (harness::lower_case(word) == lines) return InputMatrix{each};
+  for (const Type type : {Type::e8m0, Type::e4m3}) {
+    if (harness::lower_case(word) != name(type)) continue;
+    const harness::MatrixShape shape = microscales_shape(type, each, problem);
+    const auto count = static_cast<std::int64_t>(shape.bytes());
+    return InputMatrix{.shape = shape, .integers = std::bind_front(harness::random_microscales, type, count)};
+  }
   if (names_a_file(word)) {
-    NpyMatrix scale = read_vector_or_batch(word, options.has_groups);
+    NpyMatrix scale = read_vector_or_batch(word, options.batch.has_value());
     check_batch(word, scale, options);
+    if (const std::optional<Type> type = microscales_in(scale, each, problem))
+      return converted(word, std::move(scale), *type);
     const std::int64_t count = scale.rows * scale.cols;
     if ((scale.rows != 1 && scale.cols != 1) || (count != 1 && count != each.rows * each.cols)) {
       throw Error(fmt::format("{} is {}x{}, but {} takes one number, or one for each of the {} {}", word, scale.rows,
@@ -136,16 +168,19 @@ GemmInputs random_inputs(const harness::Problem& problem, double beta) {
 
 void GemmInputOptions::declare(Arguments& arguments) {
   arguments.add("INPUT", operands, "MxNxK for random inputs, or A.npy (MxK) and B.npy (KxN)").required();
-  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)")
-      .choices(harness::input_type_names());
+  std::vector<std::string> types = harness::input_type_names();
+  types.emplace_back(name(Type::e2m1));
+  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)").choices(types);
   arguments.add("--b-type", b_type, "B's, to mix s8 with u8 or e4m3 with e5m2").choices({"e4m3", "e5m2", "s8", "u8"});
   arguments.add("--out-type", out_type, "D's (default: s32 for integers, bf16 for fp8, else the inputs')")
       .choices(harness::output_type_names());
   arguments.add("--c", c_path, "The matrix to add").value("C.npy");
   arguments.add("--beta", beta, "Scales C (default 1 with --c, else 0)").value("Y");
-  arguments.add("--a-scale", a_scale, "One number, a .npy file with one for each row, or 'rows' for random ones")
+  arguments
+      .add("--a-scale", a_scale,
+           "One number, or a .npy file with one for each row or block; 'rows', 'e8m0' or 'e4m3' for random ones")
       .value("S");
-  arguments.add("--b-scale", b_scale, "The same for each column, or 'columns'").value("S");
+  arguments.add("--b-scale", b_scale, "The same for B, with 'columns' in the place of 'rows'").value("S");
   if (!has_groups)
     arguments.add("--batch", batch, "How many products; a file may then have three dimensions").value("N");
   arguments.add("--a-order", a_order, "Of a random A (default row)").choices({"row", "col"});
@@ -160,10 +195,10 @@ GemmInputs GemmInputOptions::read() const {
   }
   GemmInputs inputs = operands.size() == 1 ? shape_inputs(*this) : file_inputs(*this);
   inputs.has_batch_dimension = batch.has_value();
-  inputs.a_scale =
-      read_scale(a_scale, "--a-scale", "rows", {Type::f32, inputs.problem.m, 1, Order::col, Pitch::tight}, *this);
-  inputs.b_scale =
-      read_scale(b_scale, "--b-scale", "columns", {Type::f32, 1, inputs.problem.n, Order::row, Pitch::tight}, *this);
+  inputs.a_scale = read_scale(a_scale, "--a-scale", "rows", {Type::f32, inputs.problem.m, 1, Order::col, Pitch::tight},
+                              inputs.problem, *this);
+  inputs.b_scale = read_scale(b_scale, "--b-scale", "columns",
+                              {Type::f32, 1, inputs.problem.n, Order::row, Pitch::tight}, inputs.problem, *this);
   return inputs;
 }
 

@@ -15,7 +15,7 @@ namespace heddle::cli {
 struct InputMatrix {
   harness::MatrixShape shape;
   std::optional<harness::HostMatrix> given = {};  ///< Without this or `integers`, the elements are random.
-  /// Makes the elements of an s32 matrix from a seed, once they are needed.
+  /// Makes the elements, as words of 32 bits, from a seed, once they are needed.
   std::function<std::vector<std::int32_t>(std::uint64_t seed)> integers = {};
 };
 

@@ -285,6 +285,11 @@ NpyMatrix read_npy(const std::filesystem::path& path, AlsoTake also) {
 }
 
 HostMatrix convert(NpyMatrix matrix, Type type) {
+  const auto fits = [](Type as, double value, double rounded) {
+    if (is_integer(as) || as == Type::e8m0) return rounded == value;
+    // From 7 on, an e2m1 would round to 8, which it lacks.
+    return as == Type::e2m1 ? std::fabs(value) < 7 : !is_finite(value) || is_finite(rounded);
+  };
   HostMatrix result = {type, matrix.rows, matrix.cols, matrix.order, {}, matrix.batch};
   const std::optional<Type> own_type = matrix.type();
   if (own_type == type) {
@@ -296,7 +301,7 @@ HostMatrix convert(NpyMatrix matrix, Type type) {
   for (i64 i = 0; i < matrix.batch * each; ++i) {
     const double value = element(matrix, own_type, i);
     const u64 stored = encode(type, value);
-    if (is_integer(type) ? decode(type, stored) != value : is_finite(value) && !is_finite(decode(type, stored))) {
+    if (!fits(type, value, decode(type, stored))) {
       const bool by_rows = matrix.order == Order::row;
       std::ostringstream words;
       words << "the element at [" << (matrix.batch > 1 ? std::to_string(i / each) + ", " : "")

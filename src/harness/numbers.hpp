@@ -58,7 +58,25 @@ HEDDLE_HOST_DEVICE inline bool is_signed_integer(Type type) {
   return type == Type::s4 || type == Type::s8 || type == Type::s32;
 }
 
+/// The eight magnitudes are 0 to 2 in halves, 3, 4 and 6. There is neither infinity nor NaN.
+HEDDLE_HOST_DEVICE inline double decode_e2m1(u64 stored) {
+  const auto code = static_cast<double>(stored & 7);
+  const double magnitude = code < 4 ? code / 2 : code < 6 ? code - 2 : 2 * (code - 4);
+  return (stored & 8) != 0 ? -magnitude : magnitude;
+}
+
+HEDDLE_HOST_DEVICE inline u64 encode_e2m1(double value) {
+  const double magnitude = fmin(fabs(value), 6.0);
+  const double code = magnitude < 2   ? rint(2 * magnitude)
+                      : magnitude < 4 ? 2 + rint(magnitude)
+                                      : 4 + rint(magnitude / 2);
+  return static_cast<u64>(code) | (same_bits<i64>(value) < 0 ? 8 : 0);
+}
+
 HEDDLE_HOST_DEVICE inline double decode(Type type, u64 stored) {
+  if (type == Type::e2m1) return decode_e2m1(stored);
+  if (type == Type::e8m0)
+    return stored == 255 ? same_bits<double>(~u64{0} >> 1) : power_of_two(static_cast<int>(stored) - 127);
   if (type == Type::f64) return same_bits<double>(stored);
   if (is_integer(type)) {
     const bool negative = is_signed_integer(type) && (stored >> (bits(type) - 1)) != 0;
@@ -74,8 +92,11 @@ HEDDLE_HOST_DEVICE inline double decode(Type type, u64 stored) {
   return (stored & format.sign()) != 0 ? -magnitude : magnitude;
 }
 
-/// Rounds to nearest, ties to even. A float that is too large overflows; an integer saturates.
+/// Rounds to nearest, ties to even. A float that is too large overflows; an integer or an e2m1 saturates. An e8m0 keeps
+/// only the exponent, and is NaN if it cannot.
 HEDDLE_HOST_DEVICE inline u64 encode(Type type, double value) {
+  if (type == Type::e2m1) return encode_e2m1(value);
+  if (type == Type::e8m0) return detail::lesser<u64>((same_bits<u64>(value) >> 52) - (1023 - 127), 255);
   if (type == Type::f64) return same_bits<u64>(value);
   if (is_integer(type)) {
     const double least = is_signed_integer(type) ? -power_of_two(bits(type) - 1) : 0;
@@ -94,9 +115,10 @@ HEDDLE_HOST_DEVICE inline u64 encode(Type type, double value) {
   return (code | (same_bits<i64>(value) < 0 ? format.sign() : 0)) << format.unused_bits;
 }
 
-/// These two take elements of 8 to 64 bits, in memory that is aligned for them.
+/// These two take elements of 4 to 64 bits, in memory that is aligned for them.
 HEDDLE_HOST_DEVICE inline u64 load_bits(int width, const void* data, i64 index) {
   switch (width) {
+    case 4: return static_cast<const u8*>(data)[index >> 1] >> 4 * (index & 1) & 15;
     case 8: return static_cast<const u8*>(data)[index];
     case 16: return static_cast<const u16*>(data)[index];
     case 32: return static_cast<const u32*>(data)[index];
@@ -106,6 +128,11 @@ HEDDLE_HOST_DEVICE inline u64 load_bits(int width, const void* data, i64 index) 
 
 HEDDLE_HOST_DEVICE inline void store_bits(int width, void* data, i64 index, u64 stored) {
   switch (width) {
+    case 4: {
+      u8& pair = static_cast<u8*>(data)[index >> 1];
+      pair = static_cast<u8>(index % 2 == 0 ? (pair & 0xf0) | stored : (pair & 0x0f) | stored << 4);
+      break;
+    }
     case 8: static_cast<u8*>(data)[index] = static_cast<u8>(stored); break;
     case 16: static_cast<u16*>(data)[index] = static_cast<u16>(stored); break;
     case 32: static_cast<u32*>(data)[index] = static_cast<u32>(stored); break;

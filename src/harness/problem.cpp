@@ -19,7 +19,7 @@ std::string Problem::label() const { return shape() + " " + heddle::name(type) +
 
 Type result_type(Type input) {
   if (is_integer(input)) return Type::s32;
-  if (bits(input) == 8) return Type::bf16;
+  if (bits(input) <= 8) return Type::bf16;
   return input == Type::tf32 ? Type::f32 : input;
 }
 

@@ -15,7 +15,7 @@ namespace heddle::harness {
 inline constexpr std::int64_t largest_extent = (std::int64_t{1} << 31) - 1;
 inline constexpr std::size_t largest_matrix_bytes = std::size_t{1} << 40;
 
-/// 8-bit integers give s32, fp8 gives bf16, tf32 gives f32, and every other type gives itself.
+/// 8-bit integers give s32, fp8 and fp4 give bf16, tf32 gives f32, and every other type gives itself.
 Type result_type(Type input);
 
 /// The bytes of so many elements. Throws past the limit, so that no size derived from it can overflow.

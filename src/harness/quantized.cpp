@@ -58,6 +58,18 @@ Words random_packed(const PackedWeight& weight, std::uint64_t seed) {
   return words;
 }
 
+Words random_microscales(Type type, std::int64_t count, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Words words(ceil_div(count, 4));
+  fill_words(words.data(), std::ssize(words), [&] {
+    std::uint64_t four = 0;
+    for (int i = 0; i < 4; ++i)
+      four = four << 8 | encode(type, std::exp2(std::uniform_real_distribution(-2.0, 1.9)(random)));
+    return static_cast<std::int32_t>(four);
+  });
+  return words;
+}
+
 Words random_ones_and_twos(std::int64_t count, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   Words words(count);

@@ -17,6 +17,9 @@ MatrixShape words_of(const PackedWeight& weight);
 /// The words of a valid weight. Its values are from a normal distribution, or uniform if they are integers.
 std::vector<std::int32_t> random_packed(const PackedWeight& weight, std::uint64_t seed);
 
+/// So many e8m0 or e4m3 scales, from 1/4 to below 4, four to a word.
+std::vector<std::int32_t> random_microscales(Type type, std::int64_t count, std::uint64_t seed);
+
 /// The bits of so many f32 numbers.
 std::vector<std::int32_t> random_ones_and_twos(std::int64_t count, std::uint64_t seed);
 

@@ -37,6 +37,7 @@ struct Product {
   i64 batch = 1, m = 0, n = 0, k = 0;
   double alpha = 1, beta = 0;
   bool fast_fp8 = false;
+  i64 scale_block = 0;  ///< If the operands are microscaled, the terms that share their scales.
   i64 patch_rows = 1, patch_cols = 1;
 
   [[nodiscard]] HEDDLE_HOST_DEVICE i64 all_rows() const { return batch * m; }
@@ -70,8 +71,12 @@ HEDDLE_HOST_DEVICE inline DotProduct dot_product(const Product& p, i64 matrix, i
     double least = dot.sum;
     double most = dot.sum;
     for (i64 k = first; k < end; ++k) {
-      const double a = p.a(matrix, row, k);
-      const double b = p.b(matrix, k, col);
+      double a = p.a(matrix, row, k);
+      double b = p.b(matrix, k, col);
+      if (p.scale_block > 0) {
+        a *= p.a_scale(matrix, row, k / p.scale_block);
+        b *= p.b_scale(matrix, k / p.scale_block, col);
+      }
       const double term = a * b;
       const double sum = dot.sum + term;
       if (p.a.type == Type::f64) {
@@ -127,8 +132,9 @@ HEDDLE_HOST_DEVICE inline Sample work_out(const Product& p, i64 row_of_all, i64 
   const i64 row = row_of_all % p.m;
   const DotProduct dot = dot_product(p, matrix, row, col);
   double factor = p.k == 0 ? 0 : p.alpha;
-  if (p.k > 0 && p.a_scale.data != nullptr) factor *= p.a_scale(matrix, row, 0);
-  if (p.k > 0 && p.b_scale.data != nullptr) factor *= p.b_scale(matrix, 0, col);
+  const bool scales_sum = p.k > 0 && p.scale_block == 0;
+  if (scales_sum && p.a_scale.data != nullptr) factor *= p.a_scale(matrix, row, 0);
+  if (scales_sum && p.b_scale.data != nullptr) factor *= p.b_scale(matrix, 0, col);
   const double addend = p.beta == 0 ? 0 : p.beta * p.c(matrix, row, col);
   const double exact = saturated(p.d.type, factor * dot.sum + addend);
 

@@ -20,6 +20,11 @@ void choose_patches(Product& product, bool on_host) {
   }
 }
 
+i64 scale_block_of(const ConstMatrixView& a, const std::optional<ConstMatrixView>& scales) {
+  if (!scales || (a.type != Type::e2m1 && (scales->type != Type::e8m0 || scales->cols == 1))) return 0;
+  return scales->type == Type::e4m3 ? 16 : 32;
+}
+
 }  // namespace
 
 // Along an extent of 1 an input is the same for every index.
@@ -47,7 +52,8 @@ Product product_of(const ConstMatrixView& a, const ConstMatrixView& b, const Mat
           .k = options.alpha == 0 ? 0 : a.cols,  // A and B are then not read, whatever they hold.
           .alpha = options.alpha,
           .beta = options.beta,
-          .fast_fp8 = options.fast_fp8};
+          .fast_fp8 = options.fast_fp8,
+          .scale_block = scale_block_of(a, options.a_scale)};
 }
 
 std::string describe(const Sample& sample, const std::string& matrix, i64 batch, i64 rows) {

@@ -16,6 +16,8 @@ ProductViews part_of(const ProductViews& whole, GroupsOf axis, i64 group, i64 fi
   part.b = matrix_at(whole.b, group);
   for (ConstMatrixView* const view : part.elementwise_views()) {
     *view = matrix_at(*view, group);
+    // The rows of B's scales lie along K.
+    if (axis != GroupsOf::n && part.options.b_scale && view == &*part.options.b_scale) continue;
     if (axis != GroupsOf::k) *view = axis == GroupsOf::n ? columns_of(*view, first, size) : rows_of(*view, first, size);
   }
   if (axis == GroupsOf::k) {

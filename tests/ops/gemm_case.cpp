@@ -127,6 +127,12 @@ Case::Case(const std::string& words) : line(words) {
   b = matrix(fields.take("B").value_or(""), input, Order::col, k, n);
   d = matrix(fields.take("D").value_or(""), harness::result_type(a.view.type), Order::row, m, n);
   if (const auto storage = fields.take("C")) c = matrix(*storage, d.view.type, Order::row, m, n);
+  if (const auto micro = fields.take("micro")) {
+    const Type type = *micro == "e4m3" ? Type::e4m3 : Type::e8m0;
+    scale_block = type == Type::e4m3 ? 16 : 32;
+    a_scale = matrix(fields.take("a_scale").value_or(""), type, Order::row, m, ceil_div(k, scale_block));
+    b_scale = matrix(fields.take("b_scale").value_or(""), type, Order::col, ceil_div(k, scale_block), n);
+  }
   if (const auto storage = fields.take("a_scale")) a_scale = matrix(*storage, Type::f32, Order::col, m, 1);
   if (const auto storage = fields.take("b_scale")) b_scale = matrix(*storage, Type::f32, Order::row, 1, n);
 
@@ -135,14 +141,14 @@ Case::Case(const std::string& words) : line(words) {
              .fast_fp8 = fields.flag("fast_fp8"),
              .reduce = fields.choice<ShareK>("reduce", {"auto", "none", "sliced", "split", "stream"}),
              .sum_order = fields.choice<SumOrder>("order", {"repeatable", "invariant", "atomic"}),
-             .kernel = fields.choice<KernelFamily>("kernel", {"auto", "ampere", "hopper"})};
+             .kernel = fields.choice<KernelFamily>("kernel", {"auto", "ampere", "hopper", "blackwell"})};
   workspace_offset = fields.integer("workspace");
   plan_text = fields.take("plan").value_or("");
   arch = static_cast<int>(fields.integer("arch").value_or(90));
   sms = static_cast<int>(fields.integer("sms").value_or(0));
   values = fields.choice<Values>("values", {"exact", "small", "real"});
   fields.finish();
-  if (on_gpu() && arch != 90) options.kernel = KernelFamily::ampere;
+  if (on_gpu() && arch != 90 && options.kernel != KernelFamily::blackwell) options.kernel = KernelFamily::ampere;
 }
 
 runtime::Device& Case::device() const {

@@ -8,6 +8,7 @@
 //   TYPE                    of A and B, bf16 unless given; D and C follow it as in the benchmark
 //   A= B= C= D=             how a matrix is stored; without C=, beta reads the old D
 //   a_scale= b_scale=       the same; `scalar` makes it 1 x 1
+//   micro=e8m0|e4m3         makes both of those microscales of this type, which are K-major unless they say otherwise
 //   batch= alpha= beta= reduce= order= kernel= fast_fp8    as in GemmOptions
 //   workspace=N             brings a dirty workspace that starts N bytes past a multiple of 256
 //   plan=TEXT               replaces the planner's choice
@@ -58,6 +59,7 @@ struct Case {
   i64 m = 0, n = 0, k = 0, batch = 1;
   Placement a, b, d;
   std::optional<Placement> c, a_scale, b_scale;
+  i64 scale_block = 0;  ///< Of microscales.
   GemmOptions options;  ///< With no matrices.
   std::optional<i64> workspace_offset;
   std::string plan_text;

@@ -48,6 +48,7 @@ std::function<double(i64, i64)> operand_values(const Case& test, Type type, int 
     const i64 most = type == Type::u8 ? (small ? 1 : 255) : small ? 3 : 127;
     return [=, &random](i64, i64) { return random.between(least, most); };
   }
+  if (type == Type::e2m1) return [&random](i64, i64) { return decode(Type::e2m1, random.next() % 16); };
   if (test.values == Values::small) return [&random](i64, i64) { return random.between(-3, 3); };
   if (test.values == Values::real) precision = 52;
   const i64 most = i64{1} << precision;
@@ -57,7 +58,7 @@ std::function<double(i64, i64)> operand_values(const Case& test, Type type, int 
 // The bits that A and B can have between them. One of the two takes all that it can, so that f32 is not tf32.
 std::pair<int, int> exact_precisions(const Case& test, bool b_is_finer) {
   const Type type = test.a.view.type;
-  if (bits(type) == 8) return test.k <= 4096 ? std::pair(3, 3) : std::pair(1, 1);  // Sums stay far below 14 bits.
+  if (bits(type) <= 8) return test.k <= 4096 ? std::pair(3, 3) : std::pair(1, 1);  // Sums stay far below 14 bits.
   const int own = harness::format_of(type).fraction_bits + 1;
   const int total = (type == Type::f64 ? 53 : 24) - static_cast<int>(std::bit_width(static_cast<u64>(test.k)));
   const int fine = std::min(own, total - 1);
@@ -161,7 +162,10 @@ Trial::Trial(const std::string& line)
     const i64 most = bits(type) == 8 ? 7 : 100;
     (c ? *c : d).fill([&](i64, i64) { return random.between(type == Type::u8 ? 0 : -most, most); });
   }
-  const auto scale = [&](i64, i64) { return (random.next() % 2 == 0 ? 1 : -1) * std::exp2(random.between(-2, 1)); };
+  const auto scale = [&](i64, i64) {
+    if (test.scale_block == 0) return (random.next() % 2 == 0 ? 1 : -1) * std::exp2(random.between(-2, 1));
+    return test.scale_block == 16 ? random.between(1, 4) / 2 : std::exp2(random.between(-1, 1));
+  };
   if (test.a_scale) a_scale.emplace(*test.a_scale, input_margin()).fill(scale);
   if (test.b_scale) b_scale.emplace(*test.b_scale, input_margin()).fill(scale);
 }
@@ -205,18 +209,22 @@ std::vector<double> Trial::sums_of(i64 matrix) const {
   const i64 n = test.n;
   const i64 depth = options.alpha == 0 ? 0 : test.k;
   std::vector<double> sums(test.m * n);
+  const i64 block = test.scale_block;
   // A few rows of B at a time stay in the cache.
   constexpr i64 slab = 32;
   std::vector<double> rows_of_b(slab * n);
   for (i64 first = 0; first < depth; first += slab) {
     const i64 count = std::min(slab, depth - first);
     for (i64 j = 0; j < n; ++j) {
-      for (i64 k = 0; k < count; ++k) rows_of_b[k * n + j] = b.get(matrix, first + k, j);
+      for (i64 k = 0; k < count; ++k)
+        rows_of_b[k * n + j] =
+            b.get(matrix, first + k, j) * (block > 0 ? b_scale->get(matrix, (first + k) / block, j) : 1);
     }
     for (i64 i = 0; i < test.m; ++i) {
       double* __restrict const row = sums.data() + i * n;
       for (i64 k = 0; k < count; ++k) {
-        const double factor = a.get(matrix, i, first + k);
+        const double factor =
+            a.get(matrix, i, first + k) * (block > 0 ? a_scale->get(matrix, i, (first + k) / block) : 1);
         const double* __restrict const line = rows_of_b.data() + k * n;
         for (i64 j = 0; j < n; ++j) row[j] += factor * line[j];
       }
@@ -230,10 +238,12 @@ double Trial::expected(double sum, i64 matrix, i64 row, i64 col) const {
   const Type output = test.d.view.type;
   if (is_integer(input)) sum = static_cast<std::int32_t>(static_cast<i64>(sum));
   const bool in_double = input == Type::f64 || output == Type::f64 || output == Type::s32;
+  const bool scales_sum = test.scale_block == 0;
   double result =
-      (in_double ? epilogue<double> : epilogue<float>)(sum, options.alpha, a_scale ? a_scale->get(matrix, row, 0) : 1,
-                                                       b_scale ? b_scale->get(matrix, 0, col) : 1, options.beta,
-                                                       options.beta == 0 ? 0 : (c ? *c : d).get(matrix, row, col));
+      (in_double ? epilogue<double>
+                 : epilogue<float>)(sum, options.alpha, a_scale && scales_sum ? a_scale->get(matrix, row, 0) : 1,
+                                    b_scale && scales_sum ? b_scale->get(matrix, 0, col) : 1, options.beta,
+                                    options.beta == 0 ? 0 : (c ? *c : d).get(matrix, row, col));
   if (!is_integer(output) && output != Type::f64) result = static_cast<float>(result);  // As number_cast does.
   return decode(output, encode(output, harness::saturated(output, result)));
 }

@@ -17,6 +17,7 @@
 #include "heddle/kernel/load/gather.hpp"
 #include "heddle/kernel/load/im2col.hpp"
 #include "heddle/kernel/load/joined.hpp"
+#include "heddle/kernel/load/microscales.hpp"
 #include "heddle/kernel/load/packed.hpp"
 #include "heddle/kernel/load/patch.hpp"
 #include "heddle/kernel/load/window_columns.hpp"
@@ -60,6 +61,8 @@ HEDDLE_FIELDS(MmaAtom, kind, m, n, k, c, a, b)
 HEDDLE_FIELDS(RowMapConfig, axes, indexed, alignment)
 HEDDLE_FIELDS(ClusterTile, block_rows, block_cols, cluster_m, cluster_n)
 HEDDLE_FIELDS(OperandTile, type, order, rows, tile_k, halves)
+HEDDLE_FIELDS(Microscaling, type, block)
+HEDDLE_FIELDS(MicroscalesConfig, values, scaling, rows, halves, threads)
 HEDDLE_FIELDS(PackedFormat, values, sparse, group, scales, zeros, factors, permuted)
 HEDDLE_FIELDS(PackedTile, format, rows, tile_k, halves)
 HEDDLE_FIELDS(WgmmaTile, a, b, a_order, b_order, tile_m, tile_n, consumers, mode)

@@ -6,7 +6,7 @@
 namespace heddle::ops {
 
 SumScales sum_scales(const GemmProblem& problem, const GemmOptions& options, const PackedWeight* packed) {
-  if (problem.k == 0) return {};
+  if (problem.k == 0 || problem.microscaled) return {};
   SumScales scales;
   if (!problem.a_scales) scales.a = options.a_scale;
   if (!problem.b_scales) scales.b = options.b_scale;

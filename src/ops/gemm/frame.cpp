@@ -145,14 +145,15 @@ Refusal plan_repacking(Repacking& copy, Operand& operand, std::int64_t rows, con
   const bool stays_mn_major =
       operand.order == Order::col && bits(operand.type) == 16 && !problem.gated() && !problem.needs_k_major();
   const Order to = needed != Order::any ? needed : stays_mn_major ? Order::col : Order::row;
-  const std::int64_t length = to == Order::row ? problem.k : rows;
-  const bool is_tiny = bytes_of(operand.type, length) <= 16 && operand.order != opposite(to) && !problem.for_stand_in;
-  copy.config = {bytes_of(operand.type, 1), operand.order, to, is_tiny ? 16 : 256};
-  copy.pitch = aligned_pitch(operand.type, length);
+  const Type type = stored_type(operand.type);
+  const std::int64_t k = elements_in(type, bytes_of(operand.type, problem.k)), length = to == Order::row ? k : rows;
+  const bool is_tiny = bytes_of(type, length) <= 16 && operand.order != opposite(to) && !problem.for_stand_in;
+  copy.config = {bytes_of(type, 1), operand.order, to, is_tiny ? 16 : 256};
+  copy.pitch = aligned_pitch(type, length);
   operand.order = to;
   operand.alignment = 16;
-  operand.pitch_alignment = static_cast<int>(gcd(bytes_of(operand.type, copy.pitch), 128));
-  return copy.measure(rows, problem.k, operand.batched ? problem.batch : 1);
+  operand.pitch_alignment = static_cast<int>(gcd(bytes_of(type, copy.pitch), 128));
+  return copy.measure(rows, k, operand.batched ? problem.batch : 1);
 }
 
 Refusal begin_frame(GemmFrame& frame, GemmChoice& choice, const GemmProblem& problem, bool can_persist) {

@@ -70,7 +70,11 @@ void add_preparation_launch(Plan& plan, const GemmProblem& problem) {
 
 std::pair<LoadedOperand, LoadedOperand> queue_preparation(Queue& queue, const GemmProblem& problem, std::size_t offset,
                                                           const GemmCall& call) {
-  LoadedOperand a{call.a}, b{call.b.transposed()};
+  LoadedOperand a{as_stored(call.a)}, b{as_stored(call.b.transposed())};
+  if (problem.microscaled) {
+    a.microscales = call.options.a_scale;
+    b.microscales = call.options.b_scale->transposed();
+  }
   if (problem.a_scales) a = {a.values, *call.options.a_scale, problem.a_scales.rows};
   if (problem.b_scales) b = {b.values, call.options.b_scale->transposed(), problem.b_scales.rows};
   if (permutes(problem) && problem.batch > 0) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/core/parts.hpp"
-#include "ops/gemm/problem.hpp"
+#include "ops/gemm/microscales.hpp"
 
 namespace heddle::ops {
 
@@ -12,6 +12,7 @@ struct LoadedOperand {
   ConstMatrixView values;
   ConstMatrixView block_scales = {};  ///< With a column for each 128 of K. It is empty if there are none.
   int rows_per_scale = 1;
+  std::optional<ConstMatrixView> microscales = {};  ///< With these, `values` is `as_stored`.
 };
 
 std::size_t preparation_bytes(const GemmProblem& problem);
@@ -21,9 +22,12 @@ void add_preparation_launch(Plan& plan, const GemmProblem& problem);
 std::pair<LoadedOperand, LoadedOperand> queue_preparation(Queue& queue, const GemmProblem& problem, std::size_t offset,
                                                           const GemmCall& call);
 
-/// Adds a loader's arguments, with those of its block scales if it has any.
+/// Adds a loader's arguments, with those of its block scales or microscales if it has any.
 template <class Arguments>
 void add_with_scales(Parameters& parameters, const Arguments& values, const LoadedOperand& operand, bool gated) {
+  if (operand.microscales)
+    return parameters.add(
+        MicroscalesLoaderArguments<Arguments>{values, microscales_argument(*operand.microscales, gated)});
   if (is_empty(operand.block_scales)) return parameters.add(values);
   parameters.add(BlockScalesLoaderArguments<Arguments>{values, argument(operand.block_scales),
                                                        floor_log2(operand.rows_per_scale),

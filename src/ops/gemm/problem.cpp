@@ -9,6 +9,7 @@
 #include "ops/core/refusals.hpp"
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/joined.hpp"
+#include "ops/gemm/microscales.hpp"
 #include "ops/gemm/packed.hpp"
 #include "ops/gemm/reductions.hpp"
 #include "ops/gemm/scales.hpp"
@@ -25,10 +26,11 @@ void for_each_input(const GemmCall& call, const std::function<void(const char*, 
     visit("offsets", as_matrix("offsets", call.groups->offsets));
   if (call.a.cols > 0 && options.alpha != 0) {
     indices("the indices that gather", call.a_rows.map);
-    if (!is_empty(call.a_rows.storage)) visit(call.names.a, call.a_rows.storage);
+    if (!is_empty(call.a_rows.storage)) visit(call.names.a, as_stored(call.a_rows.storage));
     for (const ConstMatrixView& matrix : call.joined) visit(call.names.b, matrix);
     if (!is_empty(call.b) && call.joined.empty())
-      visit(call.names.b, call.packed != nullptr ? memory_of(*call.packed) : call.b);
+      visit(call.names.b,
+            call.packed != nullptr ? memory_of(*call.packed) : as_stored(call.b.transposed()).transposed());
     if (options.a_scale) visit("a_scale", *options.a_scale);
     if (options.b_scale) visit("b_scale", *options.b_scale);
   }
@@ -40,8 +42,10 @@ namespace {
 void check_shapes(const ConstMatrixView& a, const ConstMatrixView& b, const ConstMatrixView& d,
                   const GemmOptions& options) {
   check_extents_and_type("D", d);
-  check_input_shape("A", a, "D", d);
-  check_input_shape("B", b, "D", d);
+  for (auto [name, operand] : {std::pair{"A", a}, {"B", b}}) {
+    operand.type = stored_type(operand.type);
+    check_input_shape(name, operand, "D", d);
+  }
   if (a.cols != b.rows) refuse("A is ", size_of(a), " and B is ", size_of(b), ", but A's columns must match B's rows");
   if (d.rows != a.rows || (d.cols != b.cols && options.epilogue.empty())) {
     refuse("D is ", size_of(d), ", but A times B is ", i64{a.rows}, 'x', i64{b.cols});
@@ -65,11 +69,12 @@ void check_choices(const GemmOptions& options) {
   }
 }
 
-Operand operand_of(const ConstMatrixView& operand) {
+Operand operand_of(const ConstMatrixView& given) {
+  const ConstMatrixView operand = as_stored(given);
   const Order order = order_of(operand);
   const bool has_pitch = order != Order::any && line_length(operand, opposite(order)) > 1;
   const std::int64_t pitch_bytes = has_pitch ? pitch(operand, order) * element_bytes(operand) : 0;
-  return {operand.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0,
+  return {given.type, order, alignment(operand, order), operand.batch > 1 && operand.batch_stride != 0,
           static_cast<int>(std::gcd(pitch_bytes, 128))};
 }
 
@@ -229,7 +234,7 @@ GemmProblem describe_product(const GemmCall& call) {
       problem.a_map = {};
     }
     if (problem.gated() && !problem.interleaved && !problem.packed) {
-      const int up = alignment(up_half(b).transposed(), problem.b.order);
+      const int up = alignment(up_half(as_stored(b.transposed()).transposed()).transposed(), problem.b.order);
       problem.b.alignment = detail::lesser(problem.b.alignment, up);
     }
     if (!call.joined.empty()) describe_joined(problem, call);
@@ -253,6 +258,7 @@ GemmCall gemm_call(const ConstMatrixView& a, const RightFactor& b, const MatrixV
   GemmCall call{.a = a, .b = b.matrix, .d = d, .options = options, .names = names, .packed = b.packed};
   within(names.operation, [&] {
     call.b = b.view(names.b, names.a, a.type);
+    if (options.a_rows && a.type == Type::e2m1) refuse("a microscaled A is not gathered");
     if (options.a_rows) call.a_rows = picked_rows("A", call.a, *options.a_rows);
     if (options.d_rows) call.d_rows = picked_rows("D", call.d, *options.d_rows);
   });

@@ -7,6 +7,7 @@
 #include "heddle/kernel/epilogue/linear.hpp"
 #include "heddle/kernel/epilogue/quantize.hpp"
 #include "heddle/kernel/load/im2col.hpp"
+#include "heddle/kernel/load/microscales.hpp"
 #include "heddle/packed.hpp"
 #include "ops/core/queue.hpp"
 #include "ops/expression/epilogue.hpp"
@@ -82,6 +83,7 @@ struct GemmProblem {
   std::optional<PackedFormat> packed = {};  ///< If B is a packed weight, `b` describes it as it is multiplied.
   BlockScales a_scales = {};
   BlockScales b_scales = {};
+  std::optional<Microscaling> microscaled = {};  ///< With this, both operands have such scales, and no others.
   std::optional<QuantizingEpilogueConfig> quantized = {};
   std::int64_t joined_every = 0;  ///< If B is joined, each of its matrices starts on a multiple of so many columns.
   /// A bit for each further output whose rows' results are reduced in turn, and for each that reduces over the batch.
@@ -102,7 +104,7 @@ struct GemmProblem {
   [[nodiscard]] bool has_reductions() const { return formula != nullptr && !formula->reductions.empty(); }
   [[nodiscard]] bool block_scaled() const { return a_scales || b_scales; }
   /// Whether both operands must be K-major, since the mainloop transposes neither.
-  [[nodiscard]] bool needs_k_major() const { return packed || block_scaled(); }
+  [[nodiscard]] bool needs_k_major() const { return packed || block_scaled() || microscaled; }
   /// The bytes that a row of B takes in memory.
   [[nodiscard]] double b_row_bytes() const;
   /// The extent that the groups divide.

@@ -71,6 +71,7 @@ GemmProblem without_sizes(const GemmProblem& problem) {
 
 std::size_t hash_of(const GemmProblem& problem) {
   std::size_t hash = reinterpret_cast<std::uintptr_t>(problem.formula);
+  if (problem.microscaled) hash += static_cast<std::size_t>(problem.microscaled->block);
   for (const std::int64_t extent : {problem.m, problem.n, problem.k, problem.batch})
     hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::size_t>(extent);
   return hash;
@@ -92,6 +93,8 @@ std::string tuning_key(const GemmProblem& problem) {
     key += ",taps:" + std::to_string(problem.windows.taps) + (problem.windows.suit_tma ? ",im2col" : "");
   key += " B=" + operand_key(problem.b, opposite(problem.b.order)) + blocks_key(problem.b_scales);
   if (problem.packed) key += ",packed:" + to_text(*problem.packed);
+  if (const auto& scaling = problem.microscaled)
+    key += std::string(",microscaled:") + name(scaling->type) + ":" + std::to_string(scaling->block);
   if (problem.joined_every > 0) key += ",joined:" + std::to_string(problem.joined_every);
   key += " D=" + storage(problem.output, problem.d_order) + map_key(problem.d_map) +
          (problem.quantized ? ",quantized" : "");
@@ -101,7 +104,7 @@ std::string tuning_key(const GemmProblem& problem) {
          word(linear.b_scale, {"", " b_scale=one", " b_scale=columns"}) + (problem.fast_fp8 ? " fast_fp8" : "") +
          word(problem.reduce, {"", " reduce=none", " reduce=sliced", " reduce=split", " reduce=stream"}) +
          (problem.sum_order == SumOrder::atomic ? " atomic" : "") +
-         word(problem.family, {"", " kernel=ampere", " kernel=hopper"}) +
+         word(problem.family, {"", " kernel=ampere", " kernel=hopper", " kernel=blackwell"}) +
          (problem.formula != nullptr ? " epilogue=" + problem.formula->key : "");
 }
 

@@ -3,6 +3,7 @@
 #include "heddle/kernel/load/block_scales.hpp"
 #include "ops/core/refusals.hpp"
 #include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/microscales.hpp"
 #include "ops/gemm/quantize.hpp"
 
 namespace heddle::ops {
@@ -59,8 +60,12 @@ Scaling scaling_of(const std::optional<ConstMatrixView>& scale) {
 }  // namespace
 
 void describe_scales(GemmProblem& problem, const GemmCall& call) {
-  problem.a_scales = block_scales_of(problem, call, false);
-  problem.b_scales = block_scales_of(problem, call, true);
+  if (has_microscales(call)) {
+    describe_microscales(problem, call);
+  } else {
+    problem.a_scales = block_scales_of(problem, call, false);
+    problem.b_scales = block_scales_of(problem, call, true);
+  }
   if (problem.block_scaled()) problem.fast_fp8 = false;
   if (call.options.d_scale) describe_quantizing(problem, call);
   const auto [a, b] = sum_scales(problem, call.options, call.packed);

@@ -161,6 +161,7 @@ Refusal configure(Sm80Kernel& kernel, const GemmProblem& problem, const runtime:
   Sm80Choice& choice = kernel.choice;
   if (device.arch < 80) return {"the GPU is sm_{}, but tensor cores before sm_80 are not supported", {device.arch}};
   if (problem.joined_every > 0) return {"the Ampere kernel takes no joined B"};
+  if (problem.microscaled) return {"the Ampere kernel takes no microscaled operands"};
   // Blocks that have no producer to run ahead gain nothing from persisting.
   if (const Refusal why = begin_frame(kernel.frame, choice, problem, false)) return why;
   if (const Refusal why = choose_mainloop(kernel, problem, device)) return why;

@@ -75,6 +75,11 @@ class Sm80Family final : public Family {
   Sm80Family(const GemmProblem& problem, const runtime::DeviceInfo& device) : problem_(problem), device_(device) {}
 
   void list(Ranking& ranking) const override {
+    if (problem_.microscaled) {
+      // This family is the last resort, so it says why there is nothing else.
+      if (const Refusal why = check_microscaling(problem_, device_)) ranking.refuse(why, 3);
+      return;
+    }
     if (sm80_competes(problem_, device_) || (ranking.empty() && problem_.family == KernelFamily::automatic))
       list_sm80(ranking, problem_, device_);
   }

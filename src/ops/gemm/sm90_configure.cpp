@@ -319,6 +319,7 @@ Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device
   if (device.arch != 90) return {"the Hopper kernel needs sm_90, not sm_{}", {device.arch}};
   if (problem.a.type == Type::f32 || problem.a.type == Type::f64)
     return {"the Hopper kernel takes neither f32 nor f64"};
+  if (problem.microscaled) return {"the Hopper kernel takes no microscaled operands"};
   // A packed weight must be wgmma's A, so the kernel computes the transposed product.
   if (problem.packed && (problem.interleaved || !problem.d_map.plain()))
     return {"with a packed weight, the Hopper kernel neither scatters rows nor pairs interleaved columns"};

@@ -141,7 +141,7 @@ std::size_t capacity_for(const GemmProblem& problem, const runtime::Device& devi
   const bool keeps_k_whole = problem.reduce == ShareK::automatic || problem.reduce == ShareK::none;
   if (!keeps_k_whole || problem.sum_order == SumOrder::batch_invariant || problem.batch != 1 || problem.k == 0 ||
       problem.mapped() || problem.gated() || problem.block_scaled() || problem.quantized || problem.has_reductions() ||
-      problem.m * problem.n > most_elements)
+      problem.microscaled || problem.family == KernelFamily::blackwell || problem.m * problem.n > most_elements)
     return 0;
   const ListProblem list{without_sizes(problem)};
   return remembered<std::size_t>(device, list, [&] {
