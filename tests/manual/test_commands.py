@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from blocks import CHECKOUT, Block, blocks, shows
+from blocks import CHECKOUT, Block, blocks, blocks_of, shows
 
 PROGRAM = Path(os.environ["HEDDLE"]).resolve()
 HEDDLE = re.compile(r"^(ssh \S+ )?(\S+/)?heddle ")
@@ -30,6 +30,7 @@ def furnish(folder: Path, block: Block) -> None:
     np.save(folder / "grid", np.arange(16, dtype=np.int32).reshape(1, 4, 4))
     (folder / "shapes.csv").write_text("group,type,m,n,k,a,b\nsmall,bf16,64,64,64,row,col\n")
     (folder / "program.cu").write_text("__global__ void idle() {}\nint main() { idle<<<1, 32>>>(); }\n")
+    (folder / "reverse.cu").write_text(blocks_of(CHECKOUT / "docs/checker.md")[0].text)
     (folder / "scale.cu").write_text(
         "__global__ void scale(const short* x, float* y, float a) {\n"
         "  const int i = blockIdx.x * blockDim.x + threadIdx.x;\n  y[i] = a * x[i];\n}\n"
