@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(
   heddle
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "Tensor-core kernels that derive their own data movement"
   LANGUAGES CXX)
 

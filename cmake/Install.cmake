@@ -14,8 +14,8 @@ foreach(target heddle_library heddle_cli heddle_cudart)
 endforeach()
 
 install(EXPORT heddle NAMESPACE heddle:: FILE heddle-targets.cmake DESTINATION ${package_folder})
-# Until 1.0, a minor version may break the one before.
-write_basic_package_version_file(package/heddle-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program written against a release works with every later one.
+write_basic_package_version_file(package/heddle-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/heddle-config.cmake ${CMAKE_CURRENT_LIST_DIR}/Headers.cmake
               ${CMAKE_CURRENT_LIST_DIR}/Check.cmake ${PROJECT_BINARY_DIR}/package/heddle-config-version.cmake
         DESTINATION ${package_folder})

@@ -36,6 +36,17 @@ def test_an_installed_heddle_multiplies(prefix, tmp_path):
     assert run(build / "caller", **ON_THE_MOCK) == "0 wrong\n"
 
 
+@pytest.mark.parametrize(("asked", "found"), [("0.1", 1), ("0.1.0", 1), ("0.2", 1), ("0.2.0 EXACT", 1), ("0.3", 0)])
+def test_a_project_that_asks_for_an_earlier_release_gets_this_one(asked, found, prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.22)
+        project(user LANGUAGES NONE)
+        find_package(heddle {asked} QUIET PATHS "{next(prefix.rglob("heddle-config.cmake")).parent}" NO_DEFAULT_PATH)
+        message(STATUS "found ${{heddle_FOUND}} of ${{heddle_CONSIDERED_VERSIONS}}.")""")
+    version = run(prefix / "bin/heddle", "--version").split()[1]
+    assert f"found {found} of {version}." in run(CMAKE, "-G", "Ninja", "-S", tmp_path, "-B", tmp_path / "build")
+
+
 def test_a_subproject_multiplies_and_builds_nothing_else(tmp_path):
     unwanted = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("GTest", "CLI11", "nlohmann_json", "Python")]
     build = configure(tmp_path, f"-DHEDDLE_SOURCE={CHECKOUT}", REUSE_OBJECTS, *unwanted)
