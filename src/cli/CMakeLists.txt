@@ -15,6 +15,7 @@ heddle_compile_together(heddle_commands operations attention.cpp chain.cpp conv.
                         quantized.cpp)
 heddle_compile_together(heddle_commands checks check.cpp check_build.cpp check_kernel.cpp check_libraries.cpp
                         check_report.cpp check_selection.cpp)
+heddle_compile_together(heddle_commands selftest child_process.cpp selftest*.cpp)
 set_source_files_properties(program.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}")
 
 add_executable(heddle_cli main.cpp)

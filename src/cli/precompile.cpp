@@ -7,6 +7,7 @@
 #include "cli/device_choice.hpp"
 #include "cli/json.hpp"
 #include "cli/workload.hpp"
+#include "ops/core/selftest_record.hpp"
 #include "ops/core/tuning.hpp"
 #include "runtime/cache.hpp"
 
@@ -94,6 +95,19 @@ class Precompiler {
     return info;
   }
 
+  /// The machine that gets the cache may have passed the self-test, which changes the planner's choices. So a flagship
+  /// is planned for twice if the record has a pass for some GPU of its architecture.
+  [[nodiscard]] std::vector<runtime::DeviceInfo> with_and_without_pass(const runtime::DeviceInfo& info) const {
+    std::vector<runtime::DeviceInfo> devices = {info};
+    if (arch_.empty()) return devices;
+    for (const ops::SelftestPass& pass : ops::selftest_passes_in_use()) {
+      if (pass.arch != info.arch || pass.family != "blackwell") continue;
+      devices.emplace_back(info).name = pass.gpu;
+      break;
+    }
+    return devices;
+  }
+
   /// A layer's first call loads the stand-ins too, so a program would compile those if they were left out.
   [[nodiscard]] std::vector<runtime::KernelSource> kernels_for(const ops::Planner& planner,
                                                                const ops::Tuning& tuning) const {
@@ -109,6 +123,7 @@ class Precompiler {
   [[nodiscard]] std::vector<runtime::KernelSource> kernels_for(const std::vector<Calls>& all, std::int64_t problems,
                                                                const runtime::DeviceInfo& info) const {
     const ops::Tuning tuning = ops::read_tuning(ops::tuning_path());
+    const std::vector<runtime::DeviceInfo> devices = with_and_without_pass(info);
     std::vector<runtime::KernelSource> sources;
     std::unordered_set<std::string> seen;
     Progress progress;
@@ -119,8 +134,10 @@ class Precompiler {
           progress.show(fmt::format("planning {} of {}", planned, problems));
         const std::shared_ptr<const Operation> operation = calls.at(size);
         try {
-          for (runtime::KernelSource& source : kernels_for(operation->planner(info), tuning)) {
-            if (seen.insert(source.text).second) sources.push_back(std::move(source));
+          for (const runtime::DeviceInfo& each : devices) {
+            for (runtime::KernelSource& source : kernels_for(operation->planner(each), tuning)) {
+              if (seen.insert(source.text).second) sources.push_back(std::move(source));
+            }
           }
         } catch (const Error& error) {
           throw Error(operation->label() + ": " + error.what());

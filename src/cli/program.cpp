@@ -151,9 +151,9 @@ Status report(const char* message, Status status = Status::bad_input) {
 
 }  // namespace
 
-Status run_program(std::vector<std::string> words) {
+Status reporting_failure(const std::function<Status()>& action) {
   try {
-    const Status status = dispatch(std::move(words));
+    const Status status = action();
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) return report("cannot write to standard output");
     return status;
   } catch (const Error& error) {
@@ -163,6 +163,10 @@ Status run_program(std::vector<std::string> words) {
   } catch (const std::exception& error) {
     return report(error.what());
   }
+}
+
+Status run_program(std::vector<std::string> words) {
+  return reporting_failure([&] { return dispatch(std::move(words)); });
 }
 
 }  // namespace heddle::cli

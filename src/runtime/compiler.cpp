@@ -150,17 +150,6 @@ std::vector<std::string> options_for(const KernelSource& source, Target target) 
   return options;
 }
 
-// Every process pays for this before its first hit in the cache, and std::hash is several times faster than Digest.
-const std::string& digest_of_headers() {
-  static constinit Lazy<std::string> digest("reading heddle's headers");
-  return digest.get([] {
-    Digest all;
-    for (const EmbeddedFile& file : kernel_headers())
-      all.add(file.name).add(std::to_string(std::hash<std::string_view>{}(file.text)));
-    return all.hex();
-  });
-}
-
 // A recipe and the headers, as the arrays that NVRTC takes.
 class Arguments {
  public:

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "heddle/layout/error.hpp"
+#include "runtime/cache.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/file.hpp"
 #include "runtime/locks.hpp"
@@ -50,6 +51,17 @@ std::span<const EmbeddedFile> embedded_headers() { return built_in; }
 std::span<const EmbeddedFile> kernel_headers() {
   static constinit Lazy<HeaderFolder> headers("reading heddle's headers");
   return headers.get([] { return HeaderFolder(environment("HEDDLE_INCLUDE_DIR")); }).files;
+}
+
+// Every process pays for this before its first hit in the cache, and std::hash is several times faster than Digest.
+const std::string& digest_of_headers() {
+  static constinit Lazy<std::string> digest("reading heddle's headers");
+  return digest.get([] {
+    Digest all;
+    for (const EmbeddedFile& file : kernel_headers())
+      all.add(file.name).add(std::to_string(std::hash<std::string_view>{}(file.text)));
+    return all.hex();
+  });
 }
 
 }  // namespace heddle::runtime

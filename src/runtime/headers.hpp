@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace heddle::runtime {
@@ -17,5 +18,8 @@ std::span<const EmbeddedFile> embedded_headers();
 
 /// The headers that kernels compile with: those above, or those under $HEDDLE_INCLUDE_DIR, read once.
 std::span<const EmbeddedFile> kernel_headers();
+
+/// Of their names and texts, in 32 hexadecimal digits.
+const std::string& digest_of_headers();
 
 }  // namespace heddle::runtime

@@ -64,6 +64,8 @@ tune grouped 8x16x16 --groups 3 --kernel ampere --candidates 1 -o new.tsv
 tune moe 8x16x16 --experts 3 --top 2 --kernel ampere --candidates 1 -o new.tsv
 tune quantized 8x16x32 --kernel ampere --candidates 1 -o new.tsv
 precompile 16x16x64 --kernel ampere
+selftest --list
+selftest --family hopper --case time-decode --size 64 --device gpu
 check faulty.cu
 check faulty.cu --suppressions suppressions.txt
 """

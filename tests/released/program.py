@@ -11,10 +11,11 @@ FILES = RELEASE / "files"
 ADDED_FILES = RELEASE.parent / "added" / "files"
 
 
-def heddle(line, folder=None, gpu=False, tuning="off"):
+def heddle(line, folder=None, gpu=False, tuning="off", record="off"):
     """Runs one command line, with the mock GPU or with none."""
     driver = os.environ["MOCK_GPU"] if gpu else "/nonexistent/libcuda.so.1"
     environment = {"HEDDLE_DRIVER": driver, "HEDDLE_CUBLASLT": driver, "HEDDLE_TUNING": str(tuning)}
+    environment["HEDDLE_SELFTEST"] = str(record)
     if gpu:
         environment["HEDDLE_NVRTC_OPTIONS"] = "-lineinfo"  # The mock runs the PTX that this leaves in a cubin.
     command = [os.environ["HEDDLE"], *shlex.split(line)]

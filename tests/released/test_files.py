@@ -1,7 +1,9 @@
 """Files that 0.1.0 wrote open whole, and today's files of the same kinds still have what their readers look for."""
 
 import csv
+import functools
 import json
+import operator
 import shutil
 from xml.etree import ElementTree
 
@@ -80,3 +82,16 @@ def test_suppressions_of_version_1_keep_their_meaning(folder):
     report = heddle_json(f"check faulty.cu --suppressions '{ADDED_FILES}/suppressions.txt'", folder=folder)
     reasons = {(entry["kind"], entry["suppression"]["reason"]) for entry in report["suppressed"]}
     assert reasons == {("race", "Left as it is."), ("out-of-bounds", "")}
+
+
+def test_a_report_of_the_self_test_has_the_fields_of_version_1(tmp_path):
+    old = json.loads((ADDED_FILES / "selftest-report-v1.json").read_text())
+    record = shutil.copy(ADDED_FILES / "selftest-v1.tsv", tmp_path)
+    line = "selftest --family hopper --case time-decode --size 64"
+    new = heddle_json(line, folder=tmp_path, gpu=True, record=record)
+    for path in [], ["families", 0], ["families", 0, "cases", 0]:
+        before, now = (functools.reduce(operator.getitem, path, report) for report in (old, new))
+        assert {key: type(value) for key, value in before.items()}.items() <= {
+            key: type(value) for key, value in now.items()
+        }.items()
+    assert (new["format"], new["version"]) == (old["format"], old["version"])

@@ -6,11 +6,15 @@
 //   MOCK_ARCH=75                   the GPUs' architecture, which is otherwise 90
 //   MOCK_FAIL=cuModuleLoadData=2   that function, if it is one that asks `injected`, returns this code
 //   MOCK_MPS_SMS=2                 a context may use only this many SMs, as under MPS
-//   MOCK_REPLAY=1                  a graph runs its kernels, where otherwise it only takes their time
+//   MOCK_SPOIL=hang:chain          a kernel with that in its name hangs; or else crash, trap, or skip, which does
+//   nothing MOCK_SPOIL_ORDINARY=1          but not while HEDDLE_DEBUG is 1 MOCK_REPLAY=1                  a graph runs
+//   its kernels, where otherwise it only takes their time
 #include <cuda.h>
 #include <elf.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -73,8 +77,15 @@ namespace {
 constexpr int sm_count = 4;
 constexpr std::size_t largest_allocation = std::size_t{256} << 20;
 
+int arch() {
+  const char* const setting = std::getenv("MOCK_ARCH");
+  return setting == nullptr ? 90 : std::stoi(setting);
+}
+
+// Hopper's machine also runs what was compiled for an earlier architecture.
 emulator::Machine& machine() {
-  static emulator::Machine instance({.sm_count = sm_count, .profile = false});
+  static emulator::Machine instance(
+      {.arch = arch() > 90 && arch() < 130 ? arch() : 90, .sm_count = sm_count, .profile = false});
   return instance;
 }
 
@@ -141,9 +152,18 @@ CUresult injected(const std::string& function) {
   return static_cast<CUresult>(std::stoi(setting + function.size() + 1));
 }
 
-int arch() {
-  const char* const setting = std::getenv("MOCK_ARCH");
-  return setting == nullptr ? 90 : std::stoi(setting);
+// Returns whether the kernel is to be left out.
+bool spoil(const std::string& kernel) {
+  const auto variable = [](const char* name) {
+    return std::string(std::getenv(name) != nullptr ? std::getenv(name) : "");
+  };
+  const std::string setting = variable("MOCK_SPOIL"), how = setting.substr(0, setting.find(':'));
+  if (how == setting || kernel.find(setting.substr(how.size() + 1)) == std::string::npos) return false;
+  if (variable("MOCK_SPOIL_ORDINARY") == "1" && variable("HEDDLE_DEBUG") == "1") return false;
+  while (how == "hang") pause();
+  if (how == "crash") raise(SIGKILL);
+  if (how == "trap") sticky_error = CUDA_ERROR_LAUNCH_FAILED;
+  return true;
 }
 
 CUstream new_stream(CUcontext context, unsigned flags) {
@@ -278,7 +298,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, arch() / 10);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, arch() % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, sm_count);
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, arch() / 10 == 12 ? 101376 : 232448);
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 2000000);
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 2500000);
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return give(value, 5120);
@@ -534,6 +554,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     record.stream = config->hStream;
     record.function = function;
     ++record.launches;
+    if (spoil(function->kernel->info.name)) return;
     std::vector<std::string> values;
     values.reserve(function->kernel->info.parameters.size());
     for (const auto& parameter : function->kernel->info.parameters)

@@ -1,6 +1,5 @@
 // The tuning file: plans that `heddle tune` measured to be the fastest, which calls then take in place of the
-// planner's. It is the line "heddle-tuning VERSION", and then one line for each GPU and problem, with tabs between the
-// fields.
+// planner's. It is a GpuTable, with an entry for each GPU and problem.
 #pragma once
 
 #include <filesystem>
@@ -11,8 +10,6 @@
 #include "ops/core/planner.hpp"
 
 namespace heddle::ops {
-
-inline constexpr std::size_t largest_tuning_bytes = std::size_t{16} << 20;
 
 struct TunedEntry {
   std::string gpu;      ///< From `gpu_key`.
@@ -30,7 +27,7 @@ struct Tuning {
 
   /// If several entries match the planner's problem and GPU, the last counts, so that files can be concatenated.
   [[nodiscard]] const TunedEntry* entry_for(const Planner& planner) const;
-  /// None if there is no entry, or if its plan is not legal today.
+  /// None if there is no entry, or if a call would not take its plan today.
   [[nodiscard]] std::optional<Plan> find(const Planner& planner) const;
   /// The plans for every GPU of this one's architecture.
   [[nodiscard]] std::vector<Plan> find_all(const Planner& planner) const;

@@ -1,12 +1,15 @@
 // When the planner may use the kernels for Blackwell, which have never run on the GPUs that they are for.
 #pragma once
 
+#include "ops/core/selftest_record.hpp"
 #include "ops/gemm/problem.hpp"
 
 namespace heddle::ops {
 
-inline bool may_use_blackwell(const GemmProblem& problem, const runtime::DeviceInfo& /*device*/) {
-  return problem.family == KernelFamily::blackwell;
+/// If the call asks for them, or once `heddle selftest` has verified them on this model of GPU.
+inline bool may_use_blackwell(const GemmProblem& problem, const runtime::DeviceInfo& device) {
+  if (problem.family != KernelFamily::automatic) return problem.family == KernelFamily::blackwell;
+  return (runtime::is_sm100(device.arch) || runtime::is_sm120(device.arch)) && has_passed_selftest(device, "blackwell");
 }
 
 }  // namespace heddle::ops
