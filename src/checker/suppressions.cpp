@@ -10,6 +10,7 @@
 #include "checker/report.hpp"
 #include "heddle/layout/error.hpp"
 #include "runtime/file.hpp"
+#include "runtime/in_quotes.hpp"
 #include "runtime/text.hpp"
 
 namespace heddle::checker {
@@ -50,7 +51,7 @@ int line_number(std::string_view digits) {
   int number = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
   if (error != std::errc{} || end != digits.end() || number < 1)
-    throw Error(fmt::format("'{:.40}' is not a line number; write FILE, FILE:12 or FILE:12-20", digits));
+    throw Error(fmt::format("{} is not a line number; write FILE, FILE:12 or FILE:12-20", in_quotes(digits)));
   return number;
 }
 
@@ -59,9 +60,9 @@ Suppression suppression_of(const SuppressionLine& line) {
   Suppression suppression{.kind = emulator::kind_named(lower_case(fields[0])), .reason = line.comment};
   if (!suppression.kind && fields[0] != "*") {
     throw Error(
-        fmt::format("'{:.40}' is not a kind; the kinds are race, uninitialized, out-of-bounds, misaligned, "
+        fmt::format("{} is not a kind; the kinds are race, uninitialized, out-of-bounds, misaligned, "
                     "deadlock, illegal and *",
-                    fields[0]));
+                    in_quotes(fields[0])));
   }
   if (fields.size() < 2 || fields.size() > 3) {
     throw Error(
@@ -87,8 +88,8 @@ void require_version(const std::vector<std::string>& fields) {
   if (fields.size() != 2 || lower_case(fields[0]) != "version")
     throw Error(fmt::format("a file of suppressions starts with the line 'version {}'", suppressions_version));
   if (fields[1] != std::to_string(suppressions_version)) {
-    throw Error(
-        fmt::format("the version is {:.40}, and this heddle reads only version {}", fields[1], suppressions_version));
+    throw Error(fmt::format("the version is {}, and this heddle reads only version {}", in_quotes(fields[1]),
+                            suppressions_version));
   }
 }
 

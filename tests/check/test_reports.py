@@ -129,7 +129,7 @@ class Reports(unittest.TestCase):
     def test_a_bad_file_is_refused_with_its_line(self) -> None:
         for text, cause in [
             ("race *", "known.txt:1: a file of suppressions starts with the line 'version 1'"),
-            ("version 2\nrace *", "known.txt:1: the version is 2"),
+            ("version 2\nrace *", "known.txt:1: the version is '2'"),
             ("version 1\r\n\r\nraces *", "known.txt:3: 'races' is not a kind"),
             ("version 1\nrace", "known.txt:2: expected a kind, a file"),
             ("version 1\nrace a.cu k because of this", "a # before the reason"),

@@ -1,6 +1,7 @@
 # Every build replays the seeds. With HEDDLE_FUZZ, which scripts/fuzz sets, each target is also a libFuzzer program.
-heddle_add_test(fuzz_seeds_test seeds_test.cpp chart.cpp epilogue.cpp layout.cpp npy.cpp plan.cpp ptx.cpp source.cpp suite.cpp
-                LIBRARIES heddle_analysis heddle_harness heddle_emulator fmt::fmt-header-only nlohmann_json::nlohmann_json)
+heddle_add_test(fuzz_seeds_test seeds_test.cpp chart.cpp epilogue.cpp fat_binary.cpp layout.cpp npy.cpp plan.cpp ptx.cpp
+                selftest.cpp source.cpp suite.cpp suppressions.cpp ${PROJECT_SOURCE_DIR}/src/emulator/cudart/fat_binary.cpp
+                LIBRARIES heddle_analysis heddle_checker heddle_harness heddle_emulator fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # The reader of results is a small part of the commands, which the sanitizers' quick build can then leave out.
 foreach(name bench_chart chart_results json)
   target_sources(fuzz_seeds_test PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/${name}.cpp)
@@ -38,3 +39,6 @@ set(suite harness/suite harness/spreadsheet harness/file_format harness/problem 
 add_fuzzer(suite ${suite})
 add_fuzzer(chart cli/chart_results cli/bench_chart cli/json draw/user_text ${suite} LIBRARIES nlohmann_json::nlohmann_json)
 add_fuzzer(plan LIBRARIES heddle)
+add_fuzzer(selftest LIBRARIES heddle)
+add_fuzzer(suppressions LIBRARIES heddle_checker)
+add_fuzzer(fat_binary emulator/cudart/fat_binary LIBRARIES heddle_emulator ${CMAKE_DL_LIBS})

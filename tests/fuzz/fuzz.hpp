@@ -22,6 +22,9 @@ bool npy(std::string_view bytes);
 bool suite(std::string_view bytes);
 bool chart(std::string_view bytes);
 bool plan(std::string_view bytes);
+bool selftest(std::string_view bytes);
+bool suppressions(std::string_view bytes);
+bool fat_binary(std::string_view bytes);
 
 /// No parser throws or catches this type, so it ends the run.
 inline void require(bool holds, std::string_view property, std::string_view about = "") {

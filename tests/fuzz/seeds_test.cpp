@@ -24,6 +24,9 @@ TEST(Seeds, Npy) { replay("npy", npy); }
 TEST(Seeds, Suite) { replay("suite", suite); }
 TEST(Seeds, Chart) { replay("chart", chart); }
 TEST(Seeds, Plan) { replay("plan", plan); }
+TEST(Seeds, Selftest) { replay("selftest", selftest); }
+TEST(Seeds, Suppressions) { replay("suppressions", suppressions); }
+TEST(Seeds, FatBinary) { replay("fat_binary", fat_binary); }
 
 }  // namespace
 }  // namespace heddle::fuzz
