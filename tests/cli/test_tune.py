@@ -127,7 +127,7 @@ class Tune(ProgramTest):
         self.assertEqual(first["kernels"], first["compiled"])
         self.assertEqual(self.run_json("precompile 16x16x64 --reduce none --arch sm_120")["compiled"], 0)
         entries = list((self.folder / "cache").glob("*/*.kernel"))
-        self.assertEqual([b"-arch=sm_120\0" in entry.read_bytes() for entry in entries], [True] * first["kernels"])
+        self.assertEqual([b"-arch=sm_120a\0" in entry.read_bytes() for entry in entries], [True] * first["kernels"])
 
     @needs_mock
     def test_a_gpu_finds_the_precompiled_kernels(self) -> None:
