@@ -16,6 +16,8 @@ project = "heddle"
 extensions = ["autoapi.extension", "breathe", "myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_title = "heddle"
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 default_role = "code"
 myst_heading_anchors = 3
 # Pages link to folders of the source, which are not on the site, and the package imports its compiled module.
