@@ -16,6 +16,7 @@ project = "heddle"
 extensions = ["autoapi.extension", "breathe", "myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_title = "heddle"
+html_show_copyright = False
 html_static_path = ["site.css"]
 html_css_files = ["site.css"]
 default_role = "code"
