@@ -20,7 +20,7 @@ class MmaAtom:
     threads: int
     a: Layout
     b: Layout | None
-    """None for wgmma, which reads B from shared memory."""
+    """None for wgmma and tcgen05.mma, which read B from shared memory."""
     c: Layout
     spelling: str
     """The name that was asked for, which may say more: CuTe's _SS puts a wgmma's A in shared memory."""
@@ -36,7 +36,10 @@ class MmaAtom:
 
 @dataclass(frozen=True)
 class CopyAtom:
-    """One load or store. Each layout maps (thread, bit) to 1024*matrix + 128*row + bit."""
+    """One load or store. Each layout maps (thread, bit) to 1024*matrix + 128*row + bit.
+
+    The bits of tensor memory are counted along each lane in turn.
+    """
 
     name: str
     threads: int

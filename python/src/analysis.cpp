@@ -128,10 +128,10 @@ void make_draw_request(DrawRequest* self, const Source& source, const std::optio
 nb::dict atom(const std::string& name) {
   const NamedAtom found = analysis::atom_named(name);
   nb::dict fields;
-  if (found.kind == NamedAtom::Kind::copy) {
-    const analysis::CopyLayouts layouts = analysis::copy_layouts(found.copy);
-    fields["name"] = str(found.copy);
-    fields["threads"] = found.copy.threads();
+  if (found.kind != NamedAtom::Kind::mma) {
+    const analysis::CopyLayouts layouts = analysis::copy_layouts(found);
+    fields["name"] = layouts.name;
+    fields["threads"] = layouts.threads;
     fields["src_bits"] = layouts.source_bits;
     fields["dst_bits"] = layouts.destination_bits;
     return fields;

@@ -43,7 +43,7 @@ std::string describe_conflict(const TileProblem& problem, const detail::Inspecti
 
 std::string instruction_name(const TileProblem& problem, const Use& use, const detail::Access& access) {
   if (use.kind == Use::Kind::tma) return "tma";
-  if (use.kind == Use::Kind::wgmma) return "wgmma";
+  if (use.kind == Use::Kind::wgmma) return detail::reader_name(use.mma.atom);
   if (!access.tv.ok()) return str(detail::demanded_atom(detail::copy_request(use, problem.element_bits)));
   CopyAtom atom = access.atom;
   // A tile of C is copied out, which cp.async cannot do. A load of the same width costs the same.

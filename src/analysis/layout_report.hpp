@@ -21,7 +21,7 @@ struct Conflict {
 /// The counts are sums over all warps and instructions. They are 0 if the use is not legal, and for TMA and wgmma.
 struct UseReport {
   std::string label;
-  std::string op;            ///< The instruction, or "tma" or "wgmma".
+  std::string op;            ///< The instruction, or "tma", "wgmma" or "tcgen05.mma".
   int bytes_per_thread = 0;  ///< The width of that instruction.
   bool legal = true;
   i64 instructions = 0;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "analysis/atoms.hpp"
 #include "analysis/message.hpp"
 #include "heddle/layout/notation.hpp"
 #include "runtime/text.hpp"
@@ -75,9 +76,11 @@ Partition partition(const PartitionRequest& request) {
   if (!request.mma) throw InputError(parameter::mma + " is needed");
   if (!request.operand) throw InputError(parameter::mma + " needs " + parameter::operand + " A, B or C");
   if (request.mma->kind != NamedAtom::Kind::mma) {
-    throw InputError(parameter::mma + " takes an MMA atom, not " + str(request.mma->copy));
+    throw InputError(parameter::mma + " takes an MMA atom, not " + name_of(*request.mma));
   }
   Partition result = {tiled_mma(request), *request.operand, request.mma->place_of_a};
+  // Each block of a pair has a shared tile of its own, with its half of the operand.
+  if (result.operand != Operand::c) result.mma.atom = detail::operands_in_one_block(result.mma.atom);
   if (request.tile) require_rows_and_columns(*request.tile);
   const i64 rows =
       request.tile ? (*request.tile)[0] : detail::least_extent(result.mma, detail::row_axis(result.operand));

@@ -113,7 +113,8 @@ Picture draw_whole_mma(const DrawRequest& request, bool with_addresses) {
   }
   Picture picture = draw::mma_picture(c.mma, whole, request.colour);
   for (const Operand operand : {Operand::a, Operand::b, Operand::c}) {
-    if (!with_addresses || (operand == Operand::c && c.owners.partial())) continue;
+    // A pair's operands lie in two blocks, so no one layout has their addresses.
+    if (!with_addresses || c.mma.atom.blocks() == 2 || (operand == Operand::c && c.owners.partial())) continue;
     draw::Tile& drawn = picture.tiles[static_cast<int>(operand)];
     one_operand.operand = operand;
     one_operand.tile = {drawn.rows, drawn.cols};

@@ -205,7 +205,7 @@ CopyAtom read_copy_atom(Name name, const std::string& text, const Source& source
   const NamedAtom found = atom_named(text);
   if (found.kind == NamedAtom::Kind::copy) return found.copy;
   throw InputError(name + " takes an instruction that moves data, such as ld.b128 or ldmatrix.x4, not " +
-                   str(found.mma));
+                   name_of(found));
 }
 
 ExactAccess read_access(const std::string& text, const Source& source) {
@@ -234,7 +234,11 @@ void read_subject(DrawRequest& request, const Expression& expression, std::span<
   if (names_an_atom(expression)) {
     const NamedAtom atom = atom_named(expression.text);
     if (atom.kind == NamedAtom::Kind::mma) return set_once(request.tile.mma, parameter::mma, atom);
-    return set_once(request.copy, parameter::copy, atom.copy);
+    if (atom.kind == NamedAtom::Kind::copy) return set_once(request.copy, parameter::copy, atom.copy);
+    const Ownership held = warp_ownership(atom.tmem_copy);
+    set_once(request.tile.tile, parameter::tile, Extents{held.rows, held.cols});
+    if (!request.title) request.title = str(atom.tmem_copy, ", whose rows are lanes of tensor memory");
+    return set_once(request.tv, parameter::tv, held.tv);
   }
   const Object subject = evaluate_object(expression.text, *expression.source, run_time_values).object;
   if (subject.as<CuteCopy>() != nullptr || subject.as<CuteCopyAtom>() != nullptr) return set_copy(request, subject);

@@ -58,9 +58,12 @@ void add_operand(TileProblem& problem, const Partition& operand, const TileReque
       (operand.place_of_a == PlaceOfA::registers || (request.instruction && operand.place_of_a == PlaceOfA::unsaid));
   const std::string label = str("operand ", operand.operand);
   problem.operand_use = static_cast<int>(problem.uses.size());
-  if (operand.mma.atom.is_wgmma() && !store && !in_registers) {
+  if (store && operand.mma.atom.blocks() == 2)
+    throw Error("each block of a pair stores its own 128 rows of C, so ask about the atom with m128");
+  if (operand.mma.atom.reads_in_place() && !store && !in_registers) {
     if (request.instruction) {
-      throw InputError(parameter::instruction + ": wgmma reads " + label + " in place, with no instruction");
+      throw InputError(parameter::instruction + str(": ", detail::reader_name(operand.mma.atom), " reads ") + label +
+                       " in place, with no instruction");
     }
     return add_use(problem, read_by_wgmma(operand.mma, operand.operand), label);
   }

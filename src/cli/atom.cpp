@@ -10,10 +10,10 @@ namespace heddle::cli {
 namespace {
 
 Json to_json(const NamedAtom& atom) {
-  if (atom.kind == NamedAtom::Kind::copy) {
-    const analysis::CopyLayouts layouts = analysis::copy_layouts(atom.copy);
-    return {{"name", str(atom.copy)},
-            {"threads", atom.copy.threads()},
+  if (atom.kind != NamedAtom::Kind::mma) {
+    const analysis::CopyLayouts layouts = analysis::copy_layouts(atom);
+    return {{"name", layouts.name},
+            {"threads", layouts.threads},
             {"src_bits", str(layouts.source_bits)},
             {"dst_bits", str(layouts.destination_bits)}};
   }
@@ -31,6 +31,10 @@ Json to_json(const NamedAtom& atom) {
 void print_operand(const MmaAtom& mma, Operand operand, const Ownership& owners) {
   fmt::print("  {}  {:<12} {}\n", str(operand), str(owners.rows, 'x', owners.cols, ' ', mma.type(operand)),
              str(owners.tv));
+  if (mma.is_tcgen05()) {
+    const char* const place = operand == Operand::c ? "in tensor memory, a row in each lane" : "in shared memory";
+    return fmt::print("{:18}{}{}\n", "", mma.blocks() == 2 ? "each block has half the rows " : "", place);
+  }
   if (owners.threads() > 1 && owners.values() == owners.rows * owners.cols) {
     return fmt::print("{:18}read whole from shared memory\n", "");
   }
@@ -43,10 +47,13 @@ void print_operand(const MmaAtom& mma, Operand operand, const Ownership& owners)
 void print_mma(const NamedAtom& atom) {
   const MmaAtom& mma = atom.mma;
   const analysis::MmaLayouts layouts = analysis::mma_layouts(atom);
-  fmt::print("{}\nM = {}, N = {}, K = {}, by {}, on sm_{}{}. CuTe: {}\n\n", str(mma), mma.m, mma.n, mma.k,
-             counted(mma.threads(), "thread"), layouts.first_arch, mma.is_wgmma() ? "a" : " and later",
-             layouts.cute_name);
-  fmt::print("(thread, value) -> row + rows*col, where A is MxK, B is NxK and C is MxN:\n");
+  const std::string who = !mma.is_tcgen05()   ? counted(mma.threads(), "thread")
+                          : mma.blocks() == 2 ? "one thread for a pair of blocks"
+                                              : "one thread for its block";
+  fmt::print("{}\nM = {}, N = {}, K = {}, by {}, on sm_{}{}. CuTe: {}\n\n", str(mma), mma.m, mma.n, mma.k, who,
+             layouts.first_arch, mma.reads_in_place() ? "a" : " and later", layouts.cute_name);
+  fmt::print("({}, value) -> row + rows*col, where A is MxK, B is NxK and C is MxN:\n",
+             mma.is_tcgen05() ? "lane" : "thread");
   print_operand(mma, Operand::a, layouts.a);
   print_operand(mma, Operand::b, layouts.b);
   print_operand(mma, Operand::c, layouts.c);
@@ -57,8 +64,19 @@ void print_mma(const NamedAtom& atom) {
   if (layouts.thread_lanes) fmt::print("\nthread -> lane: {}\n", str(*layouts.thread_lanes));
 }
 
-void print_copy(const CopyAtom& atom) {
-  const analysis::CopyLayouts layouts = analysis::copy_layouts(atom);
+void print_tmem_copy(const TmemCopyAtom& atom) {
+  const Ownership held = analysis::warp_ownership(atom);
+  fmt::print("{}\n{} for each thread of a warp, on sm_100a. CuTe: {}\n\n", str(atom),
+             counted(atom.registers(), "register"), str(cute_name(atom)));
+  fmt::print("Warp w of a warpgroup reaches lanes 32w to 32w + 31 of tensor memory, and this moves {} of {} of them.\n",
+             counted(held.cols, "column"), held.rows);
+  fmt::print("(thread, register) -> lane + {}*column:\n  {}\n", held.rows, str(held.tv));
+}
+
+void print_copy(const NamedAtom& named) {
+  if (named.kind == NamedAtom::Kind::tmem_copy) return print_tmem_copy(named.tmem_copy);
+  const CopyAtom& atom = named.copy;
+  const analysis::CopyLayouts layouts = analysis::copy_layouts(named);
   fmt::print("{}\n{} for each thread. CuTe: {}\n\n", str(atom), counted(atom.bytes, "byte"), str(cute_name(atom)));
   if (atom.is_matrix()) {
     fmt::print("Lanes 0 to {} each give the address of one row of 16 bytes.\n", atom.addressing_lanes() - 1);
@@ -68,7 +86,7 @@ void print_copy(const CopyAtom& atom) {
              str(layouts.destination_bits));
 }
 
-/// Each wgmma has one line for all its widths.
+/// Each wgmma and tcgen05 instruction has one line for all its widths.
 void print_list() {
   for (const MmaAtom& atom : analysis::all_mma_atoms()) {
     if (!atom.is_wgmma()) {
@@ -80,6 +98,18 @@ void print_list() {
     }
   }
   for (const CopyAtom& atom : analysis::all_copy_atoms()) fmt::print("{:<40}{}\n", str(atom), str(cute_name(atom)));
+  for (const MmaAtom& atom : analysis::all_tcgen05_atoms()) {
+    if (atom.n != 256) continue;
+    const int step = (is_integer(atom.a) ? 16 : 8) * atom.blocks();
+    fmt::print("{:<40}N = {} to 256 by {}\n",
+               str("tcgen05.mma.m", atom.m, "nNk", atom.k, '.', atom.c, '.', atom.a, '.', atom.b),
+               is_integer(atom.a) && atom.blocks() == 1 ? "8, 16, 24, and 32" : std::to_string(step), step);
+  }
+  for (const TmemCopyAtom& atom : analysis::all_tmem_copy_atoms()) {
+    if (atom.registers() == 128)
+      fmt::print("{:<40}N = 1, 2, 4 and so on to {}\n",
+                 str(atom.stores ? "tcgen05.st." : "tcgen05.ld.", atom.lanes, 'x', atom.bits, "b.xN"), atom.repeats);
+  }
 }
 
 struct Atom {
@@ -95,7 +125,7 @@ struct Atom {
     if (name) {
       const NamedAtom atom = analysis::atom_named(*name);
       if (json) print_json(to_json(atom));
-      if (!json) atom.kind == NamedAtom::Kind::mma ? print_mma(atom) : print_copy(atom.copy);
+      if (!json) atom.kind == NamedAtom::Kind::mma ? print_mma(atom) : print_copy(atom);
     } else if (json) {
       print_json({{"atoms", analysis::all_atom_names()}});
     } else {
@@ -110,10 +140,11 @@ const Register<Atom> atom_command({
     .summary = "Show which thread holds what in one instruction",
     .examples = "heddle atom mma.m16n8k16.f32.f16.f16.f32\n"
                 "heddle atom SM90_64x96x16_F32BF16BF16_SS\n"
+                "heddle atom tcgen05.mma.m256n256k16.f32.bf16.bf16\n"
                 "heddle atom ldmatrix.x4.trans --json\n"
                 "heddle atom",
-    .details = "The types in a name are D.A.B.C for mma and D.A.B for wgmma. A wgmma has A in registers, unless it is\n"
-               "given by CuTe's name with _SS.",
+    .details = "The types in a name are D.A.B.C for mma and D.A.B for wgmma and tcgen05.mma. A wgmma has A in\n"
+               "registers, unless it is given by CuTe's name with _SS.",
 });
 
 }  // namespace

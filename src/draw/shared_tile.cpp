@@ -109,7 +109,7 @@ class SharedTilePainter {
 
   void add_hardware_use(const Use& use, const std::string& label) {
     const bool tma = use.kind == Use::Kind::tma;
-    const std::string name = label + (tma ? " by TMA" : " by wgmma");
+    const std::string name = label + " by " + (tma ? "TMA" : detail::reader_name(use.mma.atom));
     picture_.notes.push_back(name + ": legal, and no lane gives an address.");
     const Tile& tile = picture_.tiles[0];
     if (tma) {

@@ -165,11 +165,12 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
     own.name = str(operand);
     own.row_axis = axes[down];
     own.col_axis = stands_for == 1 ? axes[across] : stands_for == 2 ? "kept" : "four";
-    const bool in_place = atom.is_wgmma() && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
+    const bool in_place =
+        atom.reads_in_place() && (operand == Operand::b || (operand == Operand::a && tile.a_in_shared));
     const Ownership owners = in_place ? detail::shared_ownership(mma, operand, own.rows, own.cols)
                                       : ownership(mma, operand, own.rows, own.cols);
     if (!owners.ok()) throw Error(text("operand ", operand, ": ", owners.tv.refusal));
-    const int width = atom.rows(operand) * atom.cols(operand) / (in_place ? 1 : atom.threads());
+    const int width = atom.rows(operand) * atom.cols(operand) / (in_place ? atom.blocks() : atom.threads());
     const int assignment = in_place ? add_wgmma_assignment(picture, number, owners, width, "")
                                     : add_register_assignment(picture, number, owners, "");
 
@@ -190,6 +191,10 @@ Picture mma_picture(const TiledMma& mma, const MmaTile& tile, Colouring colourin
   picture.sequences = {sequence};
   picture.notes = {str("Tile ", extents[0], 'x', extents[1], 'x', extents[2], ", ") + counted(mma.threads(), "thread") +
                    (size(mma.grid) > 1 ? str(", atoms ", mma.grid) : "") + permuted + "."};
+  if (atom.is_tcgen05())
+    picture.notes.emplace_back(
+        "One thread issues it. For A and B, G is the block that holds them. For C, T is the lane of tensor memory, "
+        "counted through the pair, and V its column.");
   if (atom.is_sparse())
     picture.notes.emplace_back(
         "A has the two that are kept of each four along K, and an element of E has their positions.");

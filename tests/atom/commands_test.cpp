@@ -29,6 +29,36 @@ TEST(AtomCommand, ListsAtomsAndHelpsWithNearMisses) {
   EXPECT_TRUE(refuses("atom ''", "there is no atom"));
 }
 
+// The layouts are those of CuTe's Copy_Traits for these names.
+TEST(AtomCommand, KnowsTheCopiesOfTensorMemory) {
+  EXPECT_EQ(json_of("atom SM100_TMEM_LOAD_16dp256b1x")["dst_bits"], "((4,8),(64,2)):((64,256),(1,2048))");
+  EXPECT_EQ(json_of("atom tcgen05.ld.16x64b")["dst_bits"], "((2,2,8),32):((512,32,64),1)");
+  EXPECT_EQ(json_of("atom tcgen05.st.sync.aligned.32x32b.x4.b32")["src_bits"], "(32,128):(128,1)");
+  EXPECT_TRUE(contains(run_heddle("atom tcgen05.st.16x128b.x2").out, "CuTe: SM100_TMEM_STORE_16dp128b2x\n"));
+  EXPECT_TRUE(contains(run_heddle("draw tcgen05.ld.16x256b").out, "lanes of tensor memory"));
+  EXPECT_TRUE(refuses("atom tcgen05.ld.16x256b.x64", "at most 128 registers"));
+  EXPECT_TRUE(refuses("atom tcgen05.ld.32x64b", "not 32x64b"));
+}
+
+TEST(AtomCommand, KnowsTcgen05) {
+  const std::string pair = "tcgen05.mma.m256n64k16.f32.bf16.bf16";
+  EXPECT_EQ(json_of("atom " + pair)["c"], "(256,64):(1,256)");
+  EXPECT_TRUE(contains(run_heddle("atom " + pair).out, "for a pair of blocks, on sm_100a"));
+  EXPECT_TRUE(contains(run_heddle("draw " + pair).out, "lane of tensor memory"));
+  EXPECT_TRUE(refuses("atom tcgen05.mma.m256n24k16.f32.f16.f16", "a multiple of 16 up to 256, not 24"));
+  EXPECT_TRUE(refuses("atom SM100_MMA_F16BF16_SS", "by its shape and types"));
+  EXPECT_TRUE(refuses("partition --operand C --atoms 2x1x1 --mma " + pair, "no grid and no permutation"));
+
+  // A block has half of B. Unlike wgmma, the instruction can transpose bytes.
+  const std::string half_of_b = "explain --operand B --tile 32x64 --mma " + pair + " --layout ";
+  EXPECT_EQ(run_heddle(half_of_b + "'Sw<3,3,3>o(32,64):(64,1)'").status, 0);
+  EXPECT_EQ(run_heddle(half_of_b + "'(32,64):(72,1)'").status, 1);
+  EXPECT_EQ(run_heddle("explain --operand A --tile 128x32 --layout 'Sw<3,4,3>o(128,32):(1,128)' "
+                       "--mma tcgen05.mma.m128n64k32.s32.s8.s8")
+                .status,
+            0);
+}
+
 TEST(PartitionCommand, MatchesTheOracle) {
   const std::vector<std::string> lines = data_lines("partitions.jsonl");
   ASSERT_EQ(lines.size(), 152);

@@ -3,7 +3,7 @@ if(NOT HEDDLE_NVCC)
 endif()
 find_package(Python3 3.9 REQUIRED)
 
-foreach(topic copies products hopper)
+foreach(topic copies products hopper blackwell)
   foreach(compiler nvcc nvrtc)
     heddle_register_test(errors_${topic}_${compiler} ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_errors.py
                          ${HEDDLE_NVCC} ${compiler} ${CMAKE_CURRENT_SOURCE_DIR}/${topic}.cu)

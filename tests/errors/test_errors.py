@@ -4,14 +4,15 @@ A case is a function with comments above it, and what comes before the first cas
 error, in under 20 lines, with every phrase that follows a `// says:`. `// arch:` and `// only:` give an architecture
 other than sm_90a, and the one compiler that the case is for.
 
-The cases are compiled together, and the errors dealt out by their last frame. A template is instantiated only once, so
-a case that fails there is compiled again by itself, as are those that are named.
+The cases of the commonest architecture are compiled together, and the errors dealt out by their last frame. A template
+is instantiated only once, so a case that fails there is compiled again by itself, as are those that are named.
 """
 
 from __future__ import annotations
 
 import ctypes
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -103,7 +104,7 @@ def main(nvcc: str, compiler: str, file: str, *names: str) -> int:
     nvrtc = libraries[0] if compiler == "nvrtc" else None
     common, cases = read_cases(Path(file))
     cases = [case for case in cases if case.notes("only") in ([], [compiler]) and (case.name in names or not names)]
-    together = [case for case in cases if not case.notes("arch") and not names]
+    together = [] if names else [case for case in cases if case.arch == statistics.mode(each.arch for each in cases)]
     outputs = dealt_out(compiled(nvcc, nvrtc, common, together)) if together else {}
     failures = 0
     for case in cases:

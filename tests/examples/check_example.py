@@ -1,4 +1,4 @@
-"""Runs one example on the emulator, as a user would. Usage: check_example.py HEDDLE NVCC SOURCE."""
+"""Runs one example on the emulator, as a user would. Usage: check_example.py HEDDLE NVCC SOURCE [OPTION...]."""
 
 import json
 import os
@@ -11,11 +11,11 @@ MOST_LINES = 120
 LONGER = {"attention.cu": 200}
 
 
-def problems(heddle: str, nvcc: str, source: Path) -> list[str]:
+def problems(heddle: str, nvcc: str, source: Path, options: list[str]) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.json"
         process = subprocess.run(
-            [heddle, "check", source, "--report", path],
+            [heddle, "check", source, "--report", path, *options],
             env=os.environ | {"HEDDLE_NVCC": nvcc},
             stdout=subprocess.PIPE,
             text=True,
@@ -44,4 +44,4 @@ def problems(heddle: str, nvcc: str, source: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(sys.argv[1], sys.argv[2], Path(sys.argv[3]))) or None)
+    sys.exit("\n".join(problems(sys.argv[1], sys.argv[2], Path(sys.argv[3]), sys.argv[4:])) or None)

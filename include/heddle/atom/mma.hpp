@@ -14,7 +14,7 @@ enum class Operand { a, b, c, e };
 
 /// One instruction that computes C += A * B. CuTe calls it an `MMA_Atom`.
 struct MmaAtom {
-  enum class Kind { fma, mma, wgmma, sparse_mma, sparse_wgmma };
+  enum class Kind { fma, mma, wgmma, sparse_mma, sparse_wgmma, tcgen05 };
 
   Kind kind = Kind::fma;
   int m = 1;
@@ -28,6 +28,12 @@ struct MmaAtom {
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_wgmma() const {
     return kind == Kind::wgmma || kind == Kind::sparse_wgmma;
   }
+  /// Whether it is Blackwell's tcgen05.mma, which adds to tensor memory.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_tcgen05() const { return kind == Kind::tcgen05; }
+  /// Whether the instruction reads operands from shared memory by itself.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool reads_in_place() const { return is_wgmma() || is_tcgen05(); }
+  /// 2 for a tcgen05.mma that a pair of blocks runs. Each has half the rows of A, of B and of C.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int blocks() const { return is_tcgen05() && m == 256 ? 2 : 1; }
   /// Whether A has 2:4 sparsity.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_sparse() const {
     return kind == Kind::sparse_mma || kind == Kind::sparse_wgmma;
@@ -35,9 +41,10 @@ struct MmaAtom {
   /// Volta's instruction runs four products in a warp, each on eight of its lanes.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr bool is_volta() const { return m == 8 && a == Type::f16; }
 
-  /// How many threads run one instruction together.
+  /// How many threads run one instruction together. One thread issues a tcgen05.mma, so there the lanes of tensor
+  /// memory stand for the threads.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int threads() const {
-    return kind == Kind::fma ? 1 : is_wgmma() ? 128 : is_volta() ? 8 : 32;
+    return kind == Kind::fma ? 1 : reads_in_place() ? 128 * blocks() : is_volta() ? 8 : 32;
   }
   /// The rows of an operand in one instruction.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int rows(Operand operand) const { return operand == Operand::b ? n : m; }
@@ -53,16 +60,17 @@ struct MmaAtom {
   constexpr bool operator==(const MmaAtom&) const = default;
 };
 
-/// As in "mma.m16n8k16.f32.f16.f16.f32", "wgmma.m64n256k16.f32.bf16.bf16" or "fma.f32".
+/// As in "mma.m16n8k16.f32.f16.f16.f32", "wgmma.m64n256k16.f32.bf16.bf16", "tcgen05.mma.m128n256k16.f32.f16.f16" or
+/// "fma.f32".
 HEDDLE_HOST_DEVICE constexpr void write(Text& out, const MmaAtom& atom) {
   if (atom.kind == MmaAtom::Kind::fma) {
     out << "fma." << atom.c;
     return;
   }
-  out << (atom.is_wgmma() ? "wgmma" : "mma") << (atom.is_sparse() ? ".sp.m" : ".m") << atom.m << 'n' << atom.n << 'k'
-      << atom.k;
+  out << (atom.is_tcgen05() ? "tcgen05." : atom.is_wgmma() ? "wg" : "") << (atom.is_sparse() ? "mma.sp.m" : "mma.m")
+      << atom.m << 'n' << atom.n << 'k' << atom.k;
   out << '.' << atom.c << '.' << atom.a << '.' << atom.b;
-  if (!atom.is_wgmma()) out << '.' << atom.c;
+  if (!atom.reads_in_place()) out << '.' << atom.c;
 }
 
 HEDDLE_HOST_DEVICE constexpr void write(Text& out, Operand operand) { out << "ABCE"[static_cast<int>(operand)]; }
@@ -73,7 +81,8 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_tensor_core_types(const MmaAtom& atom
   if (atom.a == Type::f32 || (is_integer(atom.a) && bits(atom.a) == 32)) {
     return {"tensor cores do not multiply f32 or 32-bit integers: use tf32, or the FMA atom"};
   }
-  if (atom.a == Type::e2m1 || atom.a == Type::e8m0) return {"these tensor cores multiply neither e2m1 nor e8m0"};
+  if ((atom.a == Type::e2m1 && !atom.is_tcgen05()) || atom.a == Type::e8m0)
+    return {"these tensor cores multiply neither e2m1 nor e8m0"};
   const bool may_mix = is_fp8(atom.a) ? is_fp8(atom.b) : is_integer(atom.a) && is_integer(atom.b);
   if (atom.a != atom.b && !(may_mix && bits(atom.a) == bits(atom.b))) {
     return {"A and B must have one type, apart from the sign of integers and the two forms of fp8"};
@@ -106,6 +115,20 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_warpgroup_shape(const MmaAtom& atom) 
   if (is_integer(atom.a) && atom.n > 32 && atom.n % 16 != 0) {
     return {"above 32, an integer wgmma's N is a multiple of 16, not {}", {atom.n}};
   }
+  return {};
+}
+
+HEDDLE_HOST_DEVICE constexpr Refusal check_tcgen05_shape(const MmaAtom& atom) {
+  if (atom.a == Type::f64 || (is_integer(atom.a) && bits(atom.a) == 4))
+    return {"tcgen05.mma takes neither f64 nor integers of 4 bits: use mma.sync"};
+  if (bits(atom.c) != 32) return {"heddle's tcgen05 atoms sum in f32 or s32"};
+  if (atom.m != 128 && atom.m != 256)
+    return {"heddle's tcgen05 atoms have M = 128 for one block, or 256 for a pair, not {}", {atom.m}};
+  if (atom.k != 256 / bits(atom.a))
+    return {"tcgen05.mma has K = {} for this type, not {}", {256 / bits(atom.a), atom.k}};
+  const int step = (is_integer(atom.a) && atom.n * atom.blocks() > 24 ? 16 : 8) * atom.blocks();
+  if (atom.n < 8 || atom.n > 256 || atom.n % step != 0)
+    return {"this tcgen05.mma's N is a multiple of {} up to 256, not {}", {step, atom.n}};
   return {};
 }
 
@@ -159,6 +182,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const MmaAtom& atom) {
   }
   if (const Refusal why = detail::check_tensor_core_types(atom)) return why;
   if (atom.is_sparse()) return detail::check_sparse_shape(atom);
+  if (atom.is_tcgen05()) return detail::check_tcgen05_shape(atom);
   return atom.kind == MmaAtom::Kind::mma ? detail::check_warp_shape(atom) : detail::check_warpgroup_shape(atom);
 }
 
@@ -166,6 +190,7 @@ namespace detail {
 
 /// The oldest architecture that heddle runs the atom on: 80 for sm_80, and so on.
 HEDDLE_HOST_DEVICE constexpr int first_arch(const MmaAtom& atom) {
+  if (atom.is_tcgen05()) return 100;
   if (atom.is_wgmma() || (atom.a == Type::f64 && atom.m == 16)) return 90;
   return is_fp8(atom.a) ? 89 : 80;
 }
@@ -175,9 +200,25 @@ HEDDLE_HOST_DEVICE constexpr Layout thread_ids(const MmaAtom& atom) {
   return atom.is_volta() ? make_layout(Layout(4, 1), Layout(2, 16)) : Layout(atom.threads(), 1);
 }
 
-/// wgmma reads an operand in shared memory as a whole, so there every thread has all of it.
+/// What to call an instruction that reads its operands in place.
+HEDDLE_HOST_DEVICE constexpr const char* reader_name(const MmaAtom& atom) {
+  return atom.is_tcgen05() ? "tcgen05.mma" : "wgmma";
+}
+
+/// The part of a pair's instruction whose A and B lie in one block. Any other atom is returned as it is.
+HEDDLE_HOST_DEVICE constexpr MmaAtom operands_in_one_block(MmaAtom atom) {
+  atom.n /= atom.blocks();
+  atom.m /= atom.blocks();
+  return atom;
+}
+
+/// An operand in shared memory is read as a whole, so there every thread has all that lies in its block.
 HEDDLE_HOST_DEVICE constexpr Ownership shared_ownership(const MmaAtom& atom, Operand operand) {
   const int rows = atom.rows(operand);
+  if (atom.blocks() == 2) {
+    const Layout half = make_layout(Layout(rows / 2, 1), Layout(atom.k, rows));
+    return {rows, atom.k, make_layout(make_layout(Layout(128, 0), Layout(2, rows / 2)), half)};
+  }
   return {rows, atom.cols(operand), make_layout(Layout(atom.threads(), 0), col_major(rows, atom.cols(operand)))};
 }
 
@@ -194,7 +235,8 @@ HEDDLE_HOST_DEVICE constexpr Ownership ownership(const MmaAtom& atom, Operand op
   }
   if (atom.kind == MmaAtom::Kind::fma) return {1, 1, make_layout(Layout(), Layout())};
   if (atom.is_volta()) return {rows, cols, detail::volta_layout(atom, operand)};
-  if (atom.is_wgmma() && operand == Operand::b) return detail::shared_ownership(atom, operand);
+  if (atom.reads_in_place() && operand == Operand::b) return detail::shared_ownership(atom, operand);
+  if (atom.is_tcgen05()) return {rows, cols, col_major(rows, cols)};  // A lane of tensor memory holds a row.
 
   // Every other atom has the same pattern. Four lanes share a row, with `run` adjacent columns each, and a warp covers
   // eight rows. A thread's further values lie eight rows down, then further along the row.

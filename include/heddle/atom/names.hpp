@@ -4,12 +4,13 @@
 
 #include "heddle/atom/copy.hpp"
 #include "heddle/atom/mma.hpp"
+#include "heddle/atom/tmem.hpp"
 
 namespace heddle {
 
 /// The MMA or copy atom that a name stands for, or the reason why it stands for none.
 struct NamedAtom {
-  enum class Kind { unknown, mma, copy };
+  enum class Kind { unknown, mma, copy, tmem_copy };
   /// CuTe has two names for each wgmma, which tell where operand A lies.
   enum class PlaceOfA { unsaid, registers, shared };
 
@@ -18,6 +19,7 @@ struct NamedAtom {
   CopyAtom copy = {};
   PlaceOfA place_of_a = PlaceOfA::unsaid;
   Refusal refusal = {};
+  TmemCopyAtom tmem_copy = {};
 };
 
 namespace detail {
@@ -77,7 +79,14 @@ class NameReader {
 };
 
 HEDDLE_HOST_DEVICE constexpr NamedAtom named(const MmaAtom& atom) {
-  return {.kind = NamedAtom::Kind::mma, .mma = atom, .refusal = check(atom)};
+  return {.kind = NamedAtom::Kind::mma,
+          .mma = atom,
+          .place_of_a = atom.is_tcgen05() ? NamedAtom::PlaceOfA::shared : NamedAtom::PlaceOfA::unsaid,
+          .refusal = check(atom)};
+}
+
+HEDDLE_HOST_DEVICE constexpr NamedAtom named(const TmemCopyAtom& atom) {
+  return {.kind = NamedAtom::Kind::tmem_copy, .refusal = check(atom), .tmem_copy = atom};
 }
 
 HEDDLE_HOST_DEVICE constexpr NamedAtom named(CopyAtom::Kind kind, int bits, bool transposed = false) {
@@ -93,7 +102,7 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_types(NameReader& in, MmaAtom atom, 
   if (!next(atom.c) || !next(atom.a) || !next(atom.b)) return {};
   NamedAtom found = named(atom);
   Type addend = atom.c;
-  if (!atom.is_wgmma() && !next(addend)) return {};
+  if (!atom.reads_in_place() && !next(addend)) return {};
   if (addend != atom.c) found.refusal = {"the first type, D's, and the last, C's, must be the same"};
   return found;
 }
@@ -101,7 +110,8 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_types(NameReader& in, MmaAtom atom, 
 HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_mma(NameReader& in, MmaAtom::Kind kind) {
   MmaAtom atom{kind};
   in.skip(".mma_async");
-  if (in.take(".sp")) atom.kind = atom.is_wgmma() ? MmaAtom::Kind::sparse_wgmma : MmaAtom::Kind::sparse_mma;
+  if (!atom.is_tcgen05() && in.take(".sp"))
+    atom.kind = atom.is_wgmma() ? MmaAtom::Kind::sparse_wgmma : MmaAtom::Kind::sparse_mma;
   in.skip("::ordered_metadata", ".sync", ".aligned", ".row.col");
   if (!(in.take(".m") && in.number(atom.m) && in.take("n") && in.number(atom.n) && in.take("k") && in.number(atom.k))) {
     return {};
@@ -132,8 +142,20 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_vector(NameReader& in, CopyAtom:
   return named(kind, count * width);
 }
 
+HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_tcgen05(NameReader& in) {
+  if (in.take("mma")) return read_ptx_mma(in, MmaAtom::Kind::tcgen05);
+  TmemCopyAtom atom{.stores = in.take("st")};
+  if (!atom.stores && !in.take("ld")) return {};
+  in.skip(".sync", ".aligned");
+  if (!(in.take(".") && in.number(atom.lanes) && in.take("x") && in.number(atom.bits) && in.take("b"))) return {};
+  if (in.take(".x") && !in.number(atom.repeats)) return {};
+  in.skip(".b32");
+  return named(atom);
+}
+
 HEDDLE_HOST_DEVICE constexpr NamedAtom read_ptx_name(NameReader& in) {
   using Kind = CopyAtom::Kind;
+  if (in.take("tcgen05.")) return read_ptx_tcgen05(in);
   if (in.take("mma")) return read_ptx_mma(in, MmaAtom::Kind::mma);
   if (in.take("wgmma")) return read_ptx_mma(in, MmaAtom::Kind::wgmma);
   if (in.take("ldmatrix")) return read_ptx_matrix(in, Kind::load_matrix);
@@ -175,6 +197,13 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_cute_matrix(NameReader& in) {
   return named(load ? CopyAtom::Kind::load_matrix : CopyAtom::Kind::store_matrix, width * count, width == 16);
 }
 
+HEDDLE_HOST_DEVICE constexpr NamedAtom read_cute_tmem_copy(NameReader& in) {
+  TmemCopyAtom atom{.stores = in.take("store_")};
+  const bool is_named = (atom.stores || in.take("load_")) && in.number(atom.lanes) && in.take("dp") &&
+                        in.number(atom.bits) && in.take("b") && in.number(atom.repeats) && in.take("x");
+  return is_named ? named(atom) : NamedAtom{};
+}
+
 HEDDLE_HOST_DEVICE constexpr NamedAtom read_cute_name(NameReader& in) {
   in.skip("cute::", "mma_atom<", "copy_atom<", "mma_traits<", "copy_traits<", " ");
   if (in.take("universalfma")) {
@@ -190,6 +219,7 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom read_cute_name(NameReader& in) {
     const int width = in.cpp_type_bits();
     return width == 0 ? NamedAtom{} : named(universal ? CopyAtom::Kind::load : CopyAtom::Kind::async, width);
   }
+  if (in.take("tmem_")) return read_cute_tmem_copy(in);
   return in.take("u") ? read_cute_matrix(in) : read_cute_mma(in);
 }
 
@@ -208,8 +238,13 @@ HEDDLE_HOST_DEVICE constexpr NamedAtom find_atom(const char* name) {
   return {.refusal = {"no atom has such a name"}};
 }
 
-/// CuTe's name for the atom. For a wgmma it is the one with A in registers.
+/// CuTe's name for the atom. For a wgmma it is the one with A in registers. For a tcgen05.mma it is the template with A
+/// in shared memory, which takes the shape and the types as arguments.
 HEDDLE_HOST_DEVICE constexpr Text cute_name(const MmaAtom& atom) {
+  if (atom.is_tcgen05()) {
+    const char* const kinds[] = {"MXF4", is_integer(atom.a) ? "S8" : "F8F6F4", "F16BF16", "TF32"};
+    return text("SM100_MMA_", kinds[detail::floor_log2(bits(atom.a) / 4)], atom.blocks() == 2 ? "_2x1SM_SS" : "_SS");
+  }
   if (atom.kind == MmaAtom::Kind::fma) {
     return text("UniversalFMA<", atom.c == Type::f32 ? "float" : atom.c == Type::f64 ? "double" : "int32_t", '>');
   }
@@ -221,6 +256,11 @@ HEDDLE_HOST_DEVICE constexpr Text cute_name(const MmaAtom& atom) {
     out << static_cast<char>(types.chars[i] >= 'a' ? types.chars[i] - 'a' + 'A' : types.chars[i]);
   }
   return out << (!warpgroup ? "_TN" : bits(atom.a) == 16 ? "_RS" : "_RS_TN");
+}
+
+HEDDLE_HOST_DEVICE constexpr Text cute_name(const TmemCopyAtom& atom) {
+  return text(atom.stores ? "SM100_TMEM_STORE_" : "SM100_TMEM_LOAD_", atom.lanes, "dp", atom.bits, 'b', atom.repeats,
+              'x');
 }
 
 HEDDLE_HOST_DEVICE constexpr Text cute_name(const CopyAtom& atom) {

@@ -46,6 +46,7 @@ inline constexpr char reduce_op_name<ReduceOp::max>[] = ".max";
 #define HEDDLE_LOAD_HINTED(d) HEDDLE_LOAD(d) ".L2::cache_hint [%0],"
 #define HEDDLE_MULTICAST_PLAIN(d) HEDDLE_LOAD(d) ".multicast::cluster [%0],"
 #define HEDDLE_MULTICAST_HINTED(d) HEDDLE_LOAD(d) ".multicast::cluster.L2::cache_hint [%0],"
+#define HEDDLE_LOAD_FOR_PAIR(d) HEDDLE_LOAD(d) ".cta_group::2 [%0],"
 #define HEDDLE_PREFETCH(d) "cp.async.bulk.prefetch.tensor." d ".L2.global"
 #define HEDDLE_STORE_PLAIN(d) "cp.async.bulk.tensor." d ".global.shared::cta.bulk_group"
 #define HEDDLE_STORE_HINTED(d) HEDDLE_STORE_PLAIN(d) ".L2::cache_hint"
@@ -66,6 +67,14 @@ HEDDLE_DEVICE void load_box(u32 shared, const void* map, const int (&at)[5], u32
   } else {
     HEDDLE_TMA_RANKS(HEDDLE_LOAD_HINTED, ", [%2], %4");
   }
+}
+
+/// The barrier may be that of the other block of a tcgen05 pair.
+template <int Rank>
+HEDDLE_DEVICE void load_box_for_pair(u32 shared, const void* map, const int (&at)[5], u32 barrier) {
+  const u16 blocks = 0;
+  const u64 policy = 0;
+  HEDDLE_TMA_RANKS(HEDDLE_LOAD_FOR_PAIR, ", [%2]");
 }
 
 template <int Rank>
@@ -106,6 +115,7 @@ HEDDLE_DEVICE void prefetch_box(const void* map, const int (&at)[5]) {
 #undef HEDDLE_LOAD
 #undef HEDDLE_LOAD_PLAIN
 #undef HEDDLE_LOAD_HINTED
+#undef HEDDLE_LOAD_FOR_PAIR
 #undef HEDDLE_MULTICAST_PLAIN
 #undef HEDDLE_MULTICAST_HINTED
 #undef HEDDLE_STORE_PLAIN

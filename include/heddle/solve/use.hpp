@@ -46,7 +46,7 @@ HEDDLE_HOST_DEVICE constexpr Use copied_with(Order order, int threads = 128) {
 /// TMA moves the tile from or to a global matrix of this order.
 HEDDLE_HOST_DEVICE constexpr Use moved_by_tma(Order order) { return {.kind = Use::Kind::tma, .order = order}; }
 
-/// The tile is operand A or B of a wgmma, which reads it in place.
+/// The tile is operand A or B of a wgmma or a tcgen05.mma, which reads it in place.
 HEDDLE_HOST_DEVICE constexpr Use read_by_wgmma(const TiledMma& mma, Operand operand) {
   return {.kind = Use::Kind::wgmma, .operand = operand, .mma = mma};
 }
@@ -86,7 +86,7 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_use(const Use& use, int rows, int col
   if (use.demand.bytes > 16) return check(CopyAtom{CopyAtom::Kind::load, use.demand.bytes});
   if (use.kind == Use::Kind::tma && use.order == Order::any) return {"TMA needs a global matrix of known order"};
   if (use.kind == Use::Kind::wgmma) {
-    if (!use.mma.atom.is_wgmma() || use.operand == Operand::c) {
+    if (!use.mma.atom.reads_in_place() || use.operand == Operand::c) {
       return {"only operands A and B of a wgmma are read in place; load others into registers"};
     }
     if (const int wanted = bits(use.mma.atom.type(use.operand)); wanted != element_bits) {

@@ -14,6 +14,24 @@
 #include "heddle/tile/tma.cuh"
 
 namespace heddle {
+namespace detail {
+
+/// A stage's index, and the parity of the barrier phase that goes with this pass over the stages.
+template <int Depth>
+struct StageCursor {
+  int stage = 0;
+  int parity = 0;
+
+  HEDDLE_DEVICE void advance() {
+    if (++stage == Depth) *this = {0, parity ^ 1};
+  }
+  HEDDLE_DEVICE void advance(u32 steps) {
+    const u32 total = stage + steps;
+    *this = {static_cast<int>(total % Depth), parity ^ static_cast<int>(total / Depth % 2)};
+  }
+};
+
+}  // namespace detail
 
 /// The configuration of a Pipeline.
 struct PipelineShape {
@@ -31,19 +49,7 @@ class Pipeline {
   static_assert(Shape.consumer_threads > 0 && Shape.consumer_threads % 32 == 0,
                 "heddle: consumers come in whole warps");
 
-  /// A stage's index, and the parity of the barrier phase that goes with this pass over the stages.
-  struct Cursor {
-    int stage = 0;
-    int parity = 0;
-
-    HEDDLE_DEVICE void advance() {
-      if (++stage == Shape.depth) *this = {0, parity ^ 1};
-    }
-    HEDDLE_DEVICE void advance(u32 steps) {
-      const u32 total = stage + steps;
-      *this = {static_cast<int>(total % Shape.depth), parity ^ static_cast<int>(total / Shape.depth % 2)};
-    }
-  };
+  using Cursor = detail::StageCursor<Shape.depth>;
 
  public:
   static constexpr int releases = Shape.consumer_threads / 32 * Shape.blocks;

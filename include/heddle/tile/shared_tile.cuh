@@ -54,7 +54,7 @@ HEDDLE_HOST_DEVICE constexpr WrittenAs<A> written_as(A /*arrangement*/) {
   return {};
 }
 
-/// wgmma reads the tile where it lies, as `mma.a` or `mma.b`.
+/// wgmma or tcgen05.mma reads the tile where it lies, as `mma.a` or `mma.b`.
 template <Arrangement A>
 HEDDLE_HOST_DEVICE constexpr ReadInPlace<A> read_in_place(A /*operand*/) {
   return {};

@@ -29,7 +29,7 @@ struct WgmmaSource {
     constexpr Refusal why = plan.refusal;
     constexpr MmaAtom atom = Mma::atom;
     const Layout given = View::layout;
-    const bool mn_major = bits == 16 && given(1) == 1;
+    const bool mn_major = (bits == 16 || (bits == 8 && atom.is_tcgen05())) && given(1) == 1;
     Text out = text(Which, " is ", given, ", but ", why);
     for (int line = 128; line >= 16; line /= 2) {
       const Layout better = hardware_layout(View::rows, View::cols, bits, mn_major ? Order::col : Order::row, line);

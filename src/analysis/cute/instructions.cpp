@@ -103,6 +103,8 @@ Object operation_named(std::string_view name, const Objects& template_arguments)
   }
   const NamedAtom found = atom_named((name.starts_with("MMA_") ? "SM90::GMMA::" : "") + std::string(name));
   if (found.kind == NamedAtom::Kind::copy) return CuteCopyAtom{found.copy};
+  if (found.kind == NamedAtom::Kind::tmem_copy)
+    throw Error("heddle reads no tiled copies of tensor memory; ask about the instruction by its name");
   CuteMmaAtom atom{found};
   for (std::size_t i = 0; i < std::min<std::size_t>(template_arguments.size(), 2); ++i) {
     if (is_one_of(word_in(template_arguments[i]), "k mn")) atom.transposed[i] = is_mn_major(template_arguments[i]);
