@@ -13,6 +13,7 @@ heddle_compile_together(heddle chain chain/*.cpp)
 heddle_compile_together(heddle conv conv/*.cpp)
 heddle_compile_together(heddle grouped grouped/*.cpp)
 heddle_compile_together(heddle attention attention/*.cpp)
-# The two families' files use the same names for the same steps.
-heddle_compile_together(heddle gemm gemm/*.cpp EXCEPT gemm/sm80_*.cpp)
+# The families' files use the same names for the same steps.
+heddle_compile_together(heddle gemm gemm/*.cpp EXCEPT gemm/sm80_*.cpp gemm/sm100_*.cpp)
+heddle_compile_together(heddle sm100 gemm/sm100_*.cpp)
 heddle_compile_together(heddle sm80 gemm/sm80_*.cpp)

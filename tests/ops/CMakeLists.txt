@@ -11,6 +11,7 @@ set_source_files_properties(gemm_trial.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ftre
 heddle_add_test(gemm_test gemm_test.cpp gemm_arguments_test.cpp gemm_split_k_test.cpp gemm_sweep_test.cpp
                 tuning_test.cpp LIBRARIES gemm_rig SHIP)
 heddle_add_test(epilogue_test epilogue_test.cpp epilogue_reductions_test.cpp LIBRARIES gemm_rig SHIP)
+heddle_add_test(sm100_test sm100_test.cpp LIBRARIES gemm_rig SHIP)
 heddle_add_test(conv_test conv_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(grouped_test grouped_test.cpp list_test.cpp moe_test.cpp LIBRARIES heddle test_device SHIP)
 heddle_add_test(packed_test packed_test.cpp LIBRARIES heddle test_device SHIP)

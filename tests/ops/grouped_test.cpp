@@ -5,6 +5,7 @@
 
 #include "ops/guarded_memory.hpp"
 #include "ops/test_device.hpp"
+#include "runtime/environment.hpp"
 #include "support.hpp"
 
 namespace heddle::test {
@@ -90,7 +91,7 @@ class Trial {
     const Groups groups{test_.axis, index_view(static_cast<const std::int64_t*>(offsets.data()), count_),
                         test_.zero_rest};
     GemmOptions options = finishing();
-    if (test_.arch != 90) options.kernel = KernelFamily::ampere;
+    if (test_.arch != 90) options.kernel = test_.arch < 90 ? KernelFamily::ampere : KernelFamily::blackwell;
     if (test_.gathers) options.a_rows = Indices{static_cast<const int*>(sources.data()), m_};
     if (test_.scatters) options.d_rows = Indices{static_cast<const int*>(targets.data()), m_};
     ops::GemmCall call = ops::grouped_call(a_.view(), b_.view(), d_.view(), groups, options);
@@ -256,6 +257,18 @@ TEST(Grouped, Masked) {
   check({.axis = GroupsOf::masked_m, .plan = "128x64", .output = Type::bf16, .extent = 160});
   check({.axis = GroupsOf::masked_m, .orders = "rcR", .zero_rest = false, .extent = 160});
   check({.axis = GroupsOf::masked_m, .arch = 80, .output = Type::bf16, .finish = Finish::bias, .extent = 160});
+}
+
+TEST(Grouped, OnSm100) {
+  if (device(100).info().arch != 100) GTEST_SKIP() << "the GPU is not sm_100";
+  check({.plan = "128x64,blackwell,cluster=2x1,blocks=1", .arch = 100, .finish = Finish::interleaved});
+  check({.axis = GroupsOf::k, .plan = "128x64,blackwell,blocks=2", .arch = 100, .orders = "crr"});
+  if (runtime::environment("HEDDLE_LONG_TESTS").empty()) return;
+  check({.plan = "128x32,blackwell,swap,cluster=2x1", .arch = 100, .output = Type::bf16, .finish = Finish::bias});
+  check({.arch = 100, .finish = Finish::residual, .scatters = true});
+  check({.axis = GroupsOf::n, .arch = 100, .orders = "rrr", .finish = Finish::residual});
+  check({.axis = GroupsOf::k, .arch = 100, .type = Type::s8, .output = Type::s32, .orders = "rcr"});
+  check({.axis = GroupsOf::masked_m, .arch = 100, .type = Type::e4m3, .finish = Finish::gated, .extent = 160});
 }
 
 TEST(Grouped, NoGroupOneGroupOrThousands) {

@@ -9,12 +9,14 @@
 #include "heddle/kernel/gemm/moe.hpp"
 #include "heddle/kernel/gemm/pack.hpp"
 #include "heddle/kernel/gemm/quantize.hpp"
+#include "heddle/kernel/gemm/sm100.hpp"
 #include "heddle/kernel/gemm/sm80.hpp"
 #include "heddle/kernel/gemm/sm90.hpp"
 #include "heddle/kernel/gemm/split_k_reduction.hpp"
 #include "heddle/kernel/load/block_scales.hpp"
 #include "heddle/kernel/load/cp_async.hpp"
 #include "heddle/kernel/load/gather.hpp"
+#include "heddle/kernel/load/half_of_pair.hpp"
 #include "heddle/kernel/load/im2col.hpp"
 #include "heddle/kernel/load/joined.hpp"
 #include "heddle/kernel/load/microscales.hpp"
@@ -25,6 +27,7 @@
 #include "heddle/kernel/mainloop/mma_sync.hpp"
 #include "heddle/kernel/mainloop/packed.hpp"
 #include "heddle/kernel/mainloop/patch.hpp"
+#include "heddle/kernel/mainloop/tcgen05.hpp"
 #include "heddle/kernel/mainloop/wgmma.hpp"
 #include "heddle/kernel/repack.hpp"
 #include "heddle/kernel/schedule/grouped.hpp"
@@ -54,7 +57,7 @@ namespace heddle::ops {
 using namespace detail;
 
 HEDDLE_ENUMERATORS(ConsumerMode, cooperative, ping_pong, sliced_k)
-HEDDLE_ENUMERATORS(MmaAtom::Kind, fma, mma, wgmma, sparse_mma, sparse_wgmma)
+HEDDLE_ENUMERATORS(MmaAtom::Kind, fma, mma, wgmma, sparse_mma, sparse_wgmma, tcgen05)
 HEDDLE_ENUMERATORS(Scaling, none, uniform, each)
 
 HEDDLE_FIELDS(MmaAtom, kind, m, n, k, c, a, b)
@@ -68,7 +71,7 @@ HEDDLE_FIELDS(PackedTile, format, rows, tile_k, halves)
 HEDDLE_FIELDS(WgmmaTile, a, b, a_order, b_order, tile_m, tile_n, consumers, mode)
 HEDDLE_FIELDS(EpilogueSite, result, swapped, gated, interleaved, whole_blocks)
 HEDDLE_FIELDS(OutputTile, accumulator, tile_m, tile_n, site, order, map)
-HEDDLE_FIELDS(Subtiles, tile, consumers, rows, cols, buffers, deferred)
+HEDDLE_FIELDS(Subtiles, tile, consumers, rows, cols, buffers, deferred, height)
 HEDDLE_FIELDS(Repack, element_bytes, from, to, line_bytes)
 HEDDLE_FIELDS(ChainTiling, x, w0, w1, g, y, k_tiles, inner, y_tiles, through_shared, reads_rows, resident_x,
               resident_w0, resident_w1, x_stages, w0_stages, w1_stages)
@@ -82,6 +85,7 @@ HEDDLE_PART(StreamKSchedule, "schedule/stream_k.hpp", tile)
 
 HEDDLE_PART(TmaLoader, "load/tma.cuh", tile, multicast, multicast_stride, cluster_blocks, evict_first)
 HEDDLE_PART(RaggedTmaLoader, "load/tma.cuh", matrix)
+HEDDLE_PART(HalfOfPairLoader, "load/half_of_pair.cuh", gated)
 HEDDLE_PART(JoinedTmaLoader, "load/joined.cuh", matrix)
 HEDDLE_PART(Im2colLoader, "load/im2col.cuh", tile, axes)
 HEDDLE_PART(FilterLoader, "load/im2col.cuh", matrix)
@@ -97,6 +101,7 @@ HEDDLE_PART(PackedCpAsyncLoader, "load/packed_cp_async.cuh", tile, threads)
 HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, threads)
 
 HEDDLE_PART(WgmmaMainloop, "mainloop/wgmma.cuh", tile, in_flight)
+HEDDLE_PART(Tcgen05Mainloop, "mainloop/tcgen05.cuh", atom)
 HEDDLE_PART(PatchMainloop, "mainloop/patch.cuh", tile)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)
@@ -126,6 +131,7 @@ HEDDLE_PART(OnChipReduction, "store/on_chip.cuh", tile, warps, slices, cluster_k
 // A skeleton is spelled like a part, whose further template arguments are the parts.
 HEDDLE_PART(Sm90Gemm, "gemm/sm90.cuh", stages, multicast_blocks, prefetch, producer_registers, consumer_registers)
 HEDDLE_PART(Sm80Gemm, "gemm/sm80.cuh", stages)
+HEDDLE_PART(Sm100Gemm, "gemm/sm100.cuh", stages)
 HEDDLE_PART(SplitKReduction, "gemm/split_k_reduction.cuh", tile, subtile_size, warps_per_subtile)
 HEDDLE_PART(WeightedSum, "gemm/moe_sum.cuh", rows, weights, result)
 HEDDLE_PART(Pack, "gemm/pack.cuh", format)

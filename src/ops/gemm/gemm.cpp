@@ -1,5 +1,6 @@
 #include "ops/gemm/gemm.hpp"
 
+#include "ops/gemm/sm100.hpp"
 #include "ops/gemm/sm80.hpp"
 #include "ops/gemm/sm90.hpp"
 
@@ -7,6 +8,7 @@ namespace heddle::ops {
 
 Planner planner_for(const GemmProblem& problem, const runtime::DeviceInfo& device) {
   Planner planner{"gemm", device, [problem] { return tuning_key(problem); }};
+  if (runtime::is_sm100(device.arch)) planner.families.push_back(sm100_family(problem, device));
   planner.families.push_back(sm90_family(problem, device));
   planner.families.push_back(sm80_family(problem, device));
   return planner;

@@ -14,7 +14,7 @@
 namespace heddle::detail {
 
 template <Subtiles Config, int Cols>
-using StagedSubtile = HardwareTile<ElementOf<Config.tile.site.result>, 64, Cols, Config.tile.tile_order()>;
+using StagedSubtile = HardwareTile<ElementOf<Config.tile.site.result>, Config.height, Cols, Config.tile.tile_order()>;
 
 template <Subtiles Config>
 using SubtileQueue = StoreQueue<StagedSubtile<Config, Config.cols>, Config.buffers>;
@@ -31,6 +31,7 @@ template <Subtiles Config, class Store, class Accumulator>
 class SubtileWriter {
   using Result = ElementOf<Config.tile.site.result>;
 
+  static constexpr int height = Config.height;
   static constexpr int cols = Config.cols;
   static constexpr int remainder = Config.remainder_cols();
   static constexpr int d_cols = Config.tile.d_cols();
@@ -40,7 +41,7 @@ class SubtileWriter {
 
   template <int Cols>
   HEDDLE_DEVICE static auto cut(const Accumulator& accumulator, int row, int col) {
-    return subtile_at<64, Cols, static_cast<int>(gcd(Cols, gcd(d_cols, cols)))>(accumulator, row, col);
+    return subtile_at<height, Cols, static_cast<int>(gcd(Cols, gcd(d_cols, cols)))>(accumulator, row, col);
   }
 
   using Finished = decltype(cast<Result>(cut<cols>(Accumulator{}, 0, 0)));
@@ -57,7 +58,7 @@ class SubtileWriter {
 
   template <class Epilogue>
   HEDDLE_DEVICE void prefetch(const Job& job, const Epilogue& epilogue) const {
-    prefetch_for_epilogue<Config.tile.site, 64 * down, d_cols, 128>(epilogue, corner_of(job));
+    prefetch_for_epilogue<Config.tile.site, height * down, d_cols, 128>(epilogue, corner_of(job));
   }
 
   /// Call it while a k-tile's wgmmas run.
@@ -73,12 +74,12 @@ class SubtileWriter {
     corner_ = corner_of(job);
     if constexpr (remainder > 0) {
 #pragma unroll
-      for (int row = 0; row < 64 * down; row += 64)
+      for (int row = 0; row < height * down; row += height)
         store_.push(queue_, finished<remainder>(accumulator, row, across * cols, epilogue), place(row, across * cols));
     }
 #pragma unroll
     for (int index = 0; index < down * across; ++index) {
-      const Finished subtile = finished<cols>(accumulator, index / across * 64, index % across * cols, epilogue);
+      const Finished subtile = finished<cols>(accumulator, index / across * height, index % across * cols, epilogue);
       if (index < first_deferred) {
         send(subtile, index);
       } else {
@@ -119,7 +120,7 @@ class SubtileWriter {
   }
 
   HEDDLE_DEVICE void send(const Finished& subtile, int index) {
-    store_.push(queue_, subtile, place(index / across * 64, index % across * cols));
+    store_.push(queue_, subtile, place(index / across * height, index % across * cols));
   }
 
   // Registers cannot be picked by a run-time index, so every waiting subtile has a branch of its own.

@@ -1,4 +1,4 @@
-// The configurations and arguments of the Hopper stores, which send a tile to D in subtiles through shared memory.
+// The configurations and arguments of the stores that send a tile to D in subtiles through shared memory.
 #pragma once
 
 #include "heddle/atom/tma.hpp"
@@ -6,7 +6,7 @@
 
 namespace heddle::detail {
 
-/// How each consumer warpgroup cuts its accumulator into subtiles of 64 rows and up to 128 bytes.
+/// How each consumer warpgroup cuts its accumulator into subtiles, whose rows have up to 128 bytes.
 struct Subtiles {
   OutputTile tile;
   int consumers = 2;
@@ -14,6 +14,7 @@ struct Subtiles {
   int cols = 64;     ///< The columns of a subtile. What is left of the tile's width goes as one narrower subtile.
   int buffers = 2;   ///< The subtiles that each consumer can have in shared memory.
   int deferred = 0;  ///< The subtiles that wait in registers, and leave during the next tile's mainloop.
+  int height = 64;   ///< The rows of a subtile, which are those that a warpgroup gets from one instruction.
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int most_cols() const {
     return tile.site.whole_blocks ? quantized_block : lesser(elements_in(tile.site.result, 128), 64);
@@ -23,11 +24,11 @@ struct Subtiles {
     return static_cast<int>(gcd(tile.d_cols(), most_cols()));
   }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int remainder_cols() const { return tile.d_cols() % cols; }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int down() const { return rows / tile.site.a_halves() / 64; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int down() const { return rows / tile.site.a_halves() / height; }
   /// The subtiles of one consumer that have the full width, and those with the remainders too.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int full_count() const { return down() * (tile.d_cols() / cols); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int count() const { return down() * ceil_div(tile.d_cols(), cols); }
-  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int bytes() const { return bytes_of(tile.site.result, 64 * cols); }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int bytes() const { return bytes_of(tile.site.result, height * cols); }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int registers() const { return bytes() / 512; }
 
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Needs needs(int store_registers) const {
@@ -55,7 +56,7 @@ struct Subtiles {
   /// The box that the host must encode a tensor map with, for subtiles of this many columns.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr TmaBox box(int width) const {
     const int result_bits = bits(tile.site.result);
-    return tma_box(hardware_layout(64, width, result_bits, tile.tile_order()), result_bits).box;
+    return tma_box(hardware_layout(height, width, result_bits, tile.tile_order()), result_bits).box;
   }
 };
 

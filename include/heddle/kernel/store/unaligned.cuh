@@ -1,4 +1,4 @@
-// The two Hopper stores for a D that TMA cannot write by itself, in which threads store some of the subtiles.
+// The two stores for a D that TMA cannot write by itself, in which threads store some of the subtiles.
 #pragma once
 
 #include "heddle/kernel/store/subtile_writer.cuh"
@@ -29,13 +29,13 @@ struct UnalignedStore : StoreWithThreads<Config.subtiles, UnalignedStore<Config>
   HEDDLE_DEVICE void push(Queue& queue, const Subtile& subtile, BoundedPlace at) const {
     using Staged = StagedSubtile<Config.subtiles, Subtile::cols>;
     constexpr bool down = Config.subtiles.tile.order == Order::col;
-    const Coordinate end{at.row + 64, at.col + Subtile::cols};
+    const Coordinate end{at.row + Subtile::rows, at.col + Subtile::cols};
     // A group that starts within a line is not aligned, and TMA knows nothing of where any group ends.
     const int group_lines = down ? at.end_col : at.end_row;
     const bool leaves_group = (down ? at.end_row : at.end_col) != Bounds::none ||
                               (group_lines != Bounds::none && (down ? end.col : end.row) > group_lines);
     if (leaves_group || (down ? end.row : end.col) > this->tma_reach) {
-      queue.template push<Staged>(subtile, tile_of_d<Config.subtiles.tile, 64, Subtile::cols>(this->output, at));
+      queue.template push<Staged>(subtile, tile_of_d<Config.subtiles.tile, Subtile::rows, Subtile::cols>(this->output, at));
     } else {
       // A job's batch is its group, whether or not each group has a D of its own.
       if (group_lines != Bounds::none && !this->tma.batched) at.batch = 0;

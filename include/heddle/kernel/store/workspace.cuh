@@ -4,6 +4,7 @@
 #include "heddle/kernel/store/output.cuh"
 #include "heddle/kernel/store/workspace.hpp"
 #include "heddle/tile/between_blocks.cuh"
+#include "heddle/tile/regroup.cuh"
 
 namespace heddle::detail {
 
@@ -50,7 +51,16 @@ struct WorkspaceStore : WorkspaceStoreArguments {
   template <class Accumulator, class Epilogue>
   HEDDLE_DEVICE void write(const Job& job, GroupPosition position, const Accumulator& accumulator,
                            const Epilogue& /*epilogue*/, const Shared& /*shared*/) const {
-    put(job, {position.row * Accumulator::rows, position.col * Accumulator::cols}, accumulator);
+    const Coordinate corner{position.row * Accumulator::rows, position.col * Accumulator::cols};
+    if constexpr (is_fragment<Accumulator>) {
+      put(job, corner, accumulator);
+    } else {
+      // An accumulator in tensor memory may be too large for the registers, so it passes through them in parts.
+      constexpr int cols = static_cast<int>(gcd(Accumulator::cols, 32));
+#pragma unroll 1
+      for (int col = 0; col < Accumulator::cols; col += cols)
+        put(job, {corner.row, corner.col + col}, subtile_at<Accumulator::rows, cols, cols>(accumulator, 0, col));
+    }
   }
 
   /// For OnChipReduction, which hands over the sums of both halves for the subtile at `offset` in the tile of D.

@@ -1,0 +1,20 @@
+// The configurations of the mainloops for sm_100.
+#pragma once
+
+#include "heddle/atom/mma.hpp"
+#include "heddle/kernel/part.hpp"
+
+namespace heddle::detail {
+
+struct Tcgen05MainloopConfig {
+  MmaAtom atom;  ///< It covers the whole tile of a block, or of a pair.
+
+  /// A k-tile is one row of the widest swizzle.
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int tile_k() const { return elements_in(atom.a, 128); }
+  /// What each stage takes of tensor memory.
+  [[nodiscard]] HEDDLE_HOST_DEVICE static constexpr int columns_per_stage() { return 0; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE static constexpr Needs needs() { return {}; }
+  [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return heddle::check(atom); }
+};
+
+}  // namespace heddle::detail
