@@ -1,3 +1,9 @@
+# scripts/measure runs the programs that are shipped below, and the scripts in Python.
+configure_file(${PROJECT_SOURCE_DIR}/scripts/measure ${HEDDLE_GPU_TESTS_DIR}/measure COPYONLY)
+add_custom_target(ship_bench COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}
+                                     ${HEDDLE_GPU_TESTS_DIR}/bench)
+add_dependencies(gpu-tests ship_bench)
+
 add_executable(solver_speed solver.cpp)
 target_link_libraries(solver_speed PRIVATE heddle_test_problems)
 

@@ -73,6 +73,11 @@ def test_quoted_errors_are_the_compilers() -> None:
         assert shows(output, f"...\n{block.text}..."), f"{block}: the compiler says\n{output}"
 
 
+def test_the_readmes_chart_has_the_present_figures() -> None:
+    drawn = subprocess.run([sys.executable, CHECKOUT / "bench/chart.py"], capture_output=True, text=True, check=True)
+    assert drawn.stdout == (CHECKOUT / "docs/images/headline.svg").read_text(), "run bench/chart.py as it says"
+
+
 @pytest.mark.parametrize(
     "page", ["```\nx\n```\n", "- a\n  ~~~rust\n  x\n  ~~~\n", "```sh skip\nx\n```\n", "a\n\n    f();\n"]
 )

@@ -22,6 +22,7 @@ MATRICES = {"A": (8, 16), "B": (16, 8), "C": (8, 8), "X": (8, 16), "W": (16, 8),
 VECTORS = {"S": (8,), "bias": (8,), "b0": (16,), "b1": (8,)}
 IMAGES = {"X": (1, 4, 4, 8), "W": (8, 3, 3, 8), "DY": (1, 4, 4, 8), "voxels": (16, 8)}
 SHIPPED = {"gpu-tests/run": "scripts/run-gpu-tests", "gpu-tests/suite.tsv": "bench/suite.tsv"}
+SHIPPED["gpu-tests/measure"] = "scripts/measure"
 
 
 def furnish(folder: Path, block: Block) -> None:
