@@ -74,9 +74,7 @@ __global__ void fp8_in_blocks_of_16(Accumulator sum, TmemScales<e8m0, 128, 8> sc
 // arch: sm_100a
 // says: warp w reaches only rows 32w to 32w + 31
 // says: copy it as mma.c or tmem_shape<16, 256>
-__global__ void loaded_as_wgmma_holds_it(Accumulator sum) {
-  load(sum, tiled_mma(wgmma_atom<128, float, f16>).c);
-}
+__global__ void loaded_as_wgmma_holds_it(Accumulator sum) { load(sum, tiled_mma(wgmma_atom<128, float, f16>).c); }
 
 // arch: sm_100a
 // says: only through registers

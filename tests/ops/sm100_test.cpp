@@ -34,6 +34,14 @@ TEST_F(Sm100, EveryInputType) {
                    {"140x90x100 tf32 B=row", "140x90x300 s8 A=col B=row", "140x90x300 e4m3 D=e4m3 a_scale= b_scale="}));
 }
 
+TEST_F(Sm100, MicroscaledOperands) {
+  EXPECT_TRUE(pass({"300x200x800 e2m1 micro=e4m3 a_scale=col plan=128x128,blackwell,cluster=2x1,blocks=1,stages=2",
+                    "140x200x420 A=e5m2 B=e4m3 micro=e8m0 b_scale=offset:1 plan=128x192,blackwell"},
+                   every({{"20x300x1100 batch=2"},
+                          {"e2m1 micro=e8m0", "e2m1 micro=e4m3", "e4m3 micro=e8m0 A=col,pad:1"},
+                          {"", "plan=128x32,blackwell,swap,cluster=2x1,splits=2"}})));
+}
+
 TEST_F(Sm100, UnalignedBatchedAndEmpty) {
   EXPECT_TRUE(pass({"131x71x137 batch=2 A=pad:0 B=pad:2,offset:3 D=pad:0,offset:1 beta=2", "300x40x0 beta=1 C="},
                    {"0x40x16", "1x1x1", "9x300x64 batch=3 B=one D=f32,step:2"}));
@@ -84,6 +92,7 @@ TEST_F(Sm100, RunsOnlyWhenAskedForAndSaysWhatItLacks) {
   EXPECT_TRUE(refuses("arch=100 plan=128x64,blackwell,cluster=1x2", "one block, or a pair"));
   EXPECT_TRUE(refuses("arch=100 plan=128x272,blackwell", "up to 256, not 272"));
   EXPECT_TRUE(refuses("arch=100 plan=128x256,blackwell,stages=5", "has room for 4"));
+  EXPECT_TRUE(refuses("arch=100 e2m1 micro=e4m3 plan=128x256,blackwell", "has room for 0"));
   if (!on_gpu()) {
     EXPECT_TRUE(refuses("arch=103 kernel=blackwell s8", "takes no integers"));
   }

@@ -67,8 +67,10 @@ HEDDLE_HOST_DEVICE constexpr void write(Text& out, const MmaAtom& atom) {
     out << "fma." << atom.c;
     return;
   }
-  out << (atom.is_tcgen05() ? "tcgen05." : atom.is_wgmma() ? "wg" : "") << (atom.is_sparse() ? "mma.sp.m" : "mma.m")
-      << atom.m << 'n' << atom.n << 'k' << atom.k;
+  out << (atom.is_tcgen05() ? "tcgen05."
+          : atom.is_wgmma() ? "wg"
+                            : "")
+      << (atom.is_sparse() ? "mma.sp.m" : "mma.m") << atom.m << 'n' << atom.n << 'k' << atom.k;
   out << '.' << atom.c << '.' << atom.a << '.' << atom.b;
   if (!atom.reads_in_place()) out << '.' << atom.c;
 }

@@ -16,13 +16,14 @@ HEDDLE_HOST_DEVICE constexpr Refusal check_scales(const MmaAtom& atom, Tcgen05Sc
   if (scales.block == 0)
     return atom.a == Type::e2m1 ? Refusal{"e2m1 is multiplied only with scales: pass scaled(tile, scales)"} : Refusal{};
   if (!is_fp8(atom.a) && atom.a != Type::e2m1) return {"only fp8 and e2m1 have block scales"};
-  if (scales.block == 32 ? scales.type == Type::e8m0
-                         : scales.block == 16 && atom.a == Type::e2m1 &&
-                               (scales.type == Type::e4m3 || scales.type == Type::e8m0))
+  if (scales.block == 32
+          ? scales.type == Type::e8m0
+          : scales.block == 16 && atom.a == Type::e2m1 && (scales.type == Type::e4m3 || scales.type == Type::e8m0))
     return {};
-  return {"there is a scale of e8m0 for each 32 elements along K, or for e2m1 also one of e4m3 or e8m0 for each 16; "
-          "these are one for each {}",
-          {scales.block}};
+  return {
+      "there is a scale of e8m0 for each 32 elements along K, or for e2m1 also one of e4m3 or e8m0 for each 16; "
+      "these are one for each {}",
+      {scales.block}};
 }
 
 /// The `.kind` of the instruction, with what follows it.

@@ -99,8 +99,8 @@ HEDDLE_HOST_DEVICE constexpr Refusal check(const TiledMma& mma) {
   }
   if (!detail::is_permutation(mma.grid))
     return {"the grid must number its {} atoms from 0, each once", {size(mma.grid)}};
-  if (mma.atom.is_tcgen05() && (size(mma.grid) > 1 || size(mma.permutations[0]) > 1 ||
-                                size(mma.permutations[1]) > 1 || size(mma.permutations[2]) > 1))
+  if (mma.atom.is_tcgen05() && (size(mma.grid) > 1 || size(mma.permutations[0]) > 1 || size(mma.permutations[1]) > 1 ||
+                                size(mma.permutations[2]) > 1))
     return {"one thread issues a tcgen05.mma for its whole block or pair, so it has no grid and no permutation"};
   if (mma.atom.is_sparse() && size(mma.permutations[2]) > 1)
     return {"a sparse MMA's K is not permuted, since each four along it must stay together"};

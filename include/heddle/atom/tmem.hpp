@@ -45,7 +45,8 @@ HEDDLE_HOST_DEVICE constexpr void write(Text& out, const TmemCopyAtom& atom) {
 
 /// Why the hardware has no such instruction, if it has none.
 HEDDLE_HOST_DEVICE constexpr Refusal check(const TmemCopyAtom& atom) {
-  if (atom.lanes == 32 ? atom.bits != 32 : atom.lanes != 16 || (atom.bits != 64 && atom.bits != 128 && atom.bits != 256))
+  if (atom.lanes == 32 ? atom.bits != 32
+                       : atom.lanes != 16 || (atom.bits != 64 && atom.bits != 128 && atom.bits != 256))
     return {"the shapes are 32x32b, 16x64b, 16x128b and 16x256b, not {}x{}b", {atom.lanes, atom.bits}};
   if (!detail::is_power_of_two(atom.repeats) || atom.repeats > 128 || atom.registers() > 128)
     return {"a shape repeats a power of two times, for at most 128 registers, so not {} times", {atom.repeats}};

@@ -66,9 +66,9 @@ HEDDLE_DEVICE void tcgen05_copy_to_quarters(u32 address, u64 descriptor) {
                : "memory");
 }
 
-#define HEDDLE_TCGEN05_MMA(a_operand, a_constraint, scales)                                                          \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; %0 [%1], " a_operand ", %3, %4, " scales "p; }" ::"C"(         \
-                   Name::chars),                                                                                     \
+#define HEDDLE_TCGEN05_MMA(a_operand, a_constraint, scales)                                                         \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; %0 [%1], " a_operand ", %3, %4, " scales                      \
+               "p; }" ::"C"(Name::chars),                                                                           \
                "r"(d), a_constraint(a), "l"(b), "r"(descriptor), "r"(u32{accumulate}), "r"(a_scales), "r"(b_scales) \
                : "memory")
 

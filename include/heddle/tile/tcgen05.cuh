@@ -85,7 +85,7 @@ class Tcgen05Pipeline {
     template <class T, class Box, int Rank, class To>
     HEDDLE_DEVICE static int copy_for_pair(const TmaTile<T, Box, Rank>& from, const To& to, u32 barrier) {
       if constexpr (detail::box_fits<T, Box, detail::ViewOf<To>, 1>()) {
-        detail::for_each_box<1>(from, to.view(), 0, [&](u32 address, const int(&at)[5]) {
+        detail::for_each_box<1>(from, to.view(), 0, [&](u32 address, const int (&at)[5]) {
           ptx::load_box_for_pair<Rank>(address, from.map, at, barrier);
         });
       }

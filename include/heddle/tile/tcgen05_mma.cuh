@@ -173,8 +173,9 @@ struct Tcgen05Mma {
   /// `accumulate`, the product replaces the accumulator.
   template <class Acc, class A, class B>
   HEDDLE_DEVICE static void start(Acc acc, const A& a_tile, const B& b_tile, bool accumulate = true) {
-    static_assert(!requires { a_tile.scales.word_of(0); } && !requires { b_tile.scales.word_of(0); },
-                  "heddle: if A or B has scales then both must");
+    static_assert(
+        !requires { a_tile.scales.word_of(0); } && !requires { b_tile.scales.word_of(0); },
+        "heddle: if A or B has scales then both must");
     detail::start_tcgen05<Tcgen05Mma>(acc, a_tile, b_tile, accumulate, detail::NoScales{}, detail::NoScales{});
   }
 

@@ -131,7 +131,8 @@ struct TmemCopy {
       return false;
     } else if constexpr (constexpr Refusal why = plan.refusal; why.sentence != nullptr) {
       HEDDLE_FAIL("heddle: tensor memory cannot be copied with these owners", "the fragment is ", F::Holders::value(),
-                  ", but ", why, "; copy it as mma.c or tmem_shape<16, 256>, and convert() on the side of the registers");
+                  ", but ", why,
+                  "; copy it as mma.c or tmem_shape<16, 256>, and convert() on the side of the registers");
       return false;
     } else {
       return ptx::on_sm_100<bits>;

@@ -42,16 +42,19 @@ struct TmemScales {
 /// An operand of tcgen05.mma with its block scales.
 template <class Values, class Scales>
 struct Scaled {
-  const Values& values;
+  Values values;
   Scales scales;
 };
 
 /// Pairs an operand with its scales. The length of a block follows from how many scales a row has. In a pair of blocks,
 /// each holds the scales of its own rows of A, and of all the rows of B.
 template <class Values, class T, int Rows, int Count>
-HEDDLE_DEVICE Scaled<Values, TmemScales<T, Rows, Count>> scaled(const Values& values,
-                                                                TmemScales<T, Rows, Count> scales) {
-  return {values, scales};
+HEDDLE_DEVICE auto scaled(const Values& values, TmemScales<T, Rows, Count> scales) {
+  if constexpr (detail::SharedOperand<Values>) {
+    return Scaled<detail::ViewOf<Values>, decltype(scales)>{values.view(), scales};
+  } else {
+    return Scaled<Values, decltype(scales)>{values, scales};
+  }
 }
 
 namespace detail {

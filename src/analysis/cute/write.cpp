@@ -204,8 +204,7 @@ std::optional<std::string> tiled_hardware_atom(const Layout& layout, const Eleme
 std::string cute_type(const CuteMmaAtom& atom) {
   const MmaAtom& mma = atom.named.mma;
   std::string name = str(cute_name(mma));
-  if (mma.is_wgmma() && atom.named.place_of_a == NamedAtom::PlaceOfA::shared)
-    name.replace(name.find("_RS"), 3, "_SS");
+  if (mma.is_wgmma() && atom.named.place_of_a == NamedAtom::PlaceOfA::shared) name.replace(name.find("_RS"), 3, "_SS");
   if (mma.is_wgmma() && bits(mma.a) == 16) {
     const auto major = [&](int i) { return atom.transposed[i].value_or(false) ? "GMMA::Major::MN" : "GMMA::Major::K"; };
     name += str('<', major(0), ", ", major(1), '>');

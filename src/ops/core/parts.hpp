@@ -22,6 +22,7 @@
 #include "heddle/kernel/load/microscales.hpp"
 #include "heddle/kernel/load/packed.hpp"
 #include "heddle/kernel/load/patch.hpp"
+#include "heddle/kernel/load/tcgen05_scales.hpp"
 #include "heddle/kernel/load/window_columns.hpp"
 #include "heddle/kernel/mainloop/block_scaled.hpp"
 #include "heddle/kernel/mainloop/mma_sync.hpp"
@@ -86,6 +87,7 @@ HEDDLE_PART(StreamKSchedule, "schedule/stream_k.hpp", tile)
 HEDDLE_PART(TmaLoader, "load/tma.cuh", tile, multicast, multicast_stride, cluster_blocks, evict_first)
 HEDDLE_PART(RaggedTmaLoader, "load/tma.cuh", matrix)
 HEDDLE_PART(HalfOfPairLoader, "load/half_of_pair.cuh", gated)
+HEDDLE_PART(Tcgen05ScalesLoader, "load/tcgen05_scales.cuh", scales)
 HEDDLE_PART(JoinedTmaLoader, "load/joined.cuh", matrix)
 HEDDLE_PART(Im2colLoader, "load/im2col.cuh", tile, axes)
 HEDDLE_PART(FilterLoader, "load/im2col.cuh", matrix)
@@ -102,6 +104,7 @@ HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, thre
 
 HEDDLE_PART(WgmmaMainloop, "mainloop/wgmma.cuh", tile, in_flight)
 HEDDLE_PART(Tcgen05Mainloop, "mainloop/tcgen05.cuh", atom)
+HEDDLE_PART(MicroscaledTcgen05Mainloop, "mainloop/microscaled_tcgen05.cuh", product, columns_per_stage)
 HEDDLE_PART(PatchMainloop, "mainloop/patch.cuh", tile)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)

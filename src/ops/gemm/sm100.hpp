@@ -14,8 +14,9 @@ struct Sm100Loader {
   TmaLoaderConfig matrix = {};
   bool ragged = false;  ///< Whether groups divide the operand.
   std::optional<HalfOfPairLoaderConfig> half = {};
+  std::optional<Tcgen05ScalesLoaderConfig> scales = {};
 
-  [[nodiscard]] Needs needs() const { return matrix.needs(); }
+  [[nodiscard]] Needs needs() const { return matrix.needs() + (scales ? scales->needs() : Needs{}); }
 };
 
 /// A choice, fitted within an SM.
@@ -28,6 +29,10 @@ struct Sm100Kernel {
   Tcgen05MainloopConfig product = {};
 
   [[nodiscard]] Needs needs() const { return a.needs() + b.needs() + frame.stores.needs(); }
+  /// What each stage takes of tensor memory.
+  [[nodiscard]] int scale_columns() const {
+    return a.scales && b.scales ? a.scales->columns() + b.scales->columns() : 0;
+  }
 };
 
 /// Whether the device and the problem allow this family at all.

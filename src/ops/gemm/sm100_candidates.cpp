@@ -27,6 +27,8 @@ void offer_tile(Ranking& ranking, const Sm100Choice& tile, const GemmProblem& pr
                 const runtime::DeviceInfo& device) {
   Sm100Kernel whole{tile};
   if (const Refusal why = configure(whole, problem, device)) return ranking.refuse(why, 1);
+  // Scales can leave a wide tile room for so few stages that they would not hide the memory's latency.
+  if (whole.skeleton.stages < 4 && !ranking.exhaustive()) return;
   for (const int splits : splits_for(whole, problem)) {
     Sm100Kernel kernel = splits == 1 ? whole : Sm100Kernel{tile};
     kernel.choice.splits = splits;
@@ -45,7 +47,8 @@ double predict_us(const Sm100Kernel& kernel, const GemmProblem& problem, const r
   const FrameCost common{kernel.frame, even, device, costs};
   const Load load = load_of(kernel.frame.schedule, kernel.frame.schedule.at_once);
   const double cols = kernel.choice.tile_n, stage_bytes = kernel.needs().stage_bytes;
-  const double multiplying = load.k_tiles * longest({2 * cols, stage_bytes / l2_bytes_per_cycle}) / device.cycles_per_ns;
+  const double multiplying =
+      load.k_tiles * longest({2 * cols, stage_bytes / l2_bytes_per_cycle}) / device.cycles_per_ns;
   const double store = cols * cycles_per_stored_column / device.cycles_per_ns + common.formula_time();
   const double in_flight = load.running * kernel.choice.cluster_m * kernel.skeleton.stages * stage_bytes;
   // The second accumulator hides every store but the last.

@@ -27,13 +27,17 @@ Refusal check_choice(const Sm100Choice& choice, const GemmProblem& problem) {
 Refusal choose_loaders(Sm100Kernel& kernel, const GemmProblem& problem) {
   const Sm100Choice& choice = kernel.choice;
   const GemmFrame& frame = kernel.frame;
-  const int tile_k = kernel.product.tile_k(), halves = frame.output.site.b_runs();
-  const bool is_pair = choice.cluster_m == 2;
-  kernel.a = {{{frame.a.type, frame.a.order, choice.tile_m, tile_k}},
-              problem.order_for_groups(choice.swapped) != Order::any};
-  kernel.b = {{{frame.b.type, frame.b.order, choice.tile_n / choice.cluster_m, tile_k, is_pair ? 1 : halves}},
-              problem.order_for_groups(!choice.swapped) != Order::any};
-  if (is_pair) kernel.b.half = {halves == 2};
+  const int halves = frame.output.site.b_runs();
+  const auto loader_of = [&](const Operand& operand, int rows, int runs, int blocks, bool is_callers_b) {
+    const Type stored = stored_type(operand.type);
+    Sm100Loader loader{{{stored, operand.order, rows / blocks, elements_in(stored, 128), blocks == 2 ? 1 : runs}},
+                       problem.order_for_groups(is_callers_b) != Order::any};
+    if (blocks == 2) loader.half = {runs == 2};
+    if (problem.microscaled) loader.scales = {{operand.type, *problem.microscaled, rows, runs, 128}};
+    return loader;
+  };
+  kernel.a = loader_of(frame.a, choice.tile_m, 1, 1, choice.swapped);
+  kernel.b = loader_of(frame.b, choice.tile_n, halves, choice.cluster_m, !choice.swapped);
   if (frame.b.order == Order::col && bytes_of(frame.b.type, kernel.b.matrix.tile.rows) % 32 != 0)
     return {"a block's share of an N-major B must be a multiple of 32 bytes wide"};
   return kernel.b.matrix.check();
@@ -58,10 +62,13 @@ Refusal choose_stores(Sm100Kernel& kernel, const GemmProblem& problem) {
 
 Refusal fit_stages(Sm100Kernel& kernel, int shared_bytes) {
   const Needs needs = kernel.needs();
-  const int most = std::min((shared_bytes - Sm100GemmConfig{0}.shared_bytes(needs)) / needs.stage_bytes, 24);
+  int most = std::min((shared_bytes - Sm100GemmConfig{0}.shared_bytes(needs)) / needs.stage_bytes, 24);
+  if (const int columns = kernel.scale_columns(); columns > 0)
+    most = std::min(most, (tmem_columns - Sm100GemmConfig::accumulators * kernel.choice.tile_n) / columns);
   std::optional<int>& stages = kernel.choice.stages;
   if (!stages) stages = std::min(most, 8);
-  if (*stages < 2 || *stages > most) return {"it needs at least 2 stages and has room for {}, so not {}", {most, *stages}};
+  if (*stages < 2 || *stages > most)
+    return {"it needs at least 2 stages and has room for {}, so not {}", {most, *stages}};
   kernel.skeleton.stages = *stages;
   return {};
 }

@@ -28,12 +28,15 @@ std::string summary_of(const Sm100Kernel& kernel) {
       "Blackwell kernel for sm_100, tile {}x{}x{}{}, {}\n{}, 2 accumulators, {} stages, {} KiB of shared memory\n{}",
       choice.tile_m, choice.tile_n, kernel.product.tile_k(), choice.swapped ? " of the transposed product" : "",
       choice.cluster_m == 2 ? "in pairs of blocks" : "each block alone", text(kernel.product.atom).c_str(),
-      kernel.skeleton.stages, kernel.skeleton.shared_bytes(kernel.needs()) / 1024, describe_frame(kernel.frame, choice));
+      kernel.skeleton.stages, kernel.skeleton.shared_bytes(kernel.needs()) / 1024,
+      describe_frame(kernel.frame, choice));
 }
 
 PartSource loader_source(const Sm100Loader& loader) {
-  const PartSource values = loader.ragged ? part_source(RaggedTmaLoaderConfig{loader.matrix}) : part_source(loader.matrix);
-  return loader.half ? part_source(*loader.half) += values : values;
+  PartSource source = loader.ragged ? part_source(RaggedTmaLoaderConfig{loader.matrix}) : part_source(loader.matrix);
+  if (loader.half) source = part_source(*loader.half) += source;
+  if (loader.scales) source = part_source(*loader.scales) += source;
+  return source;
 }
 
 /// Writes the arguments of one operand's loader. Its box does not depend on the call, and takes long to derive.
@@ -46,17 +49,19 @@ auto argument_writer(const Sm100Loader& loader, const GemmProblem& problem, bool
     if (multiplies)
       values = {queue.encode(box, view, ragged), true, argument(view).batch_stride != 0,
                 gated ? static_cast<int>(view.rows / 2) : 0};
-    parameters.add(values);
+    add_with_scales(parameters, values, operand, gated);
   };
 }
 
 ProductKernel product_kernel(const Sm100Kernel& kernel, const GemmProblem& problem) {
-  const int threads = Sm100GemmConfig::threads(0);
+  const int threads = Sm100GemmConfig::threads(kernel.a.scales ? kernel.a.scales->scales.threads : 0);
   return {.entry = "heddle_sm100_gemm",
           .skeleton = part_source(kernel.skeleton),
           .load_a = loader_source(kernel.a),
           .load_b = loader_source(kernel.b),
-          .mainloop = part_source(kernel.product),
+          .mainloop = problem.microscaled
+                          ? part_source(MicroscaledTcgen05MainloopConfig{kernel.product, kernel.scale_columns()})
+                          : part_source(kernel.product),
           .tile_k = kernel.product.tile_k(),
           .threads = threads,
           .most_threads = threads,

@@ -10,8 +10,8 @@
 // Barriers
 //   full        One for each stage, in the multiplier's block. The copies and the scales of both blocks complete it.
 //   empty       One for each stage, in each block. It is told by tcgen05.commit that the stage's products have ended.
-//   summed      One for each of the two accumulators, in each block. A commit tells it that the job's products have ended.
-//   stored      One for each accumulator, in the multiplier's block. Every warp of the epilogue arrives on it.
+//   summed      One for each of the two accumulators, in each block. A commit tells it that the job's products have
+//   ended. stored      One for each accumulator, in the multiplier's block. Every warp of the epilogue arrives on it.
 //   PDL         The next kernel may start once this one has its tensor memory, which that kernel could otherwise take
 //               and hold while it waits for this one.
 //
@@ -109,8 +109,8 @@ struct Sm100Gemm {
   HEDDLE_DEVICE void write_scales(Shared& shared) const {
     auto ring = shared.ring.producer();
     for_each_job([&](const Job& job) {
-      const auto a = load_a.scales_at(job.of_a());
-      const auto b = load_b.scales_at(job.of_b());
+      const auto a = load_a.rows_at(job.of_a()).scales;
+      const auto b = load_b.rows_at(job.of_b()).scales;
 #pragma unroll 1
       for (int k_tile = job.first_k_tile; k_tile < job.first_k_tile + job.k_tiles; ++k_tile) {
         // The loads start before the wait, so that it hides their latency.

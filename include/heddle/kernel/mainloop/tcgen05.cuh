@@ -8,8 +8,8 @@ namespace heddle::detail {
 
 template <Tcgen05MainloopConfig Config>
 struct Tcgen05Mainloop {
-  using Mma = decltype(tiled_mma(
-      tcgen05_atom<Config.atom.m, Config.atom.n, ElementOf<Config.atom.c>, ElementOf<Config.atom.a>, ElementOf<Config.atom.b>>));
+  using Mma = decltype(tiled_mma(tcgen05_atom<Config.atom.m, Config.atom.n, ElementOf<Config.atom.c>,
+                                              ElementOf<Config.atom.a>, ElementOf<Config.atom.b>>));
   static constexpr int columns_per_stage = 0;
 
   /// Starts the products of one stage, which has the columns of `memory` from `column` on to itself.

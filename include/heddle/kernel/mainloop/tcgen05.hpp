@@ -11,10 +11,12 @@ struct Tcgen05MainloopConfig {
 
   /// A k-tile is one row of the widest swizzle.
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr int tile_k() const { return elements_in(atom.a, 128); }
-  /// What each stage takes of tensor memory.
-  [[nodiscard]] HEDDLE_HOST_DEVICE static constexpr int columns_per_stage() { return 0; }
-  [[nodiscard]] HEDDLE_HOST_DEVICE static constexpr Needs needs() { return {}; }
   [[nodiscard]] HEDDLE_HOST_DEVICE constexpr Refusal check() const { return heddle::check(atom); }
+};
+
+struct MicroscaledTcgen05MainloopConfig {
+  Tcgen05MainloopConfig product;
+  int columns_per_stage = 0;  ///< What the scales of both operands take of tensor memory.
 };
 
 }  // namespace heddle::detail

@@ -35,7 +35,8 @@ struct UnalignedStore : StoreWithThreads<Config.subtiles, UnalignedStore<Config>
     const bool leaves_group = (down ? at.end_row : at.end_col) != Bounds::none ||
                               (group_lines != Bounds::none && (down ? end.col : end.row) > group_lines);
     if (leaves_group || (down ? end.row : end.col) > this->tma_reach) {
-      queue.template push<Staged>(subtile, tile_of_d<Config.subtiles.tile, Subtile::rows, Subtile::cols>(this->output, at));
+      queue.template push<Staged>(subtile,
+                                  tile_of_d<Config.subtiles.tile, Subtile::rows, Subtile::cols>(this->output, at));
     } else {
       // A job's batch is its group, whether or not each group has a D of its own.
       if (group_lines != Bounds::none && !this->tma.batched) at.batch = 0;
