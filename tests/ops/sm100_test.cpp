@@ -61,7 +61,7 @@ TEST_F(Sm100, RunsEpilogues) {
                     {{"bias", "1x72"}},
                     {{"cols", "1x72", "f32", product, plus, true}, {"rows", "270x1", "f32", product, plus, true}}};
   check("270x144x16 D=f32 arch=100 plan=128x128,blackwell,cluster=2x1", gated);
-  if (runs_wide()) check("270x144x16 D=f32 B=row arch=100 plan=128x64,blackwell", gated);
+  if (runs_wide()) check("270x144x16 D=f32 B=row arch=100 plan=128x128,blackwell", gated);
 }
 
 TEST_F(Sm100, AStandInGivesTheSameBits) {

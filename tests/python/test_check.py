@@ -205,16 +205,19 @@ def test_launches_past_a_limit_are_skipped(limit, launches):
 
 
 def test_a_signal_stops_a_long_launch():
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    def interrupt(_signal, frame):
+        # On a busy machine the first signals come before the launch, and a garbage collector's callback could lose one.
+        if frame.f_code.co_name == "_launch_source":
+            raise KeyboardInterrupt
 
     endless = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { ret; }"
     previous = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
     try:
         with pytest.raises(KeyboardInterrupt):
             heddle.check(endless, grid=2**31 - 1, block=1024)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
 
 
