@@ -5,6 +5,7 @@
 #include <bit>
 #include <mutex>
 
+#include "heddle/atom/small_tensor_maps.hpp"
 #include "runtime/gpu_info.hpp"
 
 namespace heddle::runtime {
@@ -105,8 +106,6 @@ class Gpu final : public Device {
     check(driver().cuMemsetD8Async(address_of(data), 0, bytes, stream), "clear GPU memory");
   }
 
-  // Some drivers wrongly set bit 85 in the maps of small tensors. That faults on Blackwell, where heddle uses no TMA;
-  // Hopper ignores the bit.
   TensorMap encode(const TensorMapSpec& spec) override {
     require_encodable(spec);
     std::uint64_t extents[TensorMapSpec::max_rank] = {};
@@ -130,6 +129,7 @@ class Gpu final : public Device {
                       : driver().cuTensorMapEncodeTiled(&map, codes.element, rank, data, extents, strides + 1, box,
                                                         steps, 0, codes.swizzle, codes.l2_fetch, 0),
           "encode a tensor map");
+    detail::allow_for_small_tensor(map, spec);
     return map;
   }
 

@@ -4,6 +4,8 @@
 #include "heddle/tile/ragged_tma.cuh"
 
 #ifndef __CUDACC_RTC__
+#include "heddle/atom/small_tensor_maps.hpp"
+
 namespace heddle {
 
 /// Encodes a tensor map with the driver. Throws heddle::Error with the rule that the description breaks, if any.
@@ -29,6 +31,7 @@ inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
                                         spec.box[0], spec.box[1])
                                  : call(reinterpret_cast<Tiled>(function), spec.box);
   if (status != 0) throw Error(text(name, " failed with error ", status));
+  detail::allow_for_small_tensor(map, spec);
   return map;
 }
 
