@@ -51,12 +51,20 @@ HEDDLE_DEVICE float widen_f16(u16 bits) {
   return value;
 }
 
-/// Needs sm_89.
-HEDDLE_DEVICE float widen_e4m3(u8 bits) {
+/// Two e4m3, or else two e5m2, as two f16. Needs sm_89.
+template <bool E4m3>
+HEDDLE_DEVICE u32 widen_fp8_pair(u16 pair) {
   u32 halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16{bits}));
-  return widen_f16(static_cast<u16>(halves));
+  if constexpr (E4m3) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  } else {
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  }
+  return halves;
 }
+
+/// Needs sm_89.
+HEDDLE_DEVICE float widen_e4m3(u8 bits) { return widen_f16(static_cast<u16>(widen_fp8_pair<true>(bits))); }
 
 /// a * b + c in each half, as bf16 or else f16, with one rounding.
 template <bool Bf16>

@@ -354,6 +354,13 @@ HEDDLE_DEVICE auto cast(const Fragment<T, O>& from) {
 #pragma unroll
     for (int pair = 0; pair < O::values / 2; ++pair) to.words[pair] = detail::widened_pair<T, U>(from.words, pair);
     return to;
+  } else if constexpr (detail::converts_fp8_pairs<T, U> && O::values % 2 == 0) {
+    Fragment<U, O> to;
+#pragma unroll
+    for (int pair = 0; pair < O::values / 2; ++pair)
+      to.words[pair] =
+          ptx::widen_fp8_pair<type_of<T> == Type::e4m3>(static_cast<u16>(detail::read_field<16>(from.words, pair)));
+    return to;
   } else {
     Fragment<U, O> to{};
     constexpr bool in_pairs = [] {

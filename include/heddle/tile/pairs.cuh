@@ -26,6 +26,14 @@ template <HasFormat From, HasFormat To>
 inline constexpr bool widens_in_pairs<From, To> =
     is_integer(type_of<From>) && is_16_bit_float<To> && bits_of<From> <= fraction_bits(type_of<To>);
 
+/// Whether one instruction converts two fp8 numbers. One at a time they go through f32, which takes several times the
+/// instructions, and enough registers to make a large tile spill.
+template <class From, class To>
+inline constexpr bool converts_fp8_pairs = false;
+template <HasFormat From, HasFormat To>
+inline constexpr bool converts_fp8_pairs<From, To> =
+    is_fp8(type_of<From>) && type_of<To> == Type::f16 && ptx::arch >= 89;
+
 /// Converts elements 2 * pair and 2 * pair + 1 of packed integers to floats. Each is placed in the fraction of the
 /// float whose last place is worth 1, and subtracting that float leaves its value. A signed one is first made positive
 /// by a flip of its top bit. FasterTransformer and Marlin convert weights in this way.

@@ -14,8 +14,10 @@ MmaAtom choose_atom(Type a, Type b, bool fma, bool fast_fp8, int arch) {
   constexpr auto mma = MmaAtom::Kind::mma;
   if (fma) return {};
   if (a == Type::f32 || a == Type::f64) return {mma, arch == 90 ? 16 : 8, 8, 4, Type::f64, Type::f64, Type::f64};
-  // f16 holds every fp8 value, and its products are added up in full f32.
-  if (is_fp8(a) && (!fast_fp8 || arch < 89)) return {mma, 16, 8, 16, Type::f32, Type::f16, Type::f16};
+  // f16 holds every fp8 value, and its products are added up in full f32. sm_100's mma.sync has no fp8, and ptxas
+  // would make it of f16 too, with a second accumulator for which a large tile has no registers.
+  if (is_fp8(a) && (!fast_fp8 || arch < 89 || runtime::is_sm100(arch)))
+    return {mma, 16, 8, 16, Type::f32, Type::f16, Type::f16};
   return {mma, 16, 8, elements_in(a, 32), accumulator_type(a), a, b};
 }
 
