@@ -95,6 +95,8 @@ def matmul(a: Array, b: Array, *, out: Array | None = None, **options: Unpack[Op
     c, beta    An array that broadcasts to the result, and its factor: 1 by default. With beta alone, c is `out`.
     a_scale    A number, or an array with one value or one for each row of a. With fp8 it may be M x ceil(K / 128).
     b_scale    The same for the columns of b. With fp8 it may be ceil(K / 128) by N, or by ceil(N / 128).
+               On Blackwell both may be microscales, M x ceil(K / 32) and ceil(K / 32) x N of float8_e8m0fnu. Factors of
+               float4_e2m1fn_x2 need those, or a float8_e4m3fn for each 16, and give bfloat16 by default.
     out_scale  An array of M x ceil(N / 128). The result is then quantised as by `quantize`, and this gets its scales.
     epilogue   An expression of `acc`, which is the sum above, such as "gelu(acc + bias)" or "swiglu(acc)".
     inputs     Its other names: numbers, and arrays that broadcast to the result.
@@ -133,7 +135,7 @@ def linear(
     """x @ weight.T + bias, as torch.nn.functional.linear has it. The weight may be a PackedWeight.
 
     The bias is `matmul`'s c. `b_scale` is laid out as the weight is: N x 1, or with fp8 blocks ceil(N / 128) or N by
-    ceil(K / 128). The rest is as for `matmul`.
+    ceil(K / 128), or with microscales N by the blocks of K. The rest is as for `matmul`.
     """
     if not options:
         settled = {} if bias is None else {"c": bias, "beta": 1.0}
@@ -389,10 +391,14 @@ def conv_transpose(
 emulated_arch = "sm_90"
 
 
-def configure_emulator(arch: Literal["sm_80", "sm_86", "sm_89", "sm_90"] = "sm_90", *, checks: bool = False) -> None:
+def configure_emulator(
+    arch: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"] = "sm_90", *, checks: bool = False
+) -> None:
     """Sets the GPU that arrays on the CPU are run as. With `checks`, a race or an uninitialised read is an error."""
-    if arch not in ("sm_80", "sm_86", "sm_89", "sm_90"):
-        raise ValueError(f"arch is {arch!r}, but must be one of 'sm_80', 'sm_86', 'sm_89' and 'sm_90'")
+    if arch not in ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"):
+        raise ValueError(
+            f"arch is {arch!r}, but must be one of 'sm_80', 'sm_86', 'sm_89', 'sm_90', 'sm_100' and 'sm_120'"
+        )
     global emulated_arch
     _core.configure_emulator(int(arch[3:]), bool(checks))
     emulated_arch = arch

@@ -45,6 +45,8 @@ constexpr NamedType named_types[] = {
     {"uint32", Type::u32, Code::UInt},
 };
 
+constexpr const char* fp4_name = "float4_e2m1fn_x2";
+
 [[noreturn]] void refuse_dtype(const char* argument, const char* given) {
   std::string names;
   for (const NamedType& each : named_types) names += std::string(names.empty() ? "" : ", ") + each.name;
@@ -76,6 +78,7 @@ Type type_of(const char* name, nb::handle array, nb::dlpack::dtype dtype, bool w
     if (dtype.code == static_cast<int>(each.code) && dtype.bits == bits(each.type) && dtype.lanes == 1)
       return each.type;
   }
+  if (dtype.code == static_cast<int>(Code::Float4_E2M1FN) && dtype.bits == 4 && dtype.lanes == 2) return Type::e2m1;
   if (dtype.code == static_cast<int>(Code::Bool) && dtype.bits == 8 && dtype.lanes == 1) {
     if (written) raise_type_error(name, " is bool, which heddle reads but does not write; use uint8");
     return Type::u8;
@@ -87,7 +90,8 @@ Array describe(const char* name, const nb::dlpack::dltensor& tensor, Type type) 
   if (tensor.ndim > max_rank) raise_value_error(name, " has ", tensor.ndim, " dimensions, and the limit is ", max_rank);
   Array array;
   array.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  array.type = type;
+  array.is_fp4 = type == Type::e2m1;
+  array.type = array.is_fp4 ? Type::u8 : type;
   array.is_bool = tensor.dtype.code == static_cast<int>(Code::Bool);
   array.rank = tensor.ndim;
   std::copy_n(tensor.shape, tensor.ndim, array.extents.begin());
@@ -157,13 +161,19 @@ std::string shape_text(std::span<const std::int64_t> shape) {
   return "(" + listed + (shape.size() == 1 ? ",)" : ")");
 }
 
-const char* dtype_name(Type type) { return std::ranges::find(named_types, type, &NamedType::type)->name; }
+const char* dtype_name(Type type) {
+  return type == Type::e2m1 ? fp4_name : std::ranges::find(named_types, type, &NamedType::type)->name;
+}
 
 Type dtype_named(const char* argument, nb::handle name) {
   const std::string given = string_of(name);
   const auto* found = std::ranges::find(named_types, given, &NamedType::name);
   if (found == std::end(named_types)) refuse_dtype(argument, given.c_str());
   return found->type;
+}
+
+Type factor_dtype_named(const char* argument, nb::handle name) {
+  return string_of(name) == fp4_name ? Type::e2m1 : dtype_named(argument, name);
 }
 
 std::span<const std::byte> Array::memory() const {
@@ -231,7 +241,7 @@ Array Library::read(const char* name, nb::handle array, bool written, nb::object
             .strides = const_cast<std::int64_t*>(imported.stride_ptr())};
   return describe(name, tensor,
                   exported[1].is_none() || indices ? type_of(name, array, tensor.dtype, written, indices)
-                                                   : dtype_named(name, exported[1]));
+                                                   : factor_dtype_named(name, exported[1]));
 }
 
 Stream Library::current_stream(nb::handle like, int device) const {

@@ -26,6 +26,8 @@ std::string shape_text(std::span<const std::int64_t> shape);
 const char* dtype_name(Type type);
 /// Throws TypeError for a name that heddle has no type for.
 Type dtype_named(const char* argument, nb::handle name);
+/// The same for a factor of a product, which may also be pairs of e2m1.
+Type factor_dtype_named(const char* argument, nb::handle name);
 
 template <class... Parts>
 [[noreturn]] void raise_value_error(const Parts&... parts) {
@@ -41,12 +43,14 @@ struct Array {
   void* data = nullptr;
   Type type = Type::f32;
   bool is_bool = false;  ///< Its type is then u8.
+  bool is_fp4 = false;   ///< So is it here, and each element is a pair of e2m1.
   int device = on_host;  ///< Or the GPU's number.
   int rank = 0;
   Extents extents;
   Extents strides;  ///< In elements.
 
   [[nodiscard]] std::span<const std::int64_t> shape() const { return {extents.data(), static_cast<std::size_t>(rank)}; }
+  [[nodiscard]] Type factor_type() const { return is_fp4 ? Type::e2m1 : type; }
   /// From its lowest byte to its highest.
   [[nodiscard]] std::span<const std::byte> memory() const;
   /// False if, with the axes sorted by stride, each one steps over all that those before it span.

@@ -24,7 +24,7 @@ Array Call::add(const char* name, nb::handle array, bool written, bool indices) 
   const Array seen = library_.read(name, array, written, owner, indices);
   if (uses_.empty()) {
     device_ = seen.device;
-    if (!seen.is_bool && !library_.new_empty.is_none()) quick_type_ = seen.type;
+    if (!seen.is_bool && !seen.is_fp4 && !library_.new_empty.is_none()) quick_type_ = seen.type;
   }
   if (device_ == on_any_gpu && seen.device != on_host) device_ = seen.device;
   if (seen.device != device_ && (seen.device != on_any_gpu || device_ == on_host)) {
@@ -33,6 +33,12 @@ Array Call::add(const char* name, nb::handle array, bool written, bool indices) 
   }
   uses_.push_back({name, seen, written, std::move(owner)});
   return seen;
+}
+
+Array Call::without_fp4(const char* name, const Array& array) {
+  if (array.is_fp4)
+    raise_type_error(name, " is ", dtype_name(Type::e2m1), ", which only the factors of a microscaled product may be");
+  return array;
 }
 
 IndexView Call::indices(const char* name, nb::handle array, int rank) {

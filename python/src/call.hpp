@@ -16,8 +16,10 @@ class Call {
   Call(const Library& library, nb::handle first) : library_(library), first_(first) { uses_.reserve(4); }
 
   /// Each throws unless the array is on the device of those before it. `name` must outlive the call.
-  Array input(const char* name, nb::handle array) { return add(name, array, false); }
-  Array output(const char* name, nb::handle array) { return add(name, array, true); }
+  Array input(const char* name, nb::handle array) { return without_fp4(name, add(name, array, false)); }
+  Array output(const char* name, nb::handle array) { return without_fp4(name, add(name, array, true)); }
+  /// An input that may be pairs of e2m1.
+  Array factor(const char* name, nb::handle array) { return add(name, array, false); }
   /// A vector or a matrix of int32 or int64, with this many dimensions.
   IndexView indices(const char* name, nb::handle array, int rank);
   [[nodiscard]] nb::object new_array(std::span<const std::int64_t> shape, Type type) const;
@@ -46,6 +48,7 @@ class Call {
   };
 
   Array add(const char* name, nb::handle array, bool written, bool indices = false);
+  static Array without_fp4(const char* name, const Array& array);
   Workspace workspace_of(std::size_t bytes);
 
   const Library& library_;

@@ -23,7 +23,7 @@ GroupsOf axis_of(bool a_is_batch, bool b_is_batch) {
 struct Weights {
   Weights(const char* name, const Array& array, nb::handle form, Type inputs, int rank) {
     if (!form.is_valid()) {
-      require_multipliable(inputs, array.type);
+      require_multipliable(inputs, array.factor_type());
       view = matrices_of(name, array, rank);
     } else if (array.rank != 2) {
       raise_value_error(name, " is one packed weight, but must be a stack of them");
@@ -59,11 +59,14 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   keywords.read_plan_choices(options);
 
   Call call(library, a_object);
-  const Array a = call.input("a", a_object), b = call.input("b", b_object);
-  Weights weights("b", b, keywords["form"], a.type, 0);
+  const bool packed_form = keywords["form"].is_valid();
+  const Array a = packed_form ? call.input("a", a_object) : call.factor("a", a_object);
+  const Array b = packed_form ? call.input("b", b_object) : call.factor("b", b_object);
+  Weights weights("b", b, keywords["form"], a.factor_type(), 0);
   ConstMatrixView a_view = matrices_of("a", a);
   ConstMatrixView& b_view = weights.view;
   if (a.type == Type::f32 && keywords.flag("tf32")) a_view.type = b_view.type = Type::tf32;
+  if (a.is_fp4) count_fp4_elements(a_view, b_view);
   const GroupsOf axis = axis_of(a.rank == 3, b.rank == 3 || weights.packed);
   Groups groups{axis, call.indices(axis == GroupsOf::masked_m ? "counts" : "offsets", offsets, 1),
                 !keywords.flag("keep_rest")};
@@ -77,11 +80,11 @@ nb::object grouped_matmul(const Library& library, nb::handle a_object, nb::handl
   Product result = product.after(options.epilogue);
   const Array d = result_array(
       call, out, result, keywords,
-      usual_product_type(a.type, is_scaled(keywords) || (weights.packed && weights.packed->format.factors)));
+      usual_product_type(a.factor_type(), is_scaled(keywords) || (weights.packed && weights.packed->format.factors)));
   if (options.d_rows && d.rank == 2) result.extents[0] = result.m = d.extents[0];
   written("out", d, result);
 
-  for_each_scale_and_addend(call, keywords, "c", out, inputs, a.type, options,
+  for_each_scale_and_addend(call, keywords, "c", out, inputs, a.factor_type(), options,
                             [&](const Operand& operand, ConstMatrixView& view) { view = view_of(operand, inputs); });
   if (const std::optional<Operand> scales = out_scale_of(call, keywords, result))
     options.d_scale = view_of(*scales, result);

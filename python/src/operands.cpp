@@ -89,7 +89,21 @@ void require_multipliable(Type left, Type right) {
   raise_type_error("cannot multiply ", dtype_name(left), " by ", dtype_name(right), ": convert one to the other");
 }
 
-Type usual_product_type(Type left, bool scaled) { return !is_integer(left) ? left : scaled ? Type::f32 : Type::s32; }
+Type usual_product_type(Type left, bool scaled) {
+  if (left == Type::e2m1) return Type::bf16;
+  return !is_integer(left) ? left : scaled ? Type::f32 : Type::s32;
+}
+
+void count_fp4_elements(ConstMatrixView& a, ConstMatrixView& b) {
+  const auto of_pairs = [](const ConstMatrixView& bytes) -> ConstMatrixView {
+    return {bytes.data,           Type::e2m1,
+            bytes.rows,           2 * bytes.cols,
+            2 * bytes.row_stride, bytes.cols == 1 ? 1 : bytes.col_stride,
+            bytes.batch,          2 * bytes.batch_stride};
+  };
+  a = of_pairs(a);
+  b = of_pairs(b.transposed()).transposed();
+}
 
 Product product_of(std::span<const std::int64_t> left, std::span<const std::int64_t> right, bool transposed) {
   const auto refuse = [&](const auto&... why) {
@@ -179,7 +193,8 @@ void for_each_scale_and_addend(Call& call, const Keywords& keywords, const char*
   const nb::handle c = keywords["c"], a_scale = keywords["a_scale"], b_scale = keywords["b_scale"];
   if (c.is_valid() && !c.is(out)) place(addend(c_name, call.input(c_name, c), product), options.c.emplace());
   if (a_scale.is_valid())
-    place(row_scales(call.input("a_scale", a_scale), product, detail::is_fp8(inputs)), options.a_scale.emplace());
+    place(row_scales(call.input("a_scale", a_scale), product, detail::is_fp8(inputs) || inputs == Type::e2m1),
+          options.a_scale.emplace());
   if (b_scale.is_valid()) {
     Operand scales = operand_of("b_scale", call.input("b_scale", b_scale), true, true, product);
     scales.has_m = false;

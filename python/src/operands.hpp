@@ -32,6 +32,8 @@ struct Product {
 void require_multipliable(Type left, Type right);
 /// The result's type unless the caller chooses one. `scaled` says whether an array scales either factor.
 Type usual_product_type(Type left, bool scaled = false);
+/// Turns views of bytes, each a pair of e2m1 along K, into the views of elements that a product takes.
+void count_fp4_elements(ConstMatrixView& a, ConstMatrixView& b);
 /// `transposed` takes the right one as a linear layer stores its weight.
 Product product_of(std::span<const std::int64_t> left, std::span<const std::int64_t> right, bool transposed = false);
 

@@ -18,7 +18,9 @@ DTYPES = {
 if hasattr(torch, "float8_e8m0fnu"):  # It came with 2.7.
     DTYPES["float8_e8m0fnu"] = torch.float8_e8m0fnu
 _KNOWN = tuple(DTYPES.values())
-_FP8 = tuple(dtype for name, dtype in DTYPES.items() if name.startswith("float8"))
+_NARROW = tuple(dtype for name, dtype in DTYPES.items() if name.startswith("float8"))
+if hasattr(torch, "float4_e2m1fn_x2"):  # It came with 2.8, and only factors may have it.
+    _NARROW += (torch.float4_e2m1fn_x2,)
 
 
 def dtype_of(dtype: Any) -> torch.dtype:
@@ -41,8 +43,8 @@ def holds_number(tensor: Tensor) -> bool:
 
 
 def _export(tensor: Tensor, written: bool) -> tuple[Any, str | None]:
-    """Serves releases before 2.10, which have no table of C functions, and of which some cannot export fp8."""
-    if tensor.dtype in _FP8:
+    """Serves releases before 2.10, which have no table of C functions, and of which some cannot export fp8 or fp4."""
+    if tensor.dtype in _NARROW:
         return torch.utils.dlpack.to_dlpack(tensor.view(torch.uint8)), dtype_name(tensor.dtype)
     return torch.utils.dlpack.to_dlpack(tensor), None
 
