@@ -26,6 +26,10 @@ target_compile_options(test_layer PRIVATE -O0)
 heddle_add_test(planned_kernels_test planned_kernels_test.cpp LIBRARIES test_layer)
 set_tests_properties(planned_kernels_test PROPERTIES PROCESSORS 2)
 heddle_add_test(stand_in_test stand_in_test.cpp LIBRARIES test_layer test_device SHIP)
+heddle_add_test(blackwell_test blackwell_test.cpp LIBRARIES gemm_rig test_layer SHIP)
+heddle_add_test(blackwell_kernels_test blackwell_kernels_test.cpp LIBRARIES gemm_rig test_layer)
+target_compile_definitions(blackwell_kernels_test
+                           PRIVATE HEDDLE_BLACKWELL_FORMS="${PROJECT_SOURCE_DIR}/tests/peers/blackwell/forms.txt")
 heddle_add_test(any_size_test any_size_test.cpp LIBRARIES test_layer)
 
 heddle_add_gpu_test(own_parts_test own_parts_test.cu)

@@ -105,6 +105,7 @@ LayerCall::LayerCall(const Layer& layer, runtime::Device* device) : layer_(layer
   // A GPU of another architecture can still run the Ampere kernels.
   if (device != nullptr && device->info().arch == 90 && layer.arch != 90)
     gemm_.kernel = chain_.kernel = conv_.kernel = moe_.kernel = KernelFamily::ampere;
+  if (layer.kernel != KernelFamily::automatic) gemm_.kernel = chain_.kernel = conv_.kernel = moe_.kernel = layer.kernel;
   gemm_.fast_fp8 = conv_.fast_fp8 = layer.fast_fp8;
   gemm_.reduce = conv_.reduce = layer.reduce;
   gemm_.sum_order = conv_.sum_order = moe_.sum_order = layer.sum_order;

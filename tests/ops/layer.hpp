@@ -53,6 +53,7 @@ struct Layer {
   ops::ConvPass pass = ops::ConvPass::forward;
   int conv_groups = 1;
   int stride = 1;
+  KernelFamily kernel = KernelFamily::automatic;
 };
 
 std::string to_string(const Layer& layer);

@@ -14,6 +14,7 @@ import heddle
 triton = pytest.importorskip("triton")
 tl = triton.language
 sys.path.append(str(Path(__file__).resolve().parents[1] / "peers" / "blackwell"))
+from forms import check_forms  # noqa: E402
 from ptx_edits import with_flipped_bit, without, without_mbarrier_waits  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
@@ -111,6 +112,7 @@ def test_dot_is_exact(case, instruction):
     assert instruction in kernel.ptx
     assert report, str(report)
     assert exact
+    check_forms(f"triton_{case[0]}_{case[1]}_{case[3]}", kernel.ptx)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +213,7 @@ def test_dot_scaled_is_exact(arch, n, a_form, b_form, block, instruction):
     report = kernel.check(a, b, a_scales, b_scales, d)
     assert report, str(report)
     assert (d == left @ right.T).all()
+    check_forms(f"triton_{arch}_{a_form}_by_{block}", kernel.ptx)
 
 
 @triton.jit

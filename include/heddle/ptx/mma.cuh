@@ -39,6 +39,16 @@ HEDDLE_DEVICE void mma(u32* d, const u32* a, const u32* b) {
   }
 }
 
+/// d += a * b for sm_120's kinds with block scales. The scales are the low bytes of their registers, in the first lanes
+/// of each four.
+template <class Name>
+HEDDLE_DEVICE void microscaled_mma(u32* d, const u32* a, const u32* b, u32 a_scales, u32 b_scales) {
+  asm("%12 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3}, %10, {0,0}, %11, {0,0};"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(a_scales), "r"(b_scales),
+        "C"(Name::chars));
+}
+
 /// d += a * b, on registers of 64 bits.
 template <class Name, int D, int A, int B>
 HEDDLE_DEVICE void mma(double* d, const double* a, const double* b) {

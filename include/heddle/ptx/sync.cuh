@@ -112,12 +112,12 @@ HEDDLE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "me
 
 template <int Registers>
 HEDDLE_DEVICE void raise_registers() {
-  if constexpr (on_sm_90a<Registers>) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+  if constexpr (has_setmaxnreg<Registers>) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
 template <int Registers>
 HEDDLE_DEVICE void lower_registers() {
-  if constexpr (on_sm_90a<Registers>) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+  if constexpr (has_setmaxnreg<Registers>) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
 HEDDLE_DEVICE void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

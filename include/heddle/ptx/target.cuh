@@ -24,6 +24,12 @@ inline constexpr bool has_tensor_map_edits = false;
 inline constexpr bool has_tensor_map_edits = true;
 #endif
 
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ / 100 != 12 || !defined(__CUDA_ARCH_FAMILY_SPECIFIC__))
+inline constexpr bool has_microscaled_mma = false;
+#else
+inline constexpr bool has_microscaled_mma = true;
+#endif
+
 /// A class is instantiated once, so a whole file gets one error however many such instructions it has.
 template <bool Present>
 struct NeedsSm90a {
@@ -35,5 +41,9 @@ struct NeedsSm90a {
 /// where the instruction is used.
 template <int Delay>
 inline constexpr bool on_sm_90a = NeedsSm90a<is_sm_90a && Delay == Delay>::met;
+
+/// Blackwell's own targets have setmaxnreg too, as they have the edits of tensor maps.
+template <int Delay>
+inline constexpr bool has_setmaxnreg = NeedsSm90a<has_tensor_map_edits && Delay == Delay>::met;
 
 }  // namespace heddle::ptx

@@ -42,8 +42,15 @@ inline constexpr char reduce_op_name<ReduceOp::max>[] = ".max";
   if constexpr (Rank == 4) HEDDLE_TMA(before("4d") " [%1, {%5,%6,%7,%8}]" after, __VA_ARGS__); \
   if constexpr (Rank == 5) HEDDLE_TMA(before("5d") " [%1, {%5,%6,%7,%8,%9}]" after, __VA_ARGS__)
 #define HEDDLE_LOAD(d) "cp.async.bulk.tensor." d ".shared::cluster.global.mbarrier::complete_tx::bytes"
-#define HEDDLE_LOAD_PLAIN(d) HEDDLE_LOAD(d) " [%0],"
-#define HEDDLE_LOAD_HINTED(d) HEDDLE_LOAD(d) ".L2::cache_hint [%0],"
+// sm_120 has an instruction only for a load that names the block's own shared memory, and calls a routine for the
+// other.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ / 100 == 12
+#define HEDDLE_LOAD_OWN(d) "cp.async.bulk.tensor." d ".shared::cta.global.mbarrier::complete_tx::bytes"
+#else
+#define HEDDLE_LOAD_OWN(d) HEDDLE_LOAD(d)
+#endif
+#define HEDDLE_LOAD_PLAIN(d) HEDDLE_LOAD_OWN(d) " [%0],"
+#define HEDDLE_LOAD_HINTED(d) HEDDLE_LOAD_OWN(d) ".L2::cache_hint [%0],"
 #define HEDDLE_MULTICAST_PLAIN(d) HEDDLE_LOAD(d) ".multicast::cluster [%0],"
 #define HEDDLE_MULTICAST_HINTED(d) HEDDLE_LOAD(d) ".multicast::cluster.L2::cache_hint [%0],"
 #define HEDDLE_LOAD_FOR_PAIR(d) HEDDLE_LOAD(d) ".cta_group::2 [%0],"
@@ -113,6 +120,7 @@ HEDDLE_DEVICE void prefetch_box(const void* map, const int (&at)[5]) {
 #undef HEDDLE_TMA
 #undef HEDDLE_TMA_RANKS
 #undef HEDDLE_LOAD
+#undef HEDDLE_LOAD_OWN
 #undef HEDDLE_LOAD_PLAIN
 #undef HEDDLE_LOAD_HINTED
 #undef HEDDLE_LOAD_FOR_PAIR

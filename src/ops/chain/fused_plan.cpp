@@ -149,6 +149,8 @@ class FusedFamily final : public Family {
       : problem_(problem), device_(device), ampere_(ampere) {}
 
   void list(Ranking& ranking) const override {
+    if (problem_.first.family == KernelFamily::blackwell)
+      ranking.refuse({"Blackwell's kernels run a chain only as two GEMMs"});
     if (competes()) list_fused(ranking, problem_, device_, ampere_);
   }
 
@@ -180,6 +182,7 @@ class FusedFamily final : public Family {
  private:
   [[nodiscard]] bool competes() const {
     const KernelFamily family = problem_.first.family;
+    if (family == KernelFamily::blackwell) return false;
     const bool wants_ampere =
         family == KernelFamily::ampere || (family == KernelFamily::automatic && device_.arch != 90);
     return wants_ampere == ampere_ && problem_.route != ChainRoute::two_gemms && !problem_.empty();

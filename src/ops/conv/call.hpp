@@ -94,4 +94,8 @@ class ConvCall {
 /// The pixels that exist: all of them, or the rows of a table.
 ConstMatrixView stored_pixels(const Images& images, const std::optional<PixelIndices>& indices);
 
+inline bool allows_hopper(const ConvCall& call) {
+  return call.options.kernel == KernelFamily::automatic || call.options.kernel == KernelFamily::hopper;
+}
+
 }  // namespace heddle::ops

@@ -193,7 +193,7 @@ bool suits_filter_rows(const ConvCall& call) {
   const auto& [across, down, deep] = shape.axes;
   return has_three_taps(across) && has_three_taps(down) && across.reach() <= Patches::most_reach &&
          call.x.pixels() + down.reach() * across.extent < max_extent / 2 && suits_tma(call.x) && suits_tma(call.y) &&
-         call.options.kernel != KernelFamily::ampere && PartialGradients::suit(call);
+         allows_hopper(call) && PartialGradients::suit(call);
 }
 
 bool prefers_filter_rows(const ConvProblem& problem, const runtime::DeviceInfo& device) {

@@ -291,7 +291,7 @@ ConvLayout lay_out(const ConvCall& call) {
   const auto is_halved = [](const ConvAxis& axis) { return axis.stride == 2 && axis.extent % 2 == 0; };
   layout.has_four_phases = of_inputs && is_halved(shape.axes[0]) && is_halved(shape.axes[1]) &&
                            shape.axes[2].stride == 1 && bits(call.y.type) == 16 && shape.filters > 0 &&
-                           layout.sums_bytes == 0 && call.options.kernel != KernelFamily::ampere;
+                           layout.sums_bytes == 0 && allows_hopper(call);
   return layout;
 }
 
@@ -309,7 +309,7 @@ bool can_flip_in_place(const ConvCall& call, const ConvLayout& layout) {
          (layout.arranged_bytes > 0 || layout.has_four_phases) && !layout.padded && bits(w.type) == 16 &&
          w.alignment() == 16 && w.axes[3].pitch >= shape.taps() * w.channels &&
          shape.taps() * w.channels <= max_extent && fills_k_tiles && call.x.channels == shape.channels &&
-         call.options.kernel != KernelFamily::ampere;
+         allows_hopper(call);
 }
 
 void for_each_product(const ConvCall& call, const ConvLayout& layout, std::byte* workspace,

@@ -22,9 +22,11 @@
 #include "heddle/kernel/load/microscales.hpp"
 #include "heddle/kernel/load/packed.hpp"
 #include "heddle/kernel/load/patch.hpp"
+#include "heddle/kernel/load/staged_microscales.hpp"
 #include "heddle/kernel/load/tcgen05_scales.hpp"
 #include "heddle/kernel/load/window_columns.hpp"
 #include "heddle/kernel/mainloop/block_scaled.hpp"
+#include "heddle/kernel/mainloop/consumer_mma_sync.hpp"
 #include "heddle/kernel/mainloop/mma_sync.hpp"
 #include "heddle/kernel/mainloop/packed.hpp"
 #include "heddle/kernel/mainloop/patch.hpp"
@@ -98,6 +100,7 @@ HEDDLE_PART(GatherColumnsLoader, "load/window_columns.cuh", tile, map, threads)
 HEDDLE_PART(GatherLoader, "load/gather.cuh", tile, map)
 HEDDLE_PART(BlockGatherLoader, "load/gather.cuh", tile, map, threads)
 HEDDLE_PART(CpAsyncLoader, "load/cp_async.cuh", tile, alignment, threads)
+HEDDLE_PART(StagedMicroscalesLoader, "load/staged_microscales.cuh", scales)
 HEDDLE_PART(PackedTmaLoader, "load/packed_tma.cuh", tile, evict_first)
 HEDDLE_PART(PackedCpAsyncLoader, "load/packed_cp_async.cuh", tile, threads)
 HEDDLE_PART(BlockScalesLoader, "load/block_scales.cuh", rows, halves, span, threads)
@@ -108,6 +111,8 @@ HEDDLE_PART(MicroscaledTcgen05Mainloop, "mainloop/microscaled_tcgen05.cuh", prod
 HEDDLE_PART(PatchMainloop, "mainloop/patch.cuh", tile)
 HEDDLE_PART(PromotedMainloop, "mainloop/promoted.cuh", tile, in_flight)
 HEDDLE_PART(MmaSyncMainloop, "mainloop/mma_sync.cuh", a, b, atom, warps_m, warps_n, slices)
+HEDDLE_PART(ConsumerMmaSyncMainloop, "mainloop/consumer_mma_sync.cuh", tile, tile_k, warps_n)
+HEDDLE_PART(MicroscaledMmaSyncMainloop, "mainloop/microscaled_mma_sync.cuh", warps, scaling)
 HEDDLE_PART(BlockScaledWgmmaMainloop, "mainloop/block_scaled_wgmma.cuh", tile, column_span, in_flight)
 HEDDLE_PART(BlockScaledMmaSyncMainloop, "mainloop/block_scaled_mma_sync.cuh", warps)
 HEDDLE_PART(PackedWgmmaMainloop, "mainloop/packed_wgmma.cuh", tile, format, tile_k)

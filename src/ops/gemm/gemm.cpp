@@ -1,6 +1,7 @@
 #include "ops/gemm/gemm.hpp"
 
 #include "ops/gemm/sm100.hpp"
+#include "ops/gemm/sm120.hpp"
 #include "ops/gemm/sm80.hpp"
 #include "ops/gemm/sm90.hpp"
 
@@ -10,6 +11,7 @@ Planner planner_for(const GemmProblem& problem, const runtime::DeviceInfo& devic
   Planner planner{"gemm", device, [problem] { return tuning_key(problem); }};
   if (runtime::is_sm100(device.arch)) planner.families.push_back(sm100_family(problem, device));
   planner.families.push_back(sm90_family(problem, device));
+  if (!runtime::is_sm100(device.arch)) planner.families.push_back(sm120_family(problem, device));
   planner.families.push_back(sm80_family(problem, device));
   return planner;
 }

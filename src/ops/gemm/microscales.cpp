@@ -91,8 +91,9 @@ Refusal check_microscaling(const GemmProblem& problem, const runtime::DeviceInfo
 
 MicroscalesArguments microscales_argument(const ConstMatrixView& scales, bool gated) {
   const MatrixArgument bytes = argument(scales);
-  const auto offsets = reinterpret_cast<std::intptr_t>(bytes.data) | bytes.row_stride | bytes.batch_stride;
-  return {bytes, gated ? static_cast<int>(scales.rows / 2) : 0, bytes.col_stride == 1 && offsets % 4 == 0};
+  const auto offsets = reinterpret_cast<std::intptr_t>(bytes.data) | bytes.row_stride | bytes.batch_stride | 16;
+  return {bytes, gated ? static_cast<int>(scales.rows / 2) : 0,
+          bytes.col_stride == 1 ? static_cast<int>(offsets & -offsets) : 1};
 }
 
 }  // namespace heddle::ops

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/gemm/sm100.hpp"
+#include "ops/gemm/sm120.hpp"
 #include "ops/gemm/sm80.hpp"
 #include "ops/gemm/sm90.hpp"
 
@@ -84,7 +85,7 @@ class Lister {
 
 bool sm80_competes(const GemmProblem& problem, const runtime::DeviceInfo& device) {
   if (problem.family != KernelFamily::automatic) return problem.family == KernelFamily::ampere;
-  if (sm100_takes(problem, device)) return false;
+  if (sm100_takes(problem, device) || sm120_takes(problem, device)) return false;
   if (check_sm90(problem, device)) return true;
   // The two families add in different orders, so a batch-invariant call must not choose between them by its size.
   if (problem.sum_order == SumOrder::batch_invariant) return false;

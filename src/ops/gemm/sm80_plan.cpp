@@ -109,7 +109,7 @@ class Sm80Family final : public Family {
  private:
   /// Whether the Hopper family, which would have the problem to itself, may list no plan for it.
   [[nodiscard]] bool is_last_resort() const {
-    if (problem_.family != KernelFamily::automatic) return false;
+    if (problem_.family != KernelFamily::automatic || device_.arch != 90) return false;
     // Hopper would have to transpose a copy of this B, which it declines to do for a small M.
     if (problem_.mapped() && needs_transposing(problem_.b)) return true;
     Ranking hoppers(Search::quick, 1);

@@ -18,7 +18,7 @@ struct Sm90Choice : GemmChoice {
   std::optional<int> prefetch = {};
   std::optional<bool> im2col = {};
   int patch = 0;                   ///< The axes of the filter along which taps share their pixels in shared memory.
-  std::optional<int> tile_k = {};  ///< Only a packed weight has a choice.
+  std::optional<int> tile_k = {};  ///< On Hopper, only a packed weight has a choice.
   std::optional<bool> evict_first = {};
 };
 
@@ -29,15 +29,18 @@ struct Sm90Loader {
                FlippedFilterLoaderConfig>
       values = {};
   std::optional<BlockScalesLoaderConfig> scales = {};
+  std::optional<StagedMicroscalesLoaderConfig> microscales = {};
 
   template <class Config>
   [[nodiscard]] bool has() const {
     return std::holds_alternative<Config>(values);
   }
-  [[nodiscard]] Needs needs() const { return needs_of(values) + (scales ? scales->needs() : Needs{}); }
+  [[nodiscard]] Needs needs() const {
+    return needs_of(values) + (scales ? scales->needs() : Needs{}) + (microscales ? microscales->needs() : Needs{});
+  }
 };
 
-/// A choice, fitted within an SM.
+/// A choice, fitted within an SM. The last two mainloops are those of an Sm120Kernel.
 struct Sm90Kernel {
   Sm90Choice choice;  ///< Nothing is left open that the kernel has a use for.
   GemmFrame frame = {};
@@ -46,7 +49,8 @@ struct Sm90Kernel {
   Sm90Loader a = {};
   Sm90Loader b = {};
   std::variant<WgmmaMainloopConfig, PromotedMainloopConfig, BlockScaledWgmmaMainloopConfig, PackedWgmmaMainloopConfig,
-               SparseWgmmaMainloopConfig, PromotedSparseMainloopConfig, PatchMainloopConfig>
+               SparseWgmmaMainloopConfig, PromotedSparseMainloopConfig, PatchMainloopConfig,
+               ConsumerMmaSyncMainloopConfig, MicroscaledMmaSyncMainloopConfig>
       mainloop = {};
   bool shares_sm = false;  ///< Whether blocks of the reduction kernel fit on the SM beside it.
   bool may_spill = false;  ///< Such a plan is legal, but the planner never offers it.
@@ -72,8 +76,12 @@ Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device
 /// Fills in a kernel whose choice is set, or says why that is illegal.
 Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime::DeviceInfo& device);
 
-/// The step of `configure` that follows the choice of the mainloop.
+/// The steps of `configure` that follow the choice of the mainloop.
 Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem);
+Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem);
+Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int available);
+Needs needs_with_epilogue(const Sm90Kernel& kernel, const GemmProblem& problem);
+
 PartSource part_source(const Sm90Loader& loader);
 decltype(ProductKernel::add_loader_arguments) loader_arguments(const Sm90Kernel& kernel, const GemmProblem& problem);
 

@@ -114,36 +114,6 @@ FusedTmaStoreConfig fused_store(Sm90Kernel& kernel, const expression::Formula& f
           .outputs = 1 + static_cast<int>(formula.tma_outputs.size())};
 }
 
-Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem) {
-  const Sm90Choice& choice = kernel.choice;
-  GemmFrame& frame = kernel.frame;
-  if (choice.tma_epilogue) {
-    if (!allows_tma_epilogue(problem)) return {"TMA can move none of this epilogue's matrices"};
-    if (choice.share_k() != ShareK::none) return {"TMA moves an epilogue's matrices only where K is not split"};
-    frame.stores.to_d = fused_store(kernel, *problem.formula);
-  } else if (reduces_on_chip(choice, problem)) {
-    frame.stores.on_chip = {frame.output, 4 * kernel.product.consumers, choice.slices, choice.cluster_k};
-    // The accumulators take the place of the stages, so a block has only one job.
-    if (choice.multicast_blocks() > 1) return {"blocks that multicast can split K only through the workspace"};
-    if (frame.schedule.streams()) return {"stream-K goes with neither slices nor cluster_k"};
-    if (choice.ping_pong) return {"ping-pong goes with neither slices nor cluster_k"};
-    if (frame.schedule.writes_d) frame.stores.to_d = DirectStoreConfig{frame.output};
-  } else if (frame.schedule.writes_d) {
-    Subtiles subtiles{
-        .tile = frame.output, .consumers = kernel.product.consumers, .rows = kernel.product.rows(), .buffers = 1};
-    subtiles.cols = choice.subtile_cols.value_or(subtiles.dividing_cols());
-    frame.stores.to_d = choice.interleaved_sets > 1  ? StoreToD(InterleavedStoreConfig{subtiles})
-                        : problem.d_suits_im2col     ? StoreToD(Im2colStoreConfig{subtiles})
-                        : problem.unaligned_d        ? StoreToD(UnalignedStoreConfig{subtiles})
-                        : problem.groups.divides_d() ? StoreToD(RaggedTmaStoreConfig{subtiles})
-                                                     : StoreToD(TmaStoreConfig{subtiles});
-  }
-  if (frame.output.tile_order() == Order::row && frame.output.d_cols() * bits(problem.output) % 128 != 0)
-    return {"a row of the tile must be a multiple of 16 bytes of D"};
-  if (const Refusal why = frame.stores.check()) return why;
-  return choice.interleaved_sets != 1 ? check_interleaving(kernel, problem) : Refusal{};
-}
-
 /// Each subtile costs a barrier and a TMA instruction. So if only narrow subtiles divide the tile, wider ones and a
 /// remainder are better, as long as they cost no stage. With a deep pipeline, 32 columns are even worth one stage.
 void widen_subtiles(Sm90Kernel& kernel, int stage_bytes, int available) {
@@ -196,34 +166,6 @@ void add_buffers(FusedTmaStoreConfig& store, int spare_bytes) {
   }
 }
 
-/// The stages come first, and what is left goes to buffers for subtiles.
-Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int available) {
-  Sm90Choice& choice = kernel.choice;
-  const int stage_bytes = kernel.stage_bytes();
-  const auto* const patches = std::get_if<PatchLoaderConfig>(&kernel.a.values);
-  available -= kernel.a.needs().shared_bytes;
-  widen_subtiles(kernel, stage_bytes, available);
-  const Needs stores = kernel.frame.stores.needs();
-  const int for_stages = available - Sm90GemmConfig{.stages = 0}.shared_bytes(stores);
-  const int most = std::min(for_stages / stage_bytes, patches != nullptr ? patches->most_stages() : 24);
-  const int least = std::max(ceil_div(stores.reused_bytes, stage_bytes), 2);
-  if (!choice.stages) {
-    constexpr int for_reduction_kernel = 10 << 10;
-    const int wanted = std::min(most, (for_stages - (kernel.shares_sm ? for_reduction_kernel : 0)) / stage_bytes);
-    choice.stages = std::min(most, std::max(choose_stages(kernel, problem, stage_bytes, available, wanted), least));
-  }
-  if (*choice.stages < least || *choice.stages > most)
-    return {"it needs at least {} stages and has room for {}, so not {}", {least, most, *choice.stages}};
-  kernel.skeleton.stages = *choice.stages;
-  if (Subtiles* const subtiles = kernel.frame.stores.subtiles()) {
-    const int spare = (for_stages - *choice.stages * stage_bytes) / (subtiles->consumers * subtiles->bytes());
-    subtiles->buffers = std::min({1 + spare, subtiles->count() + 1, 8});
-  } else if (choice.tma_epilogue) {
-    add_buffers(std::get<FusedTmaStoreConfig>(*kernel.frame.stores.to_d), for_stages - *choice.stages * stage_bytes);
-  }
-  return {};
-}
-
 /// A kernel that only leaves small partial accumulators needs no setmaxnreg, and does better to leave registers and
 /// shared memory for the reduction kernel's blocks, which then start while it ends.
 bool can_share_sm(const Sm90Kernel& kernel) {
@@ -233,27 +175,6 @@ bool can_share_sm(const Sm90Kernel& kernel) {
          (product.consumers == 2 && !kernel.frame.stores.on_chip && !kernel.promotes() && !product.a_from_registers() &&
           !kernel.a.has<PackedTmaLoaderConfig>() && !kernel.threads_gather() &&
           product.accumulator_registers() <= (product.rows() == 64 ? 96 : 64));
-}
-
-/// The epilogue and the store use the same registers, one after the other.
-Needs needs_with_epilogue(const Sm90Kernel& kernel, const GemmProblem& problem) {
-  Needs needs = kernel.needs();
-  if (kernel.frame.schedule.writes_d) {
-    needs = needs + problem.linear.needs();
-    // With A in registers, ptxas was found to need 8 more for a store that loads, or that realigns.
-    if (needs.store_registers == 32 && kernel.product.a_from_registers()) needs.store_registers += 8;
-    if (const FusedTmaStoreConfig* const store = kernel.frame.stores.fused()) {
-      // The formula's estimate is for subtiles of 64 columns, and for threads that move every matrix.
-      needs.store_registers += (problem.formula->registers - problem.formula->tma_registers) * store->cols / 64;
-    } else if (problem.formula != nullptr) {
-      needs = needs + Needs{.store_registers = std::min(problem.formula->registers, 96)};
-    }
-    if (problem.quantized) needs = needs + Needs{.store_registers = needs.store_registers + 32};
-  }
-  // Beside the producer's gathering, ptxas keeps the whole job in the consumers' registers too.
-  if (kernel.threads_gather() && kernel.frame.schedule.writes_slots && !kernel.frame.schedule.streams())
-    needs.mainloop_registers += 16;
-  return needs;
 }
 
 /// Spends a consumer's spare registers: on a second product for promotion, and then on deferred subtiles.
@@ -314,6 +235,85 @@ Refusal fit_registers(Sm90Kernel& kernel, const GemmProblem& problem) {
 }
 
 }  // namespace
+
+Refusal choose_stores(Sm90Kernel& kernel, const GemmProblem& problem) {
+  const Sm90Choice& choice = kernel.choice;
+  GemmFrame& frame = kernel.frame;
+  if (choice.tma_epilogue) {
+    if (!allows_tma_epilogue(problem)) return {"TMA can move none of this epilogue's matrices"};
+    if (choice.share_k() != ShareK::none) return {"TMA moves an epilogue's matrices only where K is not split"};
+    frame.stores.to_d = fused_store(kernel, *problem.formula);
+  } else if (reduces_on_chip(choice, problem)) {
+    frame.stores.on_chip = {frame.output, 4 * kernel.product.consumers, choice.slices, choice.cluster_k};
+    // The accumulators take the place of the stages, so a block has only one job.
+    if (choice.multicast_blocks() > 1) return {"blocks that multicast can split K only through the workspace"};
+    if (frame.schedule.streams()) return {"stream-K goes with neither slices nor cluster_k"};
+    if (choice.ping_pong) return {"ping-pong goes with neither slices nor cluster_k"};
+    if (frame.schedule.writes_d) frame.stores.to_d = DirectStoreConfig{frame.output};
+  } else if (frame.schedule.writes_d) {
+    Subtiles subtiles{
+        .tile = frame.output, .consumers = kernel.product.consumers, .rows = kernel.product.rows(), .buffers = 1};
+    subtiles.cols = choice.subtile_cols.value_or(subtiles.dividing_cols());
+    frame.stores.to_d = choice.interleaved_sets > 1  ? StoreToD(InterleavedStoreConfig{subtiles})
+                        : problem.d_suits_im2col     ? StoreToD(Im2colStoreConfig{subtiles})
+                        : problem.unaligned_d        ? StoreToD(UnalignedStoreConfig{subtiles})
+                        : problem.groups.divides_d() ? StoreToD(RaggedTmaStoreConfig{subtiles})
+                                                     : StoreToD(TmaStoreConfig{subtiles});
+  }
+  if (frame.output.tile_order() == Order::row && frame.output.d_cols() * bits(problem.output) % 128 != 0)
+    return {"a row of the tile must be a multiple of 16 bytes of D"};
+  if (const Refusal why = frame.stores.check()) return why;
+  return choice.interleaved_sets != 1 ? check_interleaving(kernel, problem) : Refusal{};
+}
+
+/// The stages come first, and what is left goes to buffers for subtiles.
+Refusal fit_shared_memory(Sm90Kernel& kernel, const GemmProblem& problem, int available) {
+  Sm90Choice& choice = kernel.choice;
+  const int stage_bytes = kernel.stage_bytes();
+  const auto* const patches = std::get_if<PatchLoaderConfig>(&kernel.a.values);
+  available -= kernel.a.needs().shared_bytes;
+  widen_subtiles(kernel, stage_bytes, available);
+  const Needs stores = kernel.frame.stores.needs();
+  const int for_stages = available - Sm90GemmConfig{.stages = 0}.shared_bytes(stores);
+  const int most = std::min(for_stages / stage_bytes, patches != nullptr ? patches->most_stages() : 24);
+  const int least = std::max(ceil_div(stores.reused_bytes, stage_bytes), 2);
+  if (!choice.stages) {
+    constexpr int for_reduction_kernel = 10 << 10;
+    const int wanted = std::min(most, (for_stages - (kernel.shares_sm ? for_reduction_kernel : 0)) / stage_bytes);
+    choice.stages = std::min(most, std::max(choose_stages(kernel, problem, stage_bytes, available, wanted), least));
+  }
+  if (*choice.stages < least || *choice.stages > most)
+    return {"it needs at least {} stages and has room for {}, so not {}", {least, most, *choice.stages}};
+  kernel.skeleton.stages = *choice.stages;
+  if (Subtiles* const subtiles = kernel.frame.stores.subtiles()) {
+    const int spare = (for_stages - *choice.stages * stage_bytes) / (subtiles->consumers * subtiles->bytes());
+    subtiles->buffers = std::min({1 + spare, subtiles->count() + 1, 8});
+  } else if (choice.tma_epilogue) {
+    add_buffers(std::get<FusedTmaStoreConfig>(*kernel.frame.stores.to_d), for_stages - *choice.stages * stage_bytes);
+  }
+  return {};
+}
+
+/// The epilogue and the store use the same registers, one after the other.
+Needs needs_with_epilogue(const Sm90Kernel& kernel, const GemmProblem& problem) {
+  Needs needs = kernel.needs();
+  if (kernel.frame.schedule.writes_d) {
+    needs = needs + problem.linear.needs();
+    // With A in registers, ptxas was found to need 8 more for a store that loads, or that realigns.
+    if (needs.store_registers == 32 && kernel.product.a_from_registers()) needs.store_registers += 8;
+    if (const FusedTmaStoreConfig* const store = kernel.frame.stores.fused()) {
+      // The formula's estimate is for subtiles of 64 columns, and for threads that move every matrix.
+      needs.store_registers += (problem.formula->registers - problem.formula->tma_registers) * store->cols / 64;
+    } else if (problem.formula != nullptr) {
+      needs = needs + Needs{.store_registers = std::min(problem.formula->registers, 96)};
+    }
+    if (problem.quantized) needs = needs + Needs{.store_registers = needs.store_registers + 32};
+  }
+  // Beside the producer's gathering, ptxas keeps the whole job in the consumers' registers too.
+  if (kernel.threads_gather() && kernel.frame.schedule.writes_slots && !kernel.frame.schedule.streams())
+    needs.mainloop_registers += 16;
+  return needs;
+}
 
 Refusal check_sm90(const GemmProblem& problem, const runtime::DeviceInfo& device) {
   if (device.arch != 90) return {"the Hopper kernel needs sm_90, not sm_{}", {device.arch}};

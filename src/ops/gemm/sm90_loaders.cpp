@@ -157,9 +157,10 @@ class OperandArguments {
 Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
   const Sm90Choice& choice = kernel.choice;
   const GemmFrame& frame = kernel.frame;
-  const int tile_k = kernel.tile_k(), blocks = choice.multicast_blocks();
-  const OperandTile a{frame.a.type, frame.a.order, choice.tile_m, tile_k, frame.output.site.a_halves()};
-  const OperandTile b{frame.b.type, frame.b.order, choice.tile_n, tile_k, frame.output.site.b_runs()};
+  const int tile_k = elements_in(stored_type(frame.a.type), bytes_of(frame.a.type, kernel.tile_k()));
+  const int blocks = choice.multicast_blocks();
+  const OperandTile a{stored_type(frame.a.type), frame.a.order, choice.tile_m, tile_k, frame.output.site.a_halves()};
+  const OperandTile b{stored_type(frame.b.type), frame.b.order, choice.tile_n, tile_k, frame.output.site.b_runs()};
   const auto by_tma = [&](const TmaLoaderConfig& matrix, bool is_callers_b) {
     return problem.order_for_groups(is_callers_b) == Order::any ? Sm90Loader{matrix}
                                                                 : Sm90Loader{RaggedTmaLoaderConfig{matrix}};
@@ -183,13 +184,17 @@ Refusal choose_loaders(Sm90Kernel& kernel, const GemmProblem& problem) {
     kernel.b.scales = block_scales_loader(problem, !choice.swapped, b, scaled->product_cols(), threads);
     scaled->column_span = kernel.b.scales ? kernel.b.scales->span : b.rows;
   }
+  if (problem.microscaled) {
+    kernel.a.microscales = StagedMicroscalesLoaderConfig{{frame.a.type, *problem.microscaled, a.rows, a.halves, 128}};
+    kernel.b.microscales = StagedMicroscalesLoaderConfig{{frame.b.type, *problem.microscaled, b.rows, b.halves, 128}};
+  }
   if (const Refusal why = check_part(kernel.a.values)) return why;
   return check_part(kernel.b.values);
 }
 
 PartSource part_source(const Sm90Loader& loader) {
-  if (!loader.scales) return part_source(loader.values);
-  PartSource with_scales = part_source(*loader.scales);
+  if (!loader.scales && !loader.microscales) return part_source(loader.values);
+  PartSource with_scales = loader.scales ? part_source(*loader.scales) : part_source(*loader.microscales);
   return with_scales += part_source(loader.values);
 }
 

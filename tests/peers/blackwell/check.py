@@ -11,8 +11,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from forms import check_forms
 from ptx_edits import with_flipped_bit, without, without_mbarrier_waits
 
+PTX = rb"\.version \d[^\0]*\.entry[^\0]*"
 # A name, the instructions that the program must have, the edit, and words that one of the faults must hold.
 BREAKAGES = [
     ("no mbarrier waits", "mbarrier.try_wait", without_mbarrier_waits(), "races with|is of .* nothing has written"),
@@ -33,7 +35,7 @@ def edited(program, edit):
         ptx = edit(match[0].decode()).encode()
         return re.sub(rb"\.loc\s.*\n", b"", ptx).ljust(len(match[0]))
 
-    changed = re.sub(rb"\.version \d[^\0]*\.entry[^\0]*", replace, program)
+    changed = re.sub(PTX, replace, program)
     assert changed != program and len(changed) == len(program)
     return changed
 
@@ -55,6 +57,8 @@ def main(arch, program, *arguments):
         exact = re.search(r": right$|^Execution is successful", output, re.MULTILINE)
         assert status == 0 and exact and not faults, "\n".join([output, *faults])
         print("exact, with no fault")
+        ptx = b"".join(re.findall(PTX, original)).decode()
+        check_forms(Path(program).name.removeprefix("peer_"), ptx)
         broken = folder / "broken"
         broken.touch(0o700)
         for what, instructions, edit, words in BREAKAGES:

@@ -54,17 +54,29 @@ class MicroscaleRows {
 #pragma unroll
     for (int slot = 0; slot < Config.slots(); ++slot) {
       if (rows_[slot] == nullptr) continue;
+      // Each lane reads another cache line, so a warp takes as long over one word of each row as over all of them.
+      if (min(arguments_.alignment, left) >= 4 * Config.words()) {
+        const Row row = *reinterpret_cast<const Row*>(rows_[slot] + first);
+#pragma unroll
+        for (int word = 0; word < Config.words(); ++word) words.fetched[slot][word] = row.words[word];
+        continue;
+      }
 #pragma unroll
       for (int word = 0; word < Config.words(); ++word) {
         const int col = first + 4 * word, count = left - 4 * word;
-        words.fetched[slot][word] = arguments_.in_words && count >= 4 ? *reinterpret_cast<const u32*>(rows_[slot] + col)
-                                                                      : by_bytes(rows_[slot], col, min(count, 4));
+        words.fetched[slot][word] = arguments_.alignment >= 4 && count >= 4
+                                        ? *reinterpret_cast<const u32*>(rows_[slot] + col)
+                                        : by_bytes(rows_[slot], col, min(count, 4));
       }
     }
     return words;
   }
 
  private:
+  struct alignas(4 * Config.words()) Row {
+    u32 words[Config.words()];
+  };
+
   HEDDLE_DEVICE u32 by_bytes(const u8* row, int col, int count) const {
     u32 word = 0;
 #pragma unroll 1

@@ -33,7 +33,8 @@ struct MicroscalesConfig {
 struct MicroscalesArguments {
   MatrixArgument scales;  ///< Bytes, with a row for each of the operand's and a column for each block along K.
   int half_offset = 0;    ///< The row at which the up half of gated weights starts.
-  bool in_words = false;  ///< Whether the rows are contiguous, and each starts on a multiple of 4 bytes.
+  int alignment =
+      1;  ///< The bytes, up to 16, on a multiple of which each row starts. It is 1 unless rows are contiguous.
 };
 
 /// The arguments of a loader that adds the scales to what another loader fetches.
