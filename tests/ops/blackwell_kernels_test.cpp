@@ -1,7 +1,6 @@
 // What the compiler makes of the kernels that Blackwell GPUs get: they assemble with no spills, and use only those new
 // instructions that other authors' kernels have exercised on the emulator. It needs no GPU.
 #include <fstream>
-#include <map>
 #include <regex>
 #include <set>
 #include <sstream>
@@ -17,13 +16,20 @@ bool compiles_all() { return !runtime::environment("HEDDLE_LONG_TESTS").empty();
 
 class BlackwellKernels : public testing::TestWithParam<int> {
  protected:
-  /// The planner's kernels for large products of each type. Without HEDDLE_LONG_TESTS there is only the first type.
+  /// For a large product of each type, the best kernel with pairs or ping-pong, and the best with neither. Without
+  /// HEDDLE_LONG_TESTS there is only the first.
   static std::vector<runtime::KernelSource> of_each_type() {
     std::vector<runtime::KernelSource> sources;
     for (const char* type :
          {"e2m1 micro=e4m3", "e2m1 micro=e8m0", "e4m3 micro=e8m0", "bf16", "f16 A=col B=row", "tf32", "e4m3", "s8"}) {
-      for (const char* shape : {"8192x8192x8192 kernel=blackwell ", "16x8192x8192 kernel=blackwell "}) {
-        ops::planner_for(Case(std::string(shape) + type).problem(), gpu()).best().add_kernels_to(sources);
+      const runtime::DeviceInfo device = gpu();
+      const Case test(std::string("8192x8192x8192 kernel=blackwell ") + type);
+      const ops::Planner planner = ops::planner_for(test.problem(), device);
+      std::set<bool> taken;
+      for (const ops::Candidate& candidate : planner.rank()) {
+        static const std::regex two_take_part("cluster=|pingpong");
+        if (!taken.insert(std::regex_search(candidate.text, two_take_part)).second) continue;
+        planner.complete(candidate.text).add_kernels_to(sources);
         if (!compiles_all()) return sources;
       }
     }
@@ -79,7 +85,7 @@ TEST_P(BlackwellKernels, AmperesForFp8DoNotSpill) {
 
 /// As `form_of` in tests/peers/blackwell/forms.py, which says what a form leaves out.
 std::multiset<std::string> form_of(const std::string& instruction) {
-  static const std::regex left_out(R"(x\d+|\dd|tile|L2::cache_hint)");
+  static const std::regex left_out(R"(x\d+|\dd|tile|block32|L2::cache_hint)");
   std::multiset<std::string> words;
   std::istringstream in(instruction);
   for (std::string word; std::getline(in, word, '.');) {

@@ -1,6 +1,7 @@
 // The kernels for sm_120 against exact answers, and what every operation does when it is asked for Blackwell's kernels.
 // tests/cli/test_blackwell.py has the groups and the epilogues.
 #include <cmath>
+#include <map>
 
 #include "ops/gemm_tables.hpp"
 #include "ops/layer.hpp"
@@ -190,9 +191,8 @@ TEST(BlackwellPlans, NoOperationTakesAnotherFamilyInSilence) {
     ++planned[layer.operation];
     EXPECT_TRUE(plan->stand_in()) << plan->text;
     for (const runtime::KernelSource& kernel : plan->kernels()) {
-      for (const char* other : {"Wgmma", "Sm80", "Chain"})
-        EXPECT_EQ(kernel.text.find(std::string(other) + (*other == 'W' ? "Mainloop" : "")), std::string::npos)
-            << plan->text;
+      for (const char* other : {"WgmmaMainloop", "PromotedMainloop", "PatchMainloop", "Sm80", "Chain"})
+        EXPECT_EQ(kernel.text.find(other), std::string::npos) << plan->text;
     }
   }
   for (const Operation operation : {Operation::gemm, Operation::chain, Operation::grouped, Operation::moe})

@@ -112,7 +112,7 @@ def test_dot_is_exact(case, instruction):
     assert instruction in kernel.ptx
     assert report, str(report)
     assert exact
-    check_forms(f"triton_{case[0]}_{case[1]}_{case[3]}", kernel.ptx)
+    check_forms(f"triton_{case[0]}_{case[1]}_{case[2]}_{case[3]}", kernel.ptx)
 
 
 @pytest.mark.parametrize(

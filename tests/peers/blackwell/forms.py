@@ -5,9 +5,9 @@ from pathlib import Path
 
 
 def form_of(instruction):
-    """Its words in any order. Counts of registers, a tensor's rank, hints and the choice of fp8 type are left out."""
+    """Its words in any order, without counts of registers, a tensor's rank, defaults, hints or the choice of fp8."""
     words = instruction.replace("e5m2", "e4m3").split(".")
-    return tuple(sorted(word for word in words if not re.fullmatch(r"x\d+|\dd|tile|L2::cache_hint", word)))
+    return tuple(sorted(word for word in words if not re.fullmatch(r"x\d+|\dd|tile|block32|L2::cache_hint", word)))
 
 
 def check_forms(peer, ptx):
