@@ -129,7 +129,7 @@ class Gpu final : public Device {
                       : driver().cuTensorMapEncodeTiled(&map, codes.element, rank, data, extents, strides + 1, box,
                                                         steps, 0, codes.swizzle, codes.l2_fetch, 0),
           "encode a tensor map");
-    detail::allow_for_small_tensor(map, spec);
+    if (info().arch >= 100) detail::allow_for_small_tensor(map, spec);
     return map;
   }
 

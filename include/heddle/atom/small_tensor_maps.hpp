@@ -6,8 +6,8 @@
 namespace heddle::detail {
 
 /// Bit 85 of a map tells Blackwell's TMA that the tensor spans 128 KiB or more, and a small tensor can fault if it is
-/// set. Drivers up to CUDA 13.1 set it wrongly, and no driver knows the true size behind a ragged map. Hopper ignores
-/// it.
+/// set. Drivers up to CUDA 13.1 set it wrongly, and no driver knows the true size behind a ragged map. Hopper works
+/// with the driver's maps as they are, so call this only for a later GPU.
 inline void allow_for_small_tensor(TensorMap& map, const TensorMapSpec& spec) {
   auto span = static_cast<double>(spec.extents[0] * spec.element_bytes);
   for (int d = 1; d < spec.rank; ++d)

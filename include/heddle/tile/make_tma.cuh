@@ -31,7 +31,10 @@ inline TensorMap encode_tensor_map(const TensorMapSpec& spec) {
                                         spec.box[0], spec.box[1])
                                  : call(reinterpret_cast<Tiled>(function), spec.box);
   if (status != 0) throw Error(text(name, " failed with error ", status));
-  detail::allow_for_small_tensor(map, spec);
+  int device = 0, major = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  if (major >= 10) detail::allow_for_small_tensor(map, spec);
   return map;
 }
 
