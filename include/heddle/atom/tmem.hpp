@@ -8,7 +8,9 @@
 
 namespace heddle {
 
+/// The lanes of an SM's tensor memory, and so the rows of a tile in it.
 inline constexpr int tmem_lanes = 128;
+/// The columns of an SM's tensor memory, each of 32 bits.
 inline constexpr int tmem_columns = 512;
 
 /// A tile of 128 rows in tensor memory: (row, col) -> its address, counted in elements. An address has the lane in its
