@@ -4,13 +4,14 @@ import json
 import os
 import select
 import shlex
+import shutil
 import subprocess
 import time
 import unittest
 from pathlib import Path
 from typing import Any
 
-from program import MOCK_GPU, ProgramTest, needs_mock
+from program import CHECKOUT, MOCK_GPU, ProgramTest, needs_mock
 
 ARCHS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"]
 CHAIN = "selftest --family chain"
@@ -45,7 +46,7 @@ class WithoutAGpu(SelftestTest):
     def test_every_case_has_a_plan_of_its_family_on_every_gpu(self) -> None:
         for arch in ARCHS:
             cases = self.run_json(f"selftest --list --arch {arch}")["cases"]
-            own = {"sm_9": {"hopper", "attention"}, "sm_1": set()}.get(arch[:4], set())
+            own = {"sm_9": {"hopper", "blackwell", "attention"}, "sm_1": {"blackwell"}}.get(arch[:4], set())
             self.assertEqual({case["family"] for case in cases}, {"ampere", "chain", "conv", "moe"} | own)
             for case in cases:
                 line = " ".join(shlex.split(case["command"])[1:])
@@ -170,6 +171,98 @@ class OnTheMock(SelftestTest):
             self.assert_refused(CHAIN, words)
         self.environment["HEDDLE_SELFTEST"] = str(self.folder / "missing/record.tsv")
         self.assert_refused(CHAIN, "name another record in HEDDLE_SELFTEST")
+
+
+@needs_mock
+class TheGate(SelftestTest):
+    """A call that names no family takes Blackwell's kernels only after they have passed on that model of GPU."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.environment |= MOCK_GPU | {"MOCK_ARCH": "100"}
+        self.passed = f"sm_100 Mock GPU 0\tblackwell {self.kernels}\tpassed"
+
+    def kernel(self, options: str = "") -> Any:
+        return self.run_json(f"gemm 256x256x256 --explain {options}")["kernel"]
+
+    def test_a_pass_opens_it_only_on_blackwell(self) -> None:
+        for arch, before in (89, "ampere"), (90, "hopper"), *((arch, "ampere") for arch in (100, 103, 120, 121)):
+            self.environment["MOCK_ARCH"] = str(arch)
+            self.write_record()
+            self.assertEqual(self.kernel(), before)
+            self.write_record(self.passed.replace("sm_100", f"sm_{arch}"))
+            self.assertEqual(self.kernel(), "blackwell" if arch >= 100 else before)
+            self.assertEqual(self.kernel("--kernel ampere"), "ampere")
+            self.assertEqual(self.kernel("--type f64"), "ampere")
+
+    def test_nothing_else_opens_it(self) -> None:
+        failed = self.passed.replace("passed", "failed")
+        for entries in (
+            [self.passed.replace("GPU 0", "GPU 1")],
+            [self.passed.replace("sm_100", "sm_103")],
+            [self.passed.replace("blackwell", "ampere")],
+            [self.passed.replace(self.kernels, "0.2.0+0123456789abcdef")],
+            [self.passed, failed],
+        ):
+            self.write_record(*entries)
+            self.assertEqual(self.kernel(), "ampere", entries)
+            self.assertEqual(self.kernel("--kernel blackwell"), "blackwell")
+        self.write_record(failed, self.passed)
+        self.assertEqual(self.kernel(), "blackwell")
+        self.environment["HEDDLE_SELFTEST"] = "off"
+        self.assertEqual(self.kernel(), "ampere")
+
+    def test_a_pass_does_not_outlive_a_change_to_the_kernels(self) -> None:
+        self.write_record(self.passed)
+        self.environment["HEDDLE_INCLUDE_DIR"] = str(shutil.copytree(CHECKOUT / "include", self.folder / "include"))
+        self.assertEqual(self.kernel(), "blackwell")
+        with (self.folder / "include/heddle/tile/barrier.cuh").open("a") as header:
+            header.write("// Changed\n")
+        self.assertEqual(self.kernel(), "ampere")
+
+    def test_a_record_that_is_damaged_is_named_once(self) -> None:
+        for contents, words, kernel in (
+            (f"heddle-selftest 1\n{self.passed}", "has 1 damaged line", "ampere"),
+            (f"heddle-selftest 1\nrubbish\n{self.passed}\t-", "has 1 damaged line", "blackwell"),
+            (f"heddle-selftest 2\n{self.passed}\t-", "of version '2'", "ampere"),
+        ):
+            self.record.write_text(contents)
+            done = self.run_heddle("gemm 256x256x256 --explain --json")
+            self.assertEqual((done.stderr.count(words), json.loads(done.stdout)["kernel"]), (1, kernel))
+
+    def test_a_tuned_plan_needs_the_pass_unless_the_call_asks_for_its_family(self) -> None:
+        key = "sm_100 4 SMs Mock GPU 0\t256x256x256 A=bf16,row B=bf16,col D=bf16,row"
+        tuning = self.folder / "tuning.tsv"
+        tuning.write_text(f"heddle-tuning 1\n{key}\t128x32,blackwell\t-\n{key} kernel=blackwell\t128x32,blackwell\t-\n")
+        self.environment["HEDDLE_TUNING"] = str(tuning)
+        self.write_record(self.passed)
+        self.assertTrue(self.run_json("gemm 256x256x256 --explain")["tuned"])
+        self.write_record()
+        done = self.run_heddle("gemm 256x256x256 --explain --json")
+        self.assertEqual(json.loads(done.stdout)["kernel"], "ampere")
+        self.assertIn("`heddle selftest` has not passed them", done.stderr)
+        self.assertTrue(self.run_json("gemm 256x256x256 --explain --kernel blackwell")["tuned"])
+
+    @is_long
+    def test_precompiling_for_a_flagship_serves_its_gpus_before_and_after_their_pass(self) -> None:
+        line = "precompile 64x64x64 --reduce none --arch sm_100"
+        self.write_record()
+        apart = [self.run_json(f"{line} --kernel {family}")["kernels"] for family in ("auto", "blackwell")]
+        self.write_record(self.passed)
+        both = self.run_json(line)
+        self.assertEqual(both["compiled"], 0)
+        self.assertGreater(both["kernels"], max(apart))
+
+    @is_long
+    def test_the_self_test_opens_it_and_a_later_failure_shuts_it(self) -> None:
+        for arch in "100", "120":
+            self.environment["MOCK_ARCH"] = arch
+            self.run_heddle("selftest --family blackwell --size 64")
+            self.assertEqual(self.kernel(), "blackwell")
+            self.environment["MOCK_SPOIL"] = "skip:gemm"
+            self.run_heddle("selftest --family blackwell --case few-rows", status=1)
+            del self.environment["MOCK_SPOIL"]
+            self.assertEqual(self.kernel(), "ampere")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 import operator
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -95,3 +96,14 @@ def test_a_report_of_the_self_test_has_the_fields_of_version_1(tmp_path):
             key: type(value) for key, value in now.items()
         }.items()
     assert (new["format"], new["version"]) == (old["format"], old["version"])
+
+
+def test_a_record_of_version_1_holds_for_the_kernels_that_it_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("MOCK_ARCH", "100")
+    monkeypatch.setenv("HEDDLE_CACHE_DIR", str(tmp_path))
+    sample = (ADDED_FILES / "selftest-v1.tsv").read_text()
+    todays = re.sub(r"0\.2\.0\+\w+", heddle_json("selftest --list")["heddle"], sample)
+    for contents, kernel in (sample, "ampere"), (todays, "blackwell"):
+        (tmp_path / "selftest-v1.tsv").write_text(contents)
+        done = heddle("gemm 256x256x256 --explain --json", gpu=True, record="")
+        assert (json.loads(done.stdout)["kernel"], done.stderr) == (kernel, "")
