@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
 """Times whole models in bf16 under torch.compile: Inductor alone, and `accelerate` with the back end "heddle".
 
-The weights are random, and both sides share them. Each model has a process of its own with empty caches, so that all
-compile side by side. The processes then take the GPU one at a time. Each time is the median of 7 rounds, in which the
-two sides take turns to rest and then to run for 30 ms, as CUDA graphs unless the case is about the host. An error is
-the distance from eager PyTorch's output, or in training from all of its gradients.
+The weights are random, and both sides share them. Each model has a process of its own, so that all compile side by
+side. The processes then take the GPU one at a time. Each time is the median of 7 rounds, in which the two sides take
+turns to rest and then to run for 30 ms, as CUDA graphs unless the case is about the host. An error is the distance from
+eager PyTorch's output, or in training from all of its gradients.
+
+With --compilation it times the first step instead, as a user meets it: in a new process with empty caches, which has
+the machine to itself.
 """
 
 import argparse
@@ -17,7 +20,8 @@ import statistics
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,27 +99,15 @@ def distance(found: list[Any], wanted: list[Any]) -> float:
     return float(norms[:, 0].norm() / norms[:, 1].norm())
 
 
-def use_cache(folder: Path) -> None:
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = str(folder)
+def use_empty_caches(folder: str) -> None:
+    for variable in "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "HEDDLE_CACHE_DIR":
+        os.environ[variable] = f"{folder}/{variable}"
 
 
-def seconds_to_start_compiler(cache: Path) -> float:
-    """A process pays this once, whichever back end it uses, so it counts for both sides."""
-    use_cache(cache / "start")
-    x = torch.ones(8, 8, device="cuda", requires_grad=True)
-    start = time.perf_counter()
-    torch.compile(lambda x: (x @ x).sin().sum())(x).backward()
-    return time.perf_counter() - start
-
-
-def prepare(
-    case: Case, sides: list[str], cache: Path, room: Any
-) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
-    """What to time for each side, and its time to compile and its distance from eager PyTorch."""
+def models_and_input(case: Case) -> tuple[dict[str, Any], Any]:
     import heddle.torch
 
     torch.manual_seed(0)
-    torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     with torch.device("cuda"):
         stock = case.make().bfloat16().train(case.trains)
         if case.shape is IMAGES:
@@ -123,21 +115,33 @@ def prepare(
         else:
             x = torch.randint(VOCABULARY, case.shape)
     shared = {id(parameter): parameter for parameter in stock.parameters()}
-    models = {"inductor": stock, "heddle": heddle.torch.accelerate(copy.deepcopy(stock, shared))}
+    return {"inductor": stock, "heddle": heddle.torch.accelerate(copy.deepcopy(stock, shared))}, x
 
+
+def seconds_of_first_step(name: str, side: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        use_empty_caches(folder)
+        models, x = models_and_input(CASES[name])
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        step_of(CASES[name], torch.compile(models[side], backend=side, dynamic=False), x)()
+        torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+
+def prepare(case: Case, sides: list[str], room: Any) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
+    """What to time for each side, and its distance from eager PyTorch."""
+    torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+    models, x = models_and_input(case)
     with room:  # Eager PyTorch takes so much memory that the cases cannot all do this at once.
-        wanted = [tensor.cpu() for tensor in step_of(case, stock, x)()]
+        wanted = [tensor.cpu() for tensor in step_of(case, models["inductor"], x)()]
         torch.cuda.empty_cache()
 
-    start_up = seconds_to_start_compiler(cache)
     runs, facts = {}, {}
     for side in sides:
-        use_cache(cache / side)
         step = step_of(case, torch.compile(models[side], backend=side, dynamic=False), x)
-        start = time.perf_counter()
         step()
-        facts[side] = {"compile_s": round(start_up + time.perf_counter() - start, 1)}
-        facts[side]["error"] = distance(step(), wanted)
+        facts[side] = {"error": distance(step(), wanted)}
         runs[side] = captured(step) if case.as_graph else step
         torch.cuda.empty_cache()
     return runs, facts
@@ -172,10 +176,10 @@ def kernels_of(run: Callable[[], Any]) -> list[tuple[str, float]]:
 
 def measure(name: str, sides: list[str], with_kernels: bool, room: Any, parent: Connection) -> None:
     """Tells the parent that it is ready, waits for its turn, and answers."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["HEDDLE_CACHE_DIR"] = f"{cache}/kernels"
+    with tempfile.TemporaryDirectory() as folder:
+        use_empty_caches(folder)
         try:
-            runs, facts = prepare(CASES[name], sides, Path(cache), room)
+            runs, facts = prepare(CASES[name], sides, room)
         except Exception:
             return parent.send({"failure": traceback.format_exc()})
         parent.send({})
@@ -192,10 +196,38 @@ def measure(name: str, sides: list[str], with_kernels: bool, room: Any, parent: 
 def row_of(name: str, facts: dict[str, Any]) -> str:
     if "failure" in facts:
         return f"{name} failed:\n{facts['failure']}"
-    forms = {"ms": ".3g", "error": ".4f", "compile_s": ".0f"}
+    forms = {"ms": ".3g", "error": ".4f"}
     times, *others = (", ".join(format(facts[side][key], form) for side in facts) for key, form in forms.items())
     speed = f"{facts['inductor']['ms'] / facts['heddle']['ms']:.2f}" if len(facts) == 2 else ""
     return f"| {' | '.join([name, speed, times, *others])} |"
+
+
+def time_compilation(names: list[str], sides: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    print(f"| Case | Seconds of the first step: {', '.join(sides)} |\n|---|---|")
+    for name in names:
+        facts = {}
+        for side in sides:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                facts[side] = {"compile_s": round(process.submit(seconds_of_first_step, name, side).result(), 1)}
+        print(f"| {name} | {', '.join(str(each['compile_s']) for each in facts.values())} |", flush=True)
+        yield name, facts
+
+
+def time_steps(names: list[str], sides: list[str], with_kernels: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    context, children = multiprocessing.get_context("spawn"), {}
+    room = context.Semaphore(3)
+    for name in names:
+        children[name], theirs = context.Pipe()
+        context.Process(target=measure, args=(name, sides, with_kernels, room, theirs)).start()
+        theirs.close()
+    failures = {name: child.recv() for name, child in children.items()}
+    print(f"| Case | Speed | Milliseconds: {', '.join(sides)} | Error |\n|---|---|---|---|")
+    for name, child in children.items():
+        if not failures[name]:
+            child.send("go")
+        facts = failures[name] or child.recv()
+        print(row_of(name, facts), flush=True)
+        yield name, facts
 
 
 def main() -> None:
@@ -203,25 +235,15 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of {', '.join(CASES)}")
     parser.add_argument("--only", choices=("heddle", "inductor"), help="compile and time one side alone")
     parser.add_argument("--kernels", action="store_true", help="also put each kernel's time into the JSON")
+    parser.add_argument("--compilation", action="store_true", help="time the first step, one case and side at a time")
     parser.add_argument("--json", type=Path, help="where to write the figures")
     given = parser.parse_args()
     if unknown := set(given.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()}")
     sides = [given.only] if given.only else ["heddle", "inductor"]
-
-    context, children = multiprocessing.get_context("spawn"), {}
-    room = context.Semaphore(3)
-    for name in given.cases or CASES:
-        children[name], theirs = context.Pipe()
-        context.Process(target=measure, args=(name, sides, given.kernels, room, theirs)).start()
-        theirs.close()
-    results = {name: child.recv() for name, child in children.items()}
-    print(f"| Case | Speed | Milliseconds: {', '.join(sides)} | Error | Seconds to compile |\n|---|---|---|---|---|")
-    for name, child in children.items():
-        if not results[name]:
-            child.send("go")
-            results[name] = child.recv()
-        print(row_of(name, results[name]), flush=True)
+    names, results = given.cases or list(CASES), {}
+    for name, facts in time_compilation(names, sides) if given.compilation else time_steps(names, sides, given.kernels):
+        results[name] = facts
         if given.json:
             given.json.write_text(json.dumps(results))
 

@@ -43,4 +43,4 @@ def warm_up(calls: Callable[[], object], *, progress: Progress = True) -> int:
     """
     if not callable(calls):
         raise TypeError(f"calls is a {type(calls).__name__}, but must be a function that makes the calls")
-    return _core.warm_up(calls, reporter(progress, "compiled", "kernels"))
+    return _core.warm_up(calls, False, reporter(progress, "compiled", "kernels"))

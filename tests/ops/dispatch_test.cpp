@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "heddle/warm_up.hpp"
+#include "ops/core/dispatch.hpp"
 #include "ops/layer.hpp"
 #include "runtime/mock_driver.hpp"
 #include "runtime/streams.hpp"
@@ -123,6 +124,30 @@ TEST_F(Dispatch, WarmingUpLaunchesNothingAndLeavesNothingToCompile) {
   call.call();
   EXPECT_EQ(loaded(), before);
   EXPECT_TRUE(last_launched(plan_of(call)));
+}
+
+TEST_F(Dispatch, AWarmUpForFixedSizesSparesEveryThreadTheStandIns) {
+  LayerCall call({.m = 1, .n = 64, .k = 64, .type = Type::f16, .output = Type::f32}, &gpu());
+  const int before = loaded();
+  {
+    ops::KernelCollector collector(ops::Sizes::fixed);
+    call.call();
+    collector.start();
+    EXPECT_EQ(loaded(), before);
+    collector.prepare({});
+  }
+  call.call();
+  std::jthread([&] { EXPECT_NO_THROW(call.call()); }).join();
+  EXPECT_TRUE(last_launched(plan_of(call)));
+  EXPECT_EQ(loaded() - before, std::ssize(plan_of(call).launches));
+
+  // A call with another size still counts as the layer's first.
+  LayerCall other({.m = 2, .n = 64, .k = 64, .type = Type::f16, .output = Type::f32}, &gpu());
+  const auto stop = [&](std::size_t, std::size_t total) {
+    EXPECT_GT(total, plan_of(other).launches.size());
+    throw Error("stopped");
+  };
+  EXPECT_TRUE(throws([&] { warm_up([&] { other.call(); }, stop); }, "stopped"));
 }
 
 TEST_F(Dispatch, ACallFromTheProgressOfAWarmUpLaunches) {

@@ -1,10 +1,12 @@
 #include "ops/core/dispatch.hpp"
 
 #include <ranges>
+#include <unordered_set>
 
 #include "heddle/warm_up.hpp"
 #include "ops/core/queue.hpp"
 #include "runtime/environment.hpp"
+#include "runtime/locks.hpp"
 #include "runtime/log.hpp"
 
 namespace heddle::ops {
@@ -16,6 +18,20 @@ thread_local KernelCollector* collector = nullptr;
 bool uses_stand_ins(const runtime::DeviceInfo& device) {
   static const bool switched_off = runtime::environment("HEDDLE_STAND_INS") == "0";
   return !switched_off && !device.emulated;
+}
+
+/// A problem's hash leaves out much that its kernels show. A collision only puts off a layer's stand-ins by one size.
+std::size_t fingerprint(const runtime::Device& device, std::size_t problem_hash, const Plan& plan) {
+  std::size_t hash = problem_hash * 31 + device.id();
+  for (const Launch& launch : plan.launches) hash = hash * 31 + std::hash<std::string>{}(launch.source.text);
+  return hash;
+}
+
+/// The fingerprints of the calls that were warmed up with fixed sizes. Any thread may make those calls.
+std::unordered_set<std::size_t>& fixed_calls(const std::unique_lock<std::mutex>& /*tables*/) {
+  static constinit std::unordered_set<std::size_t>* calls = nullptr;
+  if (calls == nullptr) calls = new std::unordered_set<std::size_t>;
+  return *calls;
 }
 
 std::string reason_for(const Planner& planner, const char* occasion, const Plan& plan) {
@@ -78,12 +94,18 @@ void LoadedPlan::run(runtime::Device& device, const std::any& call, Stream strea
   plan.queue(queue, call);
 }
 
-KernelCollector::KernelCollector() : outer_(std::exchange(collector, this)) {}
+KernelCollector::KernelCollector(Sizes sizes) : sizes_(sizes), outer_(std::exchange(collector, this)) {}
 KernelCollector::~KernelCollector() { collector = outer_; }
 KernelCollector* KernelCollector::of_this_thread() { return collector; }
 
 void KernelCollector::add(runtime::Device& device, const std::vector<runtime::KernelSource>& sources) {
   for (const runtime::KernelSource& source : sources) sources_[&device].try_emplace(source.text, source);
+}
+
+void KernelCollector::start() const {
+  for (const auto& [device, by_text] : sources_) {
+    for (const auto& [text, source] : by_text) device->prepare_in_background(source, "warm-up");
+  }
 }
 
 std::size_t KernelCollector::prepare(const runtime::PrepareProgress& progress) {
@@ -99,15 +121,25 @@ std::size_t KernelCollector::prepare(const runtime::PrepareProgress& progress) {
   return count;
 }
 
-void load_and_run(runtime::Device& device, CachedPlan& cached, bool& layer_is_ready,
+void load_and_run(runtime::Device& device, CachedPlan& cached, std::size_t problem_hash, bool& layer_is_ready,
                   const std::function<Planner()>& planner, const std::any& call, Stream stream,
                   const std::optional<Workspace>& workspace) {
   LoadedPlan& best = cached.best;
   const bool wants_stand_ins = uses_stand_ins(device.info()) && !layer_is_ready;
+  const std::size_t this_call = fingerprint(device, problem_hash, best.plan);
   if (collector != nullptr) {
     collector->add(device, best.plan.kernels());
-    if (wants_stand_ins) collector->add(device, planner().stand_in_kernels());
+    if (collector->sizes() == Sizes::fixed) {
+      fixed_calls(runtime::lock_tables()).insert(this_call);
+    } else if (wants_stand_ins) {
+      collector->add(device, planner().stand_in_kernels());
+    }
     return;
+  }
+  // This is not yet the layer's first call, so one with another size still gets the stand-ins compiled.
+  if (wants_stand_ins && fixed_calls(runtime::lock_tables()).contains(this_call)) {
+    best.load(device);
+    return best.run(device, call, stream, workspace);
   }
   const auto reason = [&](const char* occasion) {
     return runtime::logs_compilations() ? reason_for(planner(), occasion, best.plan) : std::string();

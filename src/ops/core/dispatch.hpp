@@ -39,28 +39,36 @@ struct CachedPlan {
   std::unique_ptr<LoadedPlan> stand_in = {};  ///< It is kept only until the best plan is loaded.
 };
 
+/// Whether the layers that are being warmed up will be called with other sizes too. If not, they need no stand-ins.
+enum class Sizes : std::uint8_t { varying, fixed };
+
 /// While one exists, the calls of its thread launch nothing, and only note which kernels they would need.
 class KernelCollector {
  public:
-  KernelCollector();
+  explicit KernelCollector(Sizes sizes = Sizes::varying);
   KernelCollector(const KernelCollector&) = delete;
   KernelCollector& operator=(const KernelCollector&) = delete;
   ~KernelCollector();
 
   static KernelCollector* of_this_thread();
 
+  [[nodiscard]] Sizes sizes() const { return sizes_; }
+
   void add(runtime::Device& device, const std::vector<runtime::KernelSource>& sources);
+  /// Has all that has been noted compiled in the background, so that a later `prepare` waits less.
+  void start() const;
   /// Stops collecting, and compiles and loads all that has been noted, in parallel. Returns how many kernels that is.
   std::size_t prepare(const runtime::PrepareProgress& progress);
 
  private:
+  Sizes sizes_;
   KernelCollector* outer_;
   std::unordered_map<runtime::Device*, std::unordered_map<std::string, runtime::KernelSource>> sources_;
 };
 
 /// The rest of a call whose best plan is not known to be loaded. `layer_is_ready` says whether the stand-ins of this
 /// problem have been loaded, and is set once they are.
-void load_and_run(runtime::Device& device, CachedPlan& cached, bool& layer_is_ready,
+void load_and_run(runtime::Device& device, CachedPlan& cached, std::size_t problem_hash, bool& layer_is_ready,
                   const std::function<Planner()>& planner, const std::any& call, Stream stream,
                   const std::optional<Workspace>& workspace);
 
@@ -100,8 +108,8 @@ void run(runtime::Device& device, const Call& call) {
     return cached.best.run(device, &call, call.options.stream, call.options.workspace);
   bool& layer_is_ready = remembered<bool>(device, without_sizes(problem), [] { return false; });
   load_and_run(
-      device, cached, layer_is_ready, [&] { return planner_for(problem, device.info()); }, &call, call.options.stream,
-      call.options.workspace);
+      device, cached, hash_of(problem), layer_is_ready, [&] { return planner_for(problem, device.info()); }, &call,
+      call.options.stream, call.options.workspace);
 }
 
 /// Runs a call with a plan that was made for its problem, and waits for that plan's kernels.

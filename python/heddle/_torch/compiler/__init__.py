@@ -12,7 +12,7 @@
       vectors and attention_launches then save small kernels and copies, and `entries` tells the report.
     nodes, writer  What the passes ask of a graph, and how they add to it.
     launch         The operator of such a launch, and what the generated code calls.
-    lowering       Makes Inductor generate that code. `warm_up` compiles a graph's kernels while that code loads.
+    lowering       Makes Inductor generate that code. `warm_up` compiles a graph's kernels meanwhile.
 
 The entry point names this module, so importing it must not register the back end: PyTorch then does.
 """

@@ -23,10 +23,10 @@ class _Launch(ir.ExternKernelOut):  # type: ignore[misc]
         return [repr(self.plan), *super().codegen_args()]
 
     def codegen(self, wrapper: Any) -> None:
-        # Triton's workers are at work while the header runs, so heddle's kernels compile beside theirs.
+        # Triton's workers are at work while the header runs, so any of heddle's kernels that are left compile too.
         if self is next(operation for operation in V.graph.operations if isinstance(operation, _Launch)):
             wrapper.header.writeline(f"from {warm_up.__name__} import warm_up as heddle_warm_up")
-            wrapper.header.writeline(f"heddle_warm_up({warm_up.calls_of(V.graph.module.graph)!r})")
+            wrapper.header.writeline(f"heddle_warm_up{warm_up.calls_of(V.graph.module.graph)!r}")
         wrapper.add_import_once(f"from {launch.__name__} import run as heddle_launch")
         super().codegen(wrapper)
 

@@ -13,8 +13,8 @@ from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph
 
-from heddle import _core
-from heddle._torch.compiler import attention, convolutions, fusion, lowering  # noqa: F401  The last registers itself.
+from heddle import _core, _operations
+from heddle._torch.compiler import attention, convolutions, fusion, lowering, warm_up  # noqa: F401  For its lowering
 
 _ON_CPU = "heddle_on_cpu"
 
@@ -26,7 +26,10 @@ def settings_for(mode: str | None, options: dict[str, Any]) -> dict[str, Any]:
         raise TypeError(f"the option {_ON_CPU} is {on_cpu!r}, but must be True or False")
     others = {name: value for name, value in options.items() if name != _ON_CPU}
     settings: dict[str, Any] = torch._TorchCompileInductorWrapper(mode, others, None).config
-    for hook, run in ("joint_custom_post_pass", _run_on_joint_graph), ("post_grad_custom_post_pass", fusion.run):
+    for hook, run in (
+        ("joint_custom_post_pass", _run_on_joint_graph),
+        ("post_grad_custom_post_pass", _run_on_each_graph),
+    ):
         settings[hook] = _Pass(run, on_cpu, settings.get(hook, getattr(config, hook)))
     return settings
 
@@ -34,6 +37,11 @@ def settings_for(mode: str | None, options: dict[str, Any]) -> dict[str, Any]:
 def _run_on_joint_graph(graph: Graph, on_cpu: bool) -> None:
     attention.run(graph, on_cpu)
     convolutions.save_images_once(graph)
+
+
+def _run_on_each_graph(graph: Graph, on_cpu: bool) -> None:
+    fusion.run(graph, on_cpu)
+    warm_up.start(*warm_up.calls_of(graph))
 
 
 class _Pass(CustomGraphPass):  # type: ignore[misc]
@@ -51,7 +59,7 @@ class _Pass(CustomGraphPass):  # type: ignore[misc]
     def uuid(self) -> tuple[Any, ...] | None:
         """None keeps the graph out of the cache, as a user's pass without a key would have done."""
         keys = [earlier.uuid() if isinstance(earlier, CustomGraphPass) else None for earlier in self.earlier]
-        return (_digest_of_sources(), self.on_cpu, *keys) if all(keys) else None
+        return (_digest_of_sources(), self.on_cpu, _operations.emulated_arch, *keys) if all(keys) else None
 
 
 @functools.cache
