@@ -9,10 +9,12 @@ import pytest
 torch = pytest.importorskip("torch", minversion="2.10")
 
 from graphs import apply_passes, check_calls, in_float64, launches, traced  # noqa: E402
+from torch._dynamo.backends.common import aot_autograd  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.utils._pytree import tree_map  # noqa: E402
 
 import heddle.torch  # noqa: E402
+from heddle._torch.compiler import warm_up  # noqa: E402
 
 
 def normal(*shape, dtype=torch.float16, grad=False):
@@ -58,6 +60,9 @@ def new_gelu(x):
         (lambda x: F.gelu(x, approximate="tanh"), "gelu_tanh((acc + x0))"),
         (new_gelu, "gelu_tanh((acc + x0))"),
         (lambda x: x * torch.sigmoid(1.001 * x), "t0 = (acc + x0); (t0 * sigmoid((t0 * 1.001)))"),
+        (lambda x: x / (1 + torch.exp(-x)), "silu((acc + x0))"),
+        (lambda x: torch.log(torch.sigmoid(x) + 1e-20), "log((sigmoid((acc + x0)) + 1e-20))"),
+        (lambda x: torch.sigmoid(x) * 0.9999999, "(sigmoid((acc + x0)) * 0.9999999)"),
         (lambda x: F.silu(x.chunk(2, -1)[0]) * x[..., 16:], "t0 = (acc + x0); (silu(gate(t0)) * up(t0))"),
     ],
 )
@@ -79,6 +84,88 @@ def test_weights_that_share_an_input_are_joined():
 def test_a_result_that_leaves_the_graph_is_no_slice_of_a_joined_one():
     found = fused(lambda x, k, v: (x @ k.T, (x @ v.T).view(-1)), normal(5, 16), normal(128, 16), normal(128, 16))
     assert found == [("matmul", "")] * 2
+
+
+@torch.library.custom_op("heddle_tests::dense_only", mutates_args=(), tags=[torch.Tag.needs_fixed_stride_order])
+def dense_only(x: torch.Tensor) -> torch.Tensor:
+    """It reads its input as a kernel would that was only ever given dense ones."""
+    return x.as_strided(x.shape, (x.shape[1], 1)).clone()
+
+
+dense_only.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize(
+    ("use", "last"),
+    [
+        (dense_only, 128),
+        (lambda x: x.index_put((torch.arange(2),), x.new_zeros(())), 128),
+        (lambda x: torch.view_as_complex(x.unflatten(1, (-1, 2))).real.sin(), 9),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_result_is_no_slice_where_its_reader_could_tell(use, last):
+    found = fused(lambda x, k, v: (use(x @ k.T), (x @ v.T).sin()), normal(5, 16), normal(128, 16), normal(last, 16))
+    assert found == [("matmul", "")] * 2
+
+
+def test_values_that_go_to_a_cache_are_still_joined():
+    def function(x, k, v, cache):
+        return (x @ k.T).sin(), cache.index_put((torch.arange(5),), x @ v.T)
+
+    found = fused(function, normal(5, 16), normal(128, 16), normal(128, 16), normal(8, 128))
+    assert found == [("joined_matmul", "")]
+
+
+def test_a_vector_that_repeats_along_the_whole_and_along_a_half_is_two_inputs():
+    def function(x, w, of_head):
+        gate, up = ((x @ w).unflatten(1, (8, 4)) * of_head).chunk(2, 1)
+        return (gate + of_head) * up
+
+    [(_, epilogue)] = fused(function, normal(9, 16), normal(16, 32), normal(4))
+    assert "x1" in epilogue
+
+
+def test_a_size_that_depends_on_data_stays_with_pytorch():
+    """It may be 0, and heddle refuses to sum over no rows."""
+
+    def function(x, w):
+        y = (x @ w).relu()
+        return y, y.sum(0)
+
+    x = normal(9, 16)
+    torch._dynamo.decorators.mark_unbacked(x, 0)
+    torch.compiler.reset()
+    backend = aot_autograd(fw_compiler=lambda module, _: apply_passes(module))
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
+    compiled(x, normal(16, 32))
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert compiled(normal(0, 16), normal(16, 32))[1].tolist() == [0] * 32
+
+
+def test_a_transposed_convolution_may_be_padded_by_more_than_its_stride():
+    function = with_gradients(lambda x, w: [F.conv_transpose2d(x, w, output_padding=1, dilation=2)])
+    assert fused(function, image(1, 16, 4, 4, grad=True), image(16, 16, 3, 3, grad=True)) == []
+
+
+@pytest.mark.parametrize(("offset", "correction", "is_fused"), [(None, 1, True), (1000, 1, False), (None, 0.5, False)])
+def test_a_variance_comes_from_sums_only_where_that_is_as_exact(offset, correction, is_fused):
+    def function(x, w):
+        y = x @ w
+        return y, *torch.var_mean(y.float() + offset if offset else y.float(), 0, correction=correction)
+
+    [(_, epilogue)] = fused(function, normal(9, 16), normal(16, 32))
+    assert ("sum" in epilogue) == is_fused
+
+
+def test_an_operator_that_the_pass_only_counts_cannot_stop_it():
+    def function(q, offsets):
+        return torch.ops.aten._flash_attention_forward(q, q, q, offsets, offsets, 4, 4, 0.0, False, False)[0]
+
+    module = traced(function, normal(8, 2, 16), torch.tensor([0, 4, 8], dtype=torch.int32))
+    with heddle.torch.Report() as report:
+        apply_passes(module)
+    assert [(entry.kind, entry.flops) for entry in report.entries] == [("attention", 2 * 2 * 4 * 4 * 16 * 4)]
 
 
 def test_batch_normalisation_folds_into_a_scale_and_a_shift():
@@ -163,9 +250,24 @@ def test_work_that_inductor_gets_for_nothing_is_left_to_it():
     assert fused(backward_of_norm, normal(9, 16), normal(16, 32), normal(9, 32), normal(32)) == [("matmul", "")]
 
 
-def test_the_unrounded_product_is_compared_only_with_zero():
-    found = fused(lambda x, w, most: torch.where(x @ w == most, most, 0), normal(9, 16), normal(16, 32), normal(9, 1))
-    assert found == [("matmul", "")]
+@pytest.mark.parametrize("is_equal", [torch.eq, lambda y, most: y - most == 0])
+def test_the_unrounded_product_is_compared_only_with_zero(is_equal):
+    tensors = normal(9, 16), normal(16, 32), normal(9, 1)
+    [(_, epilogue)] = fused(lambda x, w, most: torch.where(is_equal(x @ w, most), most, 0), *tensors)
+    assert "==" not in epilogue
+
+
+def test_a_number_is_compared_as_the_tensors_type_holds_it():
+    tensors = [normal(*shape, dtype=torch.bfloat16) for shape in ((9, 16), (16, 32), (9, 32))]
+    [(_, epilogue)] = fused(lambda x, w, mask: torch.where(mask == -10000, 0, x @ w), *tensors)
+    assert "== (-9984.0)" in epilogue
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_only_a_graph_with_symbolic_sizes_is_warmed_up_for_others(dynamic):
+    module = apply_passes(traced(lambda x, w: (x @ w).relu() @ w, normal(9, 16), normal(16, 16), dynamic=dynamic))
+    calls, sizes_are_fixed = warm_up.calls_of(module.graph)
+    assert (len(calls), sizes_are_fixed) == (2, not dynamic)
 
 
 @pytest.mark.parametrize(("rest", "is_fused"), [(0, True), (1, False)])
@@ -179,6 +281,30 @@ def test_a_grouped_product_takes_only_work_that_keeps_its_unused_rows_zero(rest,
         experts, *tensors, torch.tensor([3, 9], dtype=torch.int32), torch.arange(12)[:, None] >= 9
     )
     assert (operation, "silu" in epilogue) == ("grouped_matmul", is_fused)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 32])
+def test_only_a_convolution_without_groups_takes_a_gate(groups):
+    tensors = image(1, 32, 4, 4), image(32, 32 // groups, 3, 3)
+    found = fused(lambda x, w: torch.mul(*F.conv2d(x, w, groups=groups).chunk(2, 1)), *tensors)
+    assert found == [("conv", "(gate(acc) * up(acc))" if groups == 1 else "")]
+
+
+@pytest.mark.parametrize(("a_rank", "b_rank"), [(2, 3), (3, 3), (2, 2), (3, 2)])
+def test_only_groups_of_rows_take_a_gate(a_rank, b_rank):
+    tensors = *(normal(*(2, 32, 32)[-rank:]) for rank in (a_rank, b_rank)), torch.tensor([16, 32], dtype=torch.int32)
+
+    def function(a, b, sizes):
+        y = heddle.grouped_matmul(a, b, **{"counts" if a_rank == b_rank == 3 else "offsets": sizes})
+        return torch.mul(*y.chunk(2, -1))
+
+    module = apply_passes(traced(function, *tensors))
+    check_calls(module, *tensors)
+    assert launches(module) == [("grouped_matmul", "(gate(acc) * up(acc))" if b_rank == 3 else "")]
+
+
+def test_a_division_by_zero_is_left_to_the_kernel():
+    assert fused(lambda x, w, v: (x @ w / 0 + v) * v, normal(9, 16), normal(16, 32), normal(32))
 
 
 def test_a_packed_weight_gets_an_epilogue(integers):

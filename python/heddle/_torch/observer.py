@@ -12,23 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from heddle._torch.report import Entry, take_reason
 from heddle._torch.routes import PLAIN_TYPES
-
-# The first of these words that an operator's name contains gives its kind.
-_KINDS = {
-    "attention": "attention",
-    "moe": "experts",
-    "grouped": "grouped product",
-    "conv": "convolution",
-    "mm": "product",
-    "matmul": "product",
-    "chain": "product",
-}
-# PyTorch has no formula for the FLOPs of these.
-_UNCOUNTED = "aten::_grouped_mm", "transformers::grouped_mm_fallback"
+from heddle._torch.work import flops_of, kind_of
 
 
 class Observer(TorchDispatchMode):  # type: ignore[misc]
@@ -59,16 +46,14 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             if result is not NotImplemented:
                 return result
         result = operator(*arguments, **keywords)
-        name = operator._schema.name
-        kind = next((kind for word, kind in _KINDS.items() if word in name), None)
-        if kind and (operator.overloadpacket in flop_registry or name in _UNCOUNTED or "_scaled_dot_product" in name):
+        if kind := kind_of(operator):
             self._observe(None if _in_compiled_graph() else self._entry(operator, kind, arguments, keywords, result))
         return result
 
     def _entry(self, operator: Any, kind: str, arguments: Any, keywords: dict[str, Any], result: Any) -> Entry:
         tensors = [x for x in tree_leaves(arguments) if isinstance(x, Tensor)]
         name = next((self._names[_address(x)] for x in tensors if _address(x) in self._names), "")
-        flops = int(_flops(operator, arguments, keywords, result))
+        flops = flops_of(operator, arguments, keywords, result)
         shape = _shape(operator, tensors, keywords)
         if operator.namespace == "heddle":
             fused = [keywords.get("epilogue"), "routing, activation, weighted sum" if kind == "experts" else None]
@@ -91,18 +76,6 @@ def _in_compiled_graph() -> bool:
     while frame is not None and not frame.f_code.co_filename.endswith("_aot_autograd/runtime_wrappers.py"):
         frame = frame.f_back
     return frame is not None
-
-
-def _flops(operator: Any, arguments: Any, keywords: dict[str, Any], result: Any) -> Any:
-    name = operator._schema.name
-    if "_scaled_dot_product" in name:  # PyTorch's own formula knows neither the CPU's kernel nor shared heads.
-        is_backward = "backward" in name
-        q, k, v = arguments[is_backward:][:3]
-        return (5 if is_backward else 2) * math.prod(q.shape[:-1]) * k.shape[-2] * (q.shape[-1] + v.shape[-1])
-    if name in _UNCOUNTED:
-        a, b = arguments[:2]
-        return 2 * a.numel() * b.shape[-1] // (a.shape[0] if a.dim() > b.dim() else 1)
-    return flop_registry[operator.overloadpacket](*arguments, **keywords, out_val=result)
 
 
 def _shape(operator: Any, tensors: Sequence[Tensor], keywords: dict[str, Any]) -> str:

@@ -22,7 +22,7 @@ from heddle._torch.compiler.writer import Writer
 _VARIANTS = "cudnn_attention", "flash_attention", "efficient_attention", "flash_attention_for_cpu"
 _FORWARD = [getattr(aten, f"_scaled_dot_product_{name}").default for name in _VARIANTS]
 _BACKWARD = [getattr(aten, f"_scaled_dot_product_{name}_backward").default for name in _VARIANTS]
-OPERATORS = *_BACKWARD, *_FORWARD
+_OPERATORS = *_BACKWARD, *_FORWARD
 
 # With fewer, most of each tile of queries is empty, and PyTorch's kernels split the keys among the SMs instead.
 _LEAST_QUERIES = 64
@@ -30,7 +30,7 @@ _LEAST_QUERIES = 64
 
 def run(graph: Graph, on_cpu: bool) -> None:
     writer = Writer(graph)
-    for target in OPERATORS:
+    for target in _OPERATORS:
         for node in graph.find_nodes(op="call_function", target=target):
             if why_not(node, on_cpu) is None and writer.can_compute(value(nodes.arguments(node)["query"]).shape):
                 writer.move_to(node)
@@ -38,7 +38,7 @@ def run(graph: Graph, on_cpu: bool) -> None:
 
 
 def why_not(node: Node, on_cpu: bool) -> str | None:
-    if node.target not in OPERATORS:
+    if node.target not in _OPERATORS:
         return None
     given = nodes.arguments(node)
     q, k, v = (value(given[name]) for name in ("query", "key", "value"))
@@ -60,11 +60,6 @@ def why_not(node: Node, on_cpu: bool) -> str | None:
         return "PyTorch is faster for so few queries"
     results = [user.args[1] if user.target is operator.getitem else math.inf for user in node.users if user.users]
     return "the graph reads its seeds" if max(results, default=0) > (1 if node.target in _FORWARD else 2) else None
-
-
-def flops(node: Node) -> int:
-    q, k, v = (nodes.hints(value(nodes.arguments(node)[name]).shape) for name in ("query", "key", "value"))
-    return (2 if node.target in _FORWARD else 5) * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])
 
 
 def _flags(given: dict[str, Any]) -> dict[str, Any]:

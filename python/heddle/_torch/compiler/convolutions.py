@@ -115,10 +115,7 @@ def _of_pytorch(node: Node, given: dict[str, Any]) -> Convolution | None:
         return None
     x, y = (last, first) if given["transposed"] else (first, last)
     which: conv_choice.Pass = "forward" if y is node else "input_gradient" if x is node else "weight_gradient"
-    options = _window(given, node)
-    if value(node).dtype is torch.float32:
-        options["tf32"] = value(node).is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
-    return Convolution(which, node, x, w, y, options, True, given.get("bias"))
+    return Convolution(which, node, x, w, y, _window(given, node), True, given.get("bias"))
 
 
 def _window(given: dict[str, Any], node: Node) -> dict[str, Any]:
@@ -137,6 +134,11 @@ def _why_never(convolution: Convolution, on_cpu: bool) -> str | None:
         return "its window is symbolic"
     if any(nodes.hint(value(x).numel()) == 0 for x in convolution.operands):
         return "it is empty"
+    x, w, y = (nodes.hints(value(each).shape[2:]) for each in (convolution.x, convolution.w, convolution.y))
+    axes = zip(x, w, y, options["stride"], options["padding"], options["dilation"], strict=True)
+    for extent, taps, outputs, stride, padding, dilation in axes:
+        if (extent + 2 * padding - (taps - 1) * dilation - 1) // stride + 1 != outputs:
+            return "its output_padding is not less than its stride"
     return None if result.dtype in FLOATS else f"cuDNN is as fast in {result.dtype}"
 
 
@@ -151,7 +153,7 @@ def as_product(convolution: Convolution, on_cpu: bool, is_training: bool) -> Pro
     product.why_not = _why_never(convolution, on_cpu)
     # Under a stride, each phase of the input's gradient is a launch of its own, whose rows are not all of the pixels.
     product.takes_only_rows = which == "input_gradient" and any(stride != 1 for stride in options["stride"])
-    product.takes_sums = options["groups"] == 1
+    product.takes_gate = product.takes_sums = options["groups"] == 1
     if not channels_second or product.why_not is not None:
         return product
     if is_training and not _is_channels_last(convolution):
@@ -185,7 +187,9 @@ def is_over_patches(convolution: Convolution, on_cpu: bool, is_training: bool) -
         return False
     if not all(same(extent % stride, 0) for extent, stride in zip(extents, options["stride"], strict=True)):
         return False
-    if len({value(x).dtype for x in (convolution.x, convolution.w, convolution.y)}) > 1:
+    # In float32, products and convolutions have different switches for TF32.
+    dtypes = {value(x).dtype for x in (convolution.x, convolution.w, convolution.y)}
+    if len(dtypes) > 1 or torch.float32 in dtypes:
         return False
     if min(nodes.hints([filters, channels * math.prod(taps)])) < 8:
         return False

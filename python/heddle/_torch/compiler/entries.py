@@ -9,19 +9,17 @@ from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
-from torch.utils import flop_counter
+from torch.fx.node import map_aggregate
 
 from heddle._torch.compiler import attention, nodes, terms
 from heddle._torch.compiler.cut import Cut
-from heddle._torch.compiler.nodes import aten, value
+from heddle._torch.compiler.nodes import value
 from heddle._torch.compiler.products import Product, why_not_there
 from heddle._torch.compiler.region import Region
-from heddle._torch.report import Entry, record
+from heddle._torch.report import Entry, is_recording, record
+from heddle._torch.work import flops_of, kind_of
 
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", **dict.fromkeys(terms.COMPARISONS, "compare")}
-# The first of these words that is in an operator's name gives its kind.
-_KINDS = {"attention": "attention", "moe": "experts", "grouped": "grouped product", "conv": "convolution"}
-_KINDS |= dict.fromkeys(("matmul", "chain", "mm"), "product")
 
 
 def record_taken(products: Sequence[Product], fused: list[str]) -> None:
@@ -49,21 +47,17 @@ def fused_work(region: Region, cut: Cut) -> list[str]:
 
 def record_other(node: Node, on_cpu: bool) -> None:
     """Records a node that the pass has not read as a product, if it is work for tensor cores."""
-    packet = nodes.packet(node)
-    is_counted = (
-        packet in flop_counter.flop_registry or node.target in attention.OPERATORS or packet is aten._grouped_mm
-    )
-    kind = next((kind for word, kind in _KINDS.items() if word in packet.__name__), None) if is_counted else None
+    kind = kind_of(node.target) if nodes.packet(node) else None
     if kind is None:
         return
     if nodes.is_heddles(node):
         reason = None
     else:
         reason = why_not_there(value(node.all_input_nodes[0]), on_cpu) or attention.why_not(node, on_cpu)
-        reason = reason or f"the pass does not take this form of {packet.__name__}"
+        reason = reason or f"the pass does not take this form of {nodes.packet(node).__name__}"
     shapes = [nodes.hints(value(x).shape) for x in node.all_input_nodes if isinstance(value(x), torch.Tensor)]
     shape = " by ".join("x".join(map(str, shape)) for shape in shapes[:2])
-    record(Entry(kind, shape, _flops(node), reason, name=_name_of(node)))
+    record(Entry(kind, shape, _flops(node) if is_recording() else 0, reason, name=_name_of(node)))
 
 
 def _entry(product: Product) -> Entry:
@@ -72,24 +66,15 @@ def _entry(product: Product) -> Entry:
 
 
 def _flops(node: Node) -> int:
-    if node.target in attention.OPERATORS:
-        return attention.flops(node)
-    if nodes.packet(node) is aten._grouped_mm:
-        return 2 * nodes.hint(value(node).numel() * value(node.args[0]).size(-1))
+    """At the sizes of the call that is being compiled."""
 
-    def hinted(x: Any) -> Any:
-        if isinstance(x, (list, tuple)):
-            return [hinted(each) for each in x]
-        return (
-            torch.Size(nodes.hints(x.shape))
-            if isinstance(x, torch.Tensor)
-            else nodes.hint(x)
-            if isinstance(x, torch.SymInt)
-            else x
-        )
+    def concrete(x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return torch.empty(nodes.hints(x.shape), dtype=x.dtype, device="meta")
+        return nodes.hint(x) if isinstance(x, torch.SymInt) else x
 
-    arguments, keywords = map_arg((node.args, node.kwargs), lambda x: hinted(value(x)))
-    return int(flop_counter.flop_registry[nodes.packet(node)](*arguments, **keywords, out_val=hinted(value(node))))
+    call = map_arg((node.args, node.kwargs, node), value)
+    return flops_of(node.target, *map_aggregate(call, concrete))
 
 
 def _name_of(node: Node) -> str:

@@ -14,6 +14,8 @@ from heddle._torch.compiler.products import Product, why_not_there
 # As in include/heddle/kernel/load/joined.hpp and src/ops/gemm/joined.hpp
 _MOST_WEIGHTS = 4
 _ALIGNMENT = 128
+# With a multiple of so many columns, the rows of every slice stay aligned, as a view in a wider type needs them to be.
+_VECTOR = 8
 
 
 def origin_of(node: Node) -> Node:
@@ -47,6 +49,7 @@ def side_by_side(products: list[Product]) -> list[Product]:
         has_bias_at_most = product.addend is None or value(product.addend).shape == (product.shape[-1],)
         is_plain = has_bias_at_most and product.alpha == product.beta == 1
         fits = len(chosen) < _MOST_WEIGHTS and all(each.shape[-1] % _ALIGNMENT == 0 for each in chosen)
+        fits = fits and product.shape[-1] % _VECTOR == 0
         is_alike = value(product.node).dtype is value(products[0].node).dtype
         if is_plain and fits and is_alike and not nodes.shows_its_storage(product.node):
             chosen.append(product)

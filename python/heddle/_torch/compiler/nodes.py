@@ -11,6 +11,7 @@ import torch
 from torch._inductor import lowering
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import FloorDiv, Max
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -20,6 +21,10 @@ Size = Any  # An int, or a torch.SymInt
 # Inductor has lowerings for these, but they call a library.
 _LIBRARY_CALLS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten._grouped_mm, aten._int_mm, aten._scaled_mm}
 _LIBRARY_CALLS |= {aten.convolution, aten.convolution_backward}
+_SEEING_STORAGE = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize, aten.resize_as}
+_SEEING_STORAGE |= {aten.set_, aten.sym_stride, aten.sym_storage_offset}
+# Inductor may run an operator with one of these in its name in place, so that its result lies where its operand did.
+_UPDATES = "index_put", "scatter", "_foreach"
 
 
 def value(node: Node) -> Any:
@@ -29,6 +34,10 @@ def value(node: Node) -> Any:
 def packet(node: Node) -> Any:
     """The node's operator without its overload, or None."""
     return getattr(node.target, "overloadpacket", None)
+
+
+def is_pytorchs(node: Node) -> bool:
+    return getattr(node.target, "namespace", None) in ("aten", "prims")
 
 
 def is_heddles(node: Node) -> bool:
@@ -113,7 +122,7 @@ def is_generated(node: Node) -> bool:
     """Whether Inductor writes code for the node, which it fuses with its neighbours' code."""
     if node.target is operator.getitem:
         return is_generated(node.args[0])
-    if getattr(node.target, "namespace", None) not in ("aten", "prims") or packet(node) in _LIBRARY_CALLS:
+    if not is_pytorchs(node) or packet(node) in _LIBRARY_CALLS:
         return False
     return node.target in lowering.lowerings and node.target not in lowering.fallbacks
 
@@ -129,13 +138,21 @@ def mutates(node: Node) -> bool:
 
 
 def shows_its_storage(node: Node) -> bool:
-    """Whether a program could tell that the value had become a slice of something larger."""
+    """Whether a program could tell that the value had become a slice of something larger.
+
+    The graph's caller could, and so could anybody else's operator or kernel, which may take its input to be dense.
+    """
     return any(
-        user.op == "output"
-        or packet(user) in (aten.as_strided, aten.as_strided_scatter, aten.resize, aten.resize_as, aten.set_)
+        not (user.target is operator.getitem or is_pytorchs(user) or is_heddles(user))
+        or packet(user) in _SEEING_STORAGE
+        or _may_update(user, node)
         or (is_view(user) and shows_its_storage(user))
         for user in node.users
     )
+
+
+def _may_update(user: Node, node: Node) -> bool:
+    return any(word in str(user.target) for word in _UPDATES) and node in tree_leaves(user.args[:1])
 
 
 def earlier_nodes_needed(node: Node, anchor: Node) -> set[Node] | None:

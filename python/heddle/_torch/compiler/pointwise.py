@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 
 from heddle._torch.compiler.nodes import aten, packet, prims, value
-from heddle._torch.compiler.terms import Term, Terms, uses
+from heddle._torch.compiler.terms import Term, Terms, keeps_zero, uses
 
 FLOATS = torch.bfloat16, torch.float16, torch.float32
 
@@ -71,12 +71,21 @@ def translate(terms: Terms, node: Node, operands: list[Term]) -> Term | None:
     if is_cast(node):
         return operands[0]  # Inductor too keeps float32 between the operators that it fuses.
     if operator in _COMPARISONS:
-        # The accumulator is not rounded, so only its sign is sure to compare as the stored product would.
-        is_safe = terms.number(0) in operands or not any(uses(x, "acc") for x in operands)
-        return terms.apply(_COMPARISONS[operator], *operands) if is_safe else None
+        return _comparison(terms, node, *operands)
     if operator in _FUNCTIONS:
         return terms.apply(_FUNCTIONS[operator], *operands)
     return (_OF_FLOATS.get(operator) or _OF_TRUTHS[operator])(terms, *operands, **node.kwargs)
+
+
+def _comparison(terms: Terms, node: Node, x: Term, y: Term) -> Term | None:
+    function, dtype = _COMPARISONS[packet(node)], value(node.args[0]).dtype
+    if not isinstance(node.args[1], Node) and dtype in FLOATS:
+        y = terms.number(_rounded(y.leaf, dtype))  # PyTorch compares in the tensor's type.
+    # The accumulator is not rounded, so only its sign is sure to compare as the stored product would. A test of
+    # acc - x for zero would miss an x that equals the stored product.
+    is_of_sign = keeps_zero(x) and keeps_zero(y) if function in ("==", "!=") else True
+    is_safe = (terms.number(0) in (x, y) and is_of_sign) or not (uses(x, "acc") or uses(y, "acc"))
+    return terms.apply(function, x, y) if is_safe else None
 
 
 def is_number(x: Any) -> bool:
@@ -88,5 +97,9 @@ def constant_of(node: Node) -> float | None:
     """The number that fills the tensor, as its type holds it."""
     if node.target not in (aten.full.default, aten.scalar_tensor.default) or not is_number(node.args[-1]):
         return None
+    return _rounded(node.args[-1], value(node).dtype)
+
+
+def _rounded(number: float, dtype: torch.dtype) -> float:
     with unset_fake_temporarily():
-        return float(torch.tensor(node.args[-1], dtype=torch.float64, device="cpu").to(value(node).dtype))
+        return float(torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype))

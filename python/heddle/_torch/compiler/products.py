@@ -41,6 +41,7 @@ class Product:
     beta: float = 1
     addend: Node | None = None
     channels_second: bool = False  # Whether the operands are images in PyTorch's order of dimensions
+    takes_gate: bool = True  # Whether its epilogue may combine the two halves of its columns
     takes_sums: bool = False  # Whether its epilogue may sum over the rows
     takes_only_rows: bool = False  # Whether its epilogue is slow unless it has one result, and no input with rows
     why_not: str | None = None
@@ -105,7 +106,9 @@ def _matmul(node: Node, a: Node, b: Node, c: Node | None = None, alpha: Any = 1,
 
 def _grouped(node: Node, a: Node, b: Node, offsets: Node) -> Product:
     shape, depth = value(node).shape, value(a).size(-1)
-    return Product(node, "grouped product", "grouped_matmul", [a, b, offsets], shape, depth, columns_last(shape), {})
+    product = Product(node, "grouped product", "grouped_matmul", [a, b, offsets], shape, depth, columns_last(shape), {})
+    product.takes_gate = value(b).dim() == 3  # Otherwise the groups divide K or the columns.
+    return product
 
 
 def _of_pytorch(product: Product, on_cpu: bool) -> Product:
@@ -146,6 +149,7 @@ def _of_heddle(node: Node) -> Product | None:
     product.options = options_of_heddle(given)
     if is_packed:
         product.operation, product.options["form"] = "packed_matmul", list(given["form"])
+        product.takes_gate = product.shape[-1] % 32 == 0  # Each half of the weight must have a multiple of 16 rows.
     if a.dtype is torch.float32:
         product.options.setdefault("tf32", a.is_cuda and allows_tf32())
     return product if product.why_not is None and nodes.hint(value(node).numel()) > 0 else None

@@ -26,8 +26,8 @@ class Source(NamedTuple):
     """What an input of the epilogue is made of."""
 
     node: Node
-    # The rank of the tensor that `placement` is of. The node broadcasts to that.
-    rank: int
+    # The shape that the node broadcasts to, which `placement` is of. It is text, as symbolic sizes have no hash.
+    shape: str
     placement: Placement
 
 
@@ -129,8 +129,8 @@ class Region:
         extent = whole.size(dimension)
         if alike.is_half or alike.placement.cols[:1] != (dimension,) or not isinstance(extent, int) or extent < 4:
             return None
-        if self.products[0].operation == "packed_matmul" and self.products[0].shape[-1] % 32 != 0:
-            return None  # Each half of a packed weight must have a multiple of 16 rows.
+        if not self.products[0].takes_gate:
+            return None
         if packet(node) is not aten.slice:
             return alike if [2 * part.size(dimension) for part in value(node)] == [extent] * 2 else None
         bounds = [given[name] for name in ("start", "end", "step")]
@@ -155,8 +155,10 @@ class Region:
         if node.target is aten.sum.dim_IntList:
             return alike._replace(sums=(alike.term,)) if value(node).dtype in pointwise.FLOATS else None
         # A variance from the sum of squares loses as many digits as the mean is larger than the deviation, twice over.
-        # Of a product that is rounded to 16 bits, float32 has those digits to spare.
-        if value(product.node).dtype.itemsize > 2 or any(user.target is not operator.getitem for user in node.users):
+        # Of values that the program rounds to 16 bits, float32 has those digits to spare.
+        if not _has_16_bits(node.args[0]) or nodes.arguments(node)["correction"] not in (None, 0, 1):
+            return None
+        if any(user.target is not operator.getitem for user in node.users):
             return None
         return alike._replace(sums=(alike.term, self.terms.apply("*", alike.term, alike.term)))
 
@@ -190,18 +192,20 @@ class Region:
         extent = [["scalar", "row"], ["column", "matrix"]][bool(own.rows)][bool(own.cols)]
         if sum(map(len, own)) < sum(map(len, spanned)):
             # It repeats along a part of an axis, so it must be written out. That is cheap only for a vector.
-            source = Source(node, len(shape), spanned)
-            self.shapes[source] = [size if d in (*spanned.rows, *spanned.cols) else 1 for d, size in enumerate(shape)]
-            return None if extent == "matrix" else self.terms.input(extent, source)
+            repeated = [size if d in (*spanned.rows, *spanned.cols) else 1 for d, size in enumerate(shape)]
+            return None if extent == "matrix" else self._input(extent, node, repeated, spanned)
 
         term = self._repeated(node, own, extent, steps) if steps < _MOST_STEPS_BACK else None
         if term is None and (extent != "matrix" or own.is_row_major(tensor)):
-            source = Source(node, tensor.dim(), own)
-            self.shapes[source] = tensor.shape
-            term = self.terms.input(extent, source)
+            term = self._input(extent, node, tensor.shape, own)
         if term is not None:
             self.operands[node] = term
         return term
+
+    def _input(self, extent: str, node: Node, shape: Sequence[Size], place: Placement) -> Term:
+        source = Source(node, str(list(shape)), place)
+        self.shapes[source] = shape
+        return self.terms.input(extent, source)
 
     def _repeated(self, node: Node, own: Placement, extent: str, steps: int) -> Term | None:
         """The node's value from what it is made of, if that is better than to have it stored."""
@@ -224,6 +228,13 @@ class Region:
             if len(matrices) > 1 or not all(nodes.is_in_memory(matrix.leaf.node) for matrix in matrices):
                 return None
         return pointwise.translate(self.terms, node, operands)
+
+
+def _has_16_bits(node: Node) -> bool:
+    """Whether it has such a type, or is only a wider copy of what has."""
+    if value(node).dtype.itemsize == 2:
+        return True
+    return (placement.rearranges(node) or pointwise.is_cast(node)) and _has_16_bits(node.args[0])
 
 
 def matrices_of(terms: Sequence[Term]) -> list[Term]:

@@ -14,15 +14,18 @@ from typing import Any
 class Term:
     """A function of other terms. `Terms` makes each only once, so terms that are equal are the same object."""
 
-    function: (
-        str  # One of the expression's, or "acc", "number", or an input's extent: "matrix", "row", "column", "scalar"
-    )
+    # One of the expression's, or "acc", "number", or an input's extent: "matrix", "row", "column" or "scalar"
+    function: str
     arguments: tuple[Term, ...] = ()
     leaf: Any = None  # A number's value, or whatever identifies an input
 
 
 def _sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x)) if x > -700 else 0
+
+
+def _exp(x: float) -> float:
+    return math.exp(x) if x < 700 else math.inf
 
 
 def _normal_below(x: float) -> float:
@@ -52,11 +55,13 @@ SMOOTH: dict[str, Callable[..., float]] = {
     **_ACTIVATIONS,
     **_ARITHMETIC,
     "neg": operator.neg,
-    "exp": math.exp,
+    "exp": _exp,
     "erf": math.erf,
     "tanh": math.tanh,
 }
 _PROBES = 0.4, -0.6, 1.3, -1.7, 2.9, -3.1, 0.02, -0.05, 6.1, -7.3, 30, -30
+# This far out, every spelling of an activation gives exactly 0, 1 or x, so the smallest epsilon or cap shows.
+_FAR_PROBES = -1e12, 1e12
 
 COMPARISONS = "<", "<=", ">", ">=", "==", "!="
 # These are rough copies of the costs in src/ops/expression/functions.cpp. What is not listed takes one instruction.
@@ -134,7 +139,8 @@ class Terms:
             return None
         for variable in self._variables[term][1:]:
             for name, function in _ACTIVATIONS.items():
-                if all(_is_near(term, variable, x, function(x)) for x in _PROBES):
+                near = (math.isclose(_at(term, variable, x), function(x), rel_tol=1e-6, abs_tol=1e-9) for x in _PROBES)
+                if all(near) and all(_at(term, variable, x) == function(x) for x in _FAR_PROBES):
                     return self._make(name, (variable,))
         return None
 
@@ -143,11 +149,12 @@ def _side_of_vector(term: Term) -> int | None:
     """Which argument of a step of arithmetic is the same in every row, if the step is linear in the other."""
     is_vector = [x.function in ("row", "number") for x in term.arguments]
     if is_vector == [False, True]:
-        return 1
+        return None if term.function == "/" and term.arguments[1].leaf == 0 else 1
     return 0 if is_vector == [True, False] and term.function in "+*" else None
 
 
-def _is_near(term: Term, variable: Term, x: float, wanted: float) -> bool:
+def _at(term: Term, variable: Term, x: float) -> float:
+    """The term's value where the variable is x, or NaN if it has none."""
     known = {variable: x}
 
     def evaluate(each: Term) -> float:
@@ -156,9 +163,9 @@ def _is_near(term: Term, variable: Term, x: float, wanted: float) -> bool:
         return known[each]
 
     try:
-        return math.isclose(evaluate(term), wanted, rel_tol=1e-6, abs_tol=1e-9)
+        return evaluate(term)
     except ArithmeticError:
-        return False
+        return math.nan
 
 
 def in_order(terms: Iterable[Term]) -> list[Term]:

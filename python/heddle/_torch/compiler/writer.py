@@ -42,14 +42,15 @@ class Writer:
         self._mode = detect_fake_mode([value(node) for node in (*inputs, *graph.find_nodes(op="get_attr"))])
         self._place: Node = graph.output_node()
         self._added: set[Node] = set()
-        # Where each symbolic size can be had: as an input, or as a dimension of one.
+        # Where each symbolic size can be had: as an input, or as a dimension of one. A size that depends on data is
+        # left out even so, since it has no value to plan for, and may be 0.
         self._sizes: dict[Any, tuple[Node, int | None]] = {}
         for node in inputs:
-            if isinstance(value(node), torch.SymInt):
+            if _is_known_symbol(value(node)):
                 self._sizes[value(node).node.expr] = node, None
             elif isinstance(value(node), torch.Tensor):
                 for dimension, size in enumerate(value(node).shape):
-                    if isinstance(size, torch.SymInt):
+                    if _is_known_symbol(size):
                         self._sizes.setdefault(size.node.expr, (node, dimension))
 
     def move_to(self, node: Node) -> None:
@@ -139,6 +140,10 @@ class Writer:
         parts = [formula.base] * int(formula.exp) if formula.is_Pow else formula.args
         join = operator.mul if formula.is_Pow else _ARITHMETIC[type(formula)]
         return functools.reduce(functools.partial(self.call, join), map(self._computed, parts))
+
+
+def _is_known_symbol(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and size.node.hint is not None
 
 
 def _keep_strides_of_arguments(node: Node) -> None:
