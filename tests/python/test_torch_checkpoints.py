@@ -227,6 +227,24 @@ def test_a_damaged_tensor_is_named_with_its_file(format, name, change, words, tm
         load(tmp_path, device="cpu")
 
 
+def test_an_asymmetric_weight_of_eight_bits_needs_its_zero_points(tmp_path):
+    quantised_folder(tmp_path, "llama", "compressed_int8")
+    change_config(tmp_path, quantization_config=compressed_config("int-quantized", num_bits=8, symmetric=False))
+    with pytest.raises(ValueError, match=r"model\.safetensors: .*_proj\.weight_zero_point: it is missing"):
+        load(tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bias_of_one_expert_is_dropped_only_if_it_is_zero(tmp_path):
+    tensors, _ = quantised_folder(tmp_path, "qwen3_moe", "gptq")
+    name = "model.layers.0.mlp.experts.1.up_proj.bias"
+    write(tmp_path, {**tensors, name: torch.ones(64)})
+    with pytest.raises(ValueError, match=f"model.safetensors: {name}: it is part of no weight"):
+        load(tmp_path)
+    write(tmp_path, {**tensors, name: torch.zeros(64)})
+    assert isinstance(load(tmp_path).model.layers[0].mlp.experts, PackedExperts)
+
+
 def test_weights_that_lost_a_part_are_refused(tmp_path):
     tensors, _ = quantised_folder(tmp_path, "qwen3_moe", "fp8")
     for lost, words in [

@@ -26,7 +26,7 @@ def read_json(file: Path) -> dict[str, Any]:
         content = json.loads(file.read_bytes(), object_hook=_special_float)
     except RecursionError:
         raise ValueError(too_deep) from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{file}: it is not JSON: {error}") from None
     if not isinstance(content, dict):
         raise ValueError(f"{file}: it does not hold a JSON object")

@@ -139,20 +139,20 @@ def _compressed_tensors(settings: _Settings) -> list[Scheme]:
     settings.within("sparsity_config").one_of(["format"], ["dense"], "dense")
     if settings.fields.get("transform_config"):
         raise settings.error("transform_config", "heddle applies no transforms")
-    groups, blocks = settings.within("config_groups"), []
+    groups, blocks, is_symmetric = settings.within("config_groups"), [], []
     for group in map(groups.within, groups.fields):
         group.one_of(["format"], _COMPRESSED_FORMATS, "dense")
-        group.within("weights").one_of(["num_bits"], [4, 8], 8)
-        blocks.append(group.within("weights").block("block_structure"))
+        weights = group.within("weights")
+        weights.one_of(["num_bits"], [4, 8], 8)
+        blocks.append(weights.block("block_structure"))
+        is_symmetric.append(weights.one_of(["symmetric"], [True, False], True))
+    packed, plain = _dotted("weight_packed", "weight_scale"), {"scales": ".weight_scale", "values": ".weight"}
+    if is_symmetric and not any(is_symmetric):  # A weight that had lost its zero points would pass for a symmetric one.
+        packed["weight_zero_point"] = plain["zeros"] = ".weight_zero_point"
     optional = _dotted("weight_shape", "weight_zero_point", "weight_g_idx", "weight_global_scale")
-    is_symmetric = [
-        groups.within(x).within("weights").one_of(["symmetric"], [True, False], True) for x in groups.fields
-    ]
-    zeros = {} if any(is_symmetric) or not is_symmetric else _dotted("weight_zero_point")
-    eight_bits = functools.partial(_eight_bits, blocks)
     return [
-        Scheme({**_dotted("weight_packed", "weight_scale"), **zeros}, PackedWeight.from_compressed_tensors, optional),
-        Scheme({"scales": ".weight_scale", "values": ".weight"}, eight_bits, {"zeros": ".weight_zero_point"}),
+        Scheme(packed, PackedWeight.from_compressed_tensors, optional),
+        Scheme(plain, functools.partial(_eight_bits, blocks), {"zeros": ".weight_zero_point"}),
     ]
 
 

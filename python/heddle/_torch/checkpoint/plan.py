@@ -44,6 +44,10 @@ def _plain_name(source: Quantized | str) -> str:
     return source if isinstance(source, str) else source.name
 
 
+def _module_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
 def _by_number(source: Quantized | str) -> list[tuple[int, str]]:
     return [(len(word), word) for word in _plain_name(source).split(".")]
 
@@ -71,7 +75,7 @@ def make_plan(folder: Folder, model: Any, sources: list[Quantized | str]) -> dic
         if target.sources and (pattern is None or target.converter is None):
             raise folder.error(name_of(source), f"{name_of(target.all[0])} is already the model's {name}")
         target.sources.setdefault(pattern, []).append(source)
-    _check_unused(folder, model, unused)
+    _check_unused(folder, model, targets, unused)
     return targets
 
 
@@ -89,15 +93,20 @@ def _known_names(model: torch.nn.Module) -> tuple[dict[str, Any], dict[str, str]
     return {**known, **dict.fromkeys(saved_as, True)}, saved_as
 
 
-def _check_unused(folder: Folder, model: Any, unused: list[tuple[str, str]]) -> None:
+def _check_unused(folder: Folder, model: Any, targets: dict[str, Target], unused: list[tuple[str, str]]) -> None:
     """A tensor for a module that the model lacks is left out. One for a module that it has may change its meaning."""
     patterns = [*_COMPUTED, _NOT_OF_WEIGHTS, *(model._keys_to_ignore_on_load_unexpected or ())]
-    modules = {name for name, _ in model.named_modules()}
+    modules = {name for name, _ in model.named_modules() if name}
+    # The checkpoint has a module for each expert, which the model does not.
+    stored_modules = {_module_of(name_of(source)) for target in targets.values() for source in target.all}
     names = []
     for renamed, name in unused:
         if any(re.search(pattern, renamed) or re.search(pattern, name) for pattern in patterns):
             continue
-        if renamed.rpartition(".")[0] in modules - {""}:
+        is_of_stored_module = _module_of(name) in stored_modules
+        if is_of_stored_module and name.endswith(".bias") and not folder.read(name).any():
+            continue
+        if _module_of(name) and (is_of_stored_module or _module_of(renamed) in modules):
             raise folder.error(name, "it is part of no weight that heddle can read, or the rest of that is missing")
         names.append(name)
     if names:
