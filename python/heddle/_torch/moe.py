@@ -243,11 +243,11 @@ _PARAMETERS = f"{_ARRAYS}, Tensor? gate_up_bias=None, Tensor? down_bias=None, *,
 
 _MOE = define(Operator("moe", _PARAMETERS, _kernel, _fake, _flops, factors=3, autograd=_autograd))
 _FORWARD = define(
-    Operator("moe_forward", _PARAMETERS, _forward_kernel, _forward_fake, _flops, factors=3, results="(Tensor, Tensor)")
+    Operator("_moe_forward", _PARAMETERS, _forward_kernel, _forward_fake, _flops, factors=3, results="(Tensor, Tensor)")
 )
 _BACKWARD = define(
     Operator(
-        name="moe_backward",
+        name="_moe_backward",
         parameters=f"{_ARRAYS}, Tensor? gate_up_bias, Tensor? down_bias, Tensor saved, Tensor gradient, "
         f"bool[] wanted, *, {_FLAGS}",
         kernel=_backward_kernel,
