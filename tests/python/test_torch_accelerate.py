@@ -139,16 +139,70 @@ def test_other_masks_stay_with_pytorch(device, tokens):
         assert words in reason
 
 
-@torch.no_grad()
-def test_a_mask_that_is_changed_in_place_stays_with_pytorch(device, tokens):
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_mask_that_is_changed_in_place_stays_with_pytorch(mode, device, tokens):
     def run(model):
         def hide_first(module, arguments, keywords):
             keywords["attention_mask"][:, :, 1:, 0] = False
 
-        with model.model.layers[0].register_forward_pre_hook(hide_first, with_kwargs=True):
+        with mode(), model.model.layers[0].register_forward_pre_hook(hide_first, with_kwargs=True):
             return [model(tokens, attention_mask=torch.tensor(PADDINGS["right"], device=device)).logits]
 
     assert None not in reasons(compare(small("llama", device), run), "attention")
+
+
+@torch.no_grad()
+def test_a_mask_that_repeats_one_element_may_hide_a_whole_sequence(device, tokens):
+    mask = torch.tensor([[True], [False]], device=device).expand(2, 9)
+    report = compare(small("bert", device), lambda model: [model(tokens, attention_mask=mask).logits])
+    assert reasons(report, "attention") == {None}
+
+
+def attention_alone(model):
+    """Moves the linear layers back, so that a model whose attention is left computes just what the stock one does."""
+    for layer in accelerate(model).modules():
+        if isinstance(layer, torch.nn.Linear):
+            restore(layer)
+    return model
+
+
+@pytest.mark.parametrize("place", ["pytorch", "transformers"])
+@torch.no_grad()
+def test_a_replacement_for_sdpa_is_still_called(place, device, tokens, monkeypatch):
+    """PyTorch's context parallelism replaces the one function, and DeepSpeed's the other."""
+    stock = small("llama", device)
+    ours = attention_alone(copy.deepcopy(stock))
+    if place == "pytorch":
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda q, *_, **__: q)
+    else:
+        registry = transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS._local_mapping
+        monkeypatch.setitem(registry, "sdpa", lambda _, q, *__, **___: (q.transpose(1, 2), None))
+    assert torch.equal(ours(tokens).logits, stock(tokens).logits)
+
+
+def test_sdpas_math_back_end_keeps_its_second_derivatives(device, tokens):
+    def second_derivative(model):
+        weight = model.model.layers[0].self_attn.q_proj.weight
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            (first,) = torch.autograd.grad(model(tokens).logits.sum(), weight, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), weight)[0]
+
+    stock = small("llama", device)
+    assert torch.equal(second_derivative(attention_alone(copy.deepcopy(stock))), second_derivative(stock))
+
+
+@pytest.mark.parametrize("attention", quick(["sdpa", "eager"], "sdpa"))
+def test_continuous_batching_keeps_working(attention, device, tokens):
+    def generated(model):
+        limits = transformers.ContinuousBatchingConfig(num_blocks=8, max_batch_tokens=32, auto_switch_to_flash=False)
+        wishes = transformers.GenerationConfig(max_new_tokens=2, do_sample=False, eos_token_id=-1)
+        results = model.generate_batch(tokens.tolist(), wishes, limits, progress_bar=False, warmup=False)
+        return [result.generated_tokens for result in results.values()]
+
+    stock = small("llama", device, attention=attention)
+    ours, wanted = attention_alone(copy.deepcopy(stock)), generated(stock)
+    assert generated(ours) == wanted and [len(each) for each in wanted] == [2, 2]
+    assert ours.config._attn_implementation == f"heddle_{attention}"
 
 
 @pytest.mark.parametrize(
@@ -163,10 +217,7 @@ def test_a_mask_that_is_changed_in_place_stays_with_pytorch(device, tokens):
 @torch.no_grad()
 def test_attention_that_heddle_cannot_take_is_stock(changes, keywords, words, device, tokens):
     stock = small("llama", device, **changes).train()
-    ours = accelerate(copy.deepcopy(stock))
-    for layer in ours.modules():
-        if isinstance(layer, torch.nn.Linear):
-            restore(layer)
+    ours = attention_alone(copy.deepcopy(stock))
     with Report() as report:
         found = [(torch.manual_seed(1), model(tokens, **keywords))[1] for model in (ours, stock)]
     torch.testing.assert_close(found[0].logits, found[1].logits, rtol=0, atol=0)
@@ -260,6 +311,20 @@ def test_convolutions_are_moved_and_moved_back(device, integers):
     assert [(x.kind, x.name, x.flops) for x in report.entries] == [("convolution", "0", 2 * 16 * 16 * 16 * 9)]
     assert "channels are not last" in str(report)
     assert [type(layer) for layer in restore(model)] == before
+
+
+def test_a_layer_that_was_parametrised_meanwhile_is_moved_back():
+    layer = torch.nn.utils.parametrizations.weight_norm(accelerate(torch.nn.Linear(8, 8)))
+    weight = layer.weight
+    assert not isinstance(restore(layer), heddle.torch.Linear) and torch.equal(layer.weight, weight)
+    assert type(torch.nn.utils.parametrize.remove_parametrizations(layer, "weight")) is torch.nn.Linear
+
+
+def test_a_convolution_that_was_made_to_tile_still_does(device, integers):
+    layer = accelerate(torch.nn.Conv2d(16, 16, 3, padding=1).to(device, torch.float16))
+    layer._conv_forward = lambda x, weight, bias: x
+    x = integers(1, 6, 6, 16).movedim(-1, 1)
+    assert layer(x) is x
 
 
 def test_an_older_transformers_keeps_its_attention(monkeypatch):

@@ -37,9 +37,7 @@ def accelerate(model: Model) -> Model:
 def restore(model: Model) -> Model:
     """Undoes `accelerate` and `replace_linears` in place, and returns the model. Packed weights stay packed."""
     check_model(model)
-    for module in model.modules():
-        if type(module) in _STOCK_CLASSES:
-            layers.change_class(module, _STOCK_CLASSES[type(module)])
+    layers.restore_classes(model, _STOCK_CLASSES)
     if hf := transformers_side():
         hf.restore(model)
     return model

@@ -65,6 +65,8 @@ def why_left(layer: Any) -> str | None:
     """The reasons for which a layer stays with PyTorch whatever its input."""
     if layer.padding_mode != "zeros":
         return f"its padding is {layer.padding_mode}"
+    if "_conv_forward" in layer.__dict__:  # This is how programs make images that tile.
+        return "its _conv_forward was replaced"
     return "its padding differs between the two sides" if _padding_of(layer) is None else None
 
 

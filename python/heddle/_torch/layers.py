@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -235,6 +235,20 @@ def change_class(layer: torch.nn.Module, new: type[torch.nn.Module]) -> bool:
     for name in kept:
         setattr(layer, name, types.MethodType(new.forward, layer))
     return bool(kept) or "forward" not in vars(layer)
+
+
+def restore_classes(model: torch.nn.Module, stock: Mapping[type, type]) -> None:
+    """`stock` has the class that each of heddle's took the place of."""
+
+    def restored(kind: type) -> type:
+        # Parametrisations and FSDP give a module a new class, which they derive from the one that it had.
+        if kind.__module__.startswith("torch.") and issubclass(kind, tuple(stock)):
+            return type(kind.__name__, tuple(map(restored, kind.__bases__)), dict(vars(kind)))
+        return stock.get(kind, kind)
+
+    for module in model.modules():
+        if (kind := restored(type(module))) is not type(module):
+            change_class(module, kind)
 
 
 def _replace(layer: torch.nn.Linear) -> str | None:

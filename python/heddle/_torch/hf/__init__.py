@@ -11,28 +11,20 @@ from collections.abc import Iterator
 
 import torch
 
-from heddle._torch.hf import attention, conv1d, experts
+from heddle._torch.hf import attention, batching, conv1d, experts  # noqa: F401  `batching` installs itself.
+from heddle._torch.hf.configs import modules_by_config
 
 
 def accelerate(model: torch.nn.Module) -> Iterator[tuple[torch.nn.Module, str]]:
     """Yields the modules that it had to leave, each with the reason."""
-    conv1d.accelerate(model)
-    for config, modules in _by_config(model):
+    yield from conv1d.accelerate(model)
+    for config, modules in modules_by_config(model):
         yield from attention.accelerate(config, modules)
         yield from experts.accelerate(config, modules)
 
 
 def restore(model: torch.nn.Module) -> None:
     conv1d.restore(model)
-    for config, modules in _by_config(model):
+    for config, modules in modules_by_config(model):
         attention.restore(config, modules)
         experts.restore(config, modules)
-
-
-def _by_config(model: torch.nn.Module) -> list[tuple[object, list[torch.nn.Module]]]:
-    found: dict[int, tuple[object, list[torch.nn.Module]]] = {}
-    for module in model.modules():
-        config = vars(module).get("config")
-        if hasattr(config, "_attn_implementation"):
-            found.setdefault(id(config), (config, []))[1].append(module)
-    return list(found.values())

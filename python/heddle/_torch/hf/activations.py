@@ -92,7 +92,7 @@ def translate(function: Callable[[Tensor], Tensor]) -> Activation | None:
             with translator:
                 result = function(translator.product)
             last = translator.text_of(result)
-        except (_UnknownError, RuntimeError):  # The second comes from parameters that do not fit the small tensor.
+        except (_UnknownError, RuntimeError, ValueError, IndexError):  # The model's own sizes may not fit the tensor.
             return None
     if len(translator.interleavings) > 1:
         return None

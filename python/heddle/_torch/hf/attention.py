@@ -5,18 +5,17 @@ Each computes what the implementation after the underscore does, and leaves to i
 
 from __future__ import annotations
 
-import functools
-import inspect
-import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.backends import cuda
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import has_static_value
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel, masking_utils
+from torch.nn import functional
+from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import output_capturing
 from transformers.utils.import_utils import is_cuda_stream_capturing
@@ -24,13 +23,14 @@ from transformers.utils.import_utils import is_cuda_stream_capturing
 from heddle._attention import attention, paged_attention
 from heddle._torch import layers, report
 from heddle._torch.autocast import CASTABLE, autocast_dtype
-from heddle._torch.hf import masks
+from heddle._torch.hf import masks, model_code
 from heddle._torch.hf.masks import Visibility
 
 _HALVES = torch.float16, torch.bfloat16
 # The only tensors among the keywords that have more than two dimensions and no bearing on the scores.
 _HARMLESS = "position_ids", "position_embeddings", "encoder_hidden_states"
 
+_STOCK_SDPA = torch._C._nn.scaled_dot_product_attention
 _UNMASKED = Visibility()
 _LEAST_GATHERED = 512
 _LEAST_EAGER_FLOPS = 2e10
@@ -53,14 +53,30 @@ def _after_sdpa(
         return previous(module, query, key, value, attention_mask, **keywords)  # type: ignore[no-any-return]
     is_causal = keywords.get("is_causal")
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    seen = _visibility(query, key, value, attention_mask, keywords)
+    seen = _why_not_this_sdpa(previous, keywords) or _visibility(query, key, value, attention_mask, keywords)
     if not isinstance(seen, str) and _is_timed(query) and (reason := _why_slower(query, key, seen)):
         # While tracing, transformers makes a mask even if it hides nothing, and PyTorch's fastest kernel takes none.
         attention_mask = None if query.shape[2] == 1 and _hides_nothing(seen, key) else attention_mask
         seen = reason
-    # That implementation has no soft cap and no sinks, even if the model asks for them.
+    # That implementation has no sinks, even if the model asks for them.
     options = {"causal": bool(is_causal and query.shape[2] > 1)} if attention_mask is None else {}
     return _attend(previous, seen, options, (module, query, key, value, attention_mask), keywords)
+
+
+def _why_not_this_sdpa(previous: Callable[..., Any], keywords: dict[str, Any]) -> str | None:
+    # Context parallelism replaces one of these with a function that also attends to the other ranks' keys.
+    if previous is not sdpa_attention_forward or functional.scaled_dot_product_attention is not _STOCK_SDPA:
+        return "the program has put a function of its own in the place of SDPA"
+    if keywords.get("softcap") is not None:  # Some releases of transformers refuse it, and others ignore it.
+        return 'the attention "sdpa" has no soft cap'
+    if (
+        is_dynamo_compiling()
+        or cuda.flash_sdp_enabled()
+        or cuda.cudnn_sdp_enabled()
+        or cuda.mem_efficient_sdp_enabled()
+    ):
+        return None
+    return "the program asks for SDPA's math back end, which has second derivatives"
 
 
 def _after_eager(
@@ -68,7 +84,7 @@ def _after_eager(
 ) -> tuple[Tensor, Tensor | None]:
     arguments = module, query, key, value, attention_mask
     if not hasattr(module, "_heddle_attention"):
-        return _eager_function(type(module))(*arguments, **keywords)  # type: ignore[misc,no-any-return]
+        return model_code.eager_function(type(module))(*arguments, **keywords)  # type: ignore[misc,no-any-return]
     previous = module._heddle_attention.eager
     collected = output_capturing._active_collector.get() or {}
     if keywords.get("output_attentions") or any("attentions" in name for name in collected):
@@ -151,7 +167,7 @@ def _why_slower(q: Tensor, k: Tensor, seen: Visibility) -> str | None:
     if is_dynamo_compiling() or is_cuda_stream_capturing():
         if q.shape[2] == 1 and has_static_value(k.shape[2]) and _hides_nothing(seen, k):
             return "cuDNN is faster for one query and a fixed number of keys"
-    elif seen is _UNMASKED and not torch.backends.cuda.cudnn_sdp_enabled():
+    elif seen is _UNMASKED and not cuda.cudnn_sdp_enabled():
         flops = 4 * q.numel() * k.shape[2]
         return "it is so small that the time to queue it counts most" if flops < _LEAST_EAGER_FLOPS else None
     return None
@@ -222,19 +238,19 @@ AttentionMaskInterface.register("heddle_eager", _eager_mask)
 def accelerate(config: Any, modules: Sequence[torch.nn.Module]) -> Iterator[tuple[torch.nn.Module, str]]:
     """`modules` are all that hold this config."""
     previous = (config._attn_implementation or "eager").removeprefix("heddle_")
-    callers = [module for module in modules if "ALL_ATTENTION_FUNCTIONS" in _names_in_forward(type(module))]
+    callers = [module for module in modules if model_code.calls_the_registry(type(module))]
     if not callers:
         reason = "its attention does not go through transformers' registry"
         yield from ((module, reason) for module in modules if type(module).__name__.endswith("Attention"))
         return
-    if why := _why_not_after(previous, config, modules, callers):
+    if why := model_code.why_not_after(previous, config, modules, callers):
         yield from ((module, why) for module in callers)
         return
     config._attn_implementation_internal = f"heddle_{previous}"  # The property would change sub-configs too.
     for module in callers:
-        module._heddle_attention = Mark(_eager_function(type(module)) if previous == "eager" else None)
+        module._heddle_attention = Mark(model_code.eager_function(type(module)) if previous == "eager" else None)
     for module in modules:
-        if _counts_positions(type(module)) and masks.mark_unpacked not in module._forward_pre_hooks.values():
+        if model_code.counts_positions(type(module)) and masks.mark_unpacked not in module._forward_pre_hooks.values():
             module.register_forward_pre_hook(masks.mark_unpacked, with_kwargs=True)
 
 
@@ -245,54 +261,3 @@ def restore(config: Any, modules: Sequence[torch.nn.Module]) -> None:
         vars(module).pop("_heddle_attention", None)
         for key in [key for key, hook in module._forward_pre_hooks.items() if hook is masks.mark_unpacked]:
             del module._forward_pre_hooks[key], module._forward_pre_hooks_with_kwargs[key]
-
-
-def _why_not_after(
-    previous: str, config: Any, modules: Sequence[torch.nn.Module], callers: Sequence[torch.nn.Module]
-) -> str | None:
-    if previous not in ("sdpa", "eager"):
-        return f'its attention is "{previous}", and heddle stands in only for "sdpa" and "eager"'
-    for file in {sys.modules.get(type(module).forward.__module__) for module in modules}:
-        if re.search(rf"_attn_implementation\b.*[\"']{previous}[\"']", _source(file)):
-            return f'the model has code of its own for the attention "{previous}"'
-    if previous == "sdpa":
-        return None
-    if config.output_attentions:
-        return "its config asks for the weights of attention"
-    # A model that other kernels can serve passes everything that its own function needs as keywords.
-    models = [module for module in modules if isinstance(module, PreTrainedModel)]
-    if not all(model._supports_flash_attn for model in models) or not all(_eager_function(type(x)) for x in callers):
-        return "its eager attention may compute something else"
-    return None
-
-
-def _names_in_forward(kind: type[torch.nn.Module]) -> tuple[str, ...]:
-    code = getattr(inspect.unwrap(kind.forward), "__code__", None)
-    return () if code is None else code.co_names
-
-
-def _eager_function(kind: type[torch.nn.Module]) -> Callable[..., Any] | None:
-    names = [name for name in _names_in_forward(kind) if name.endswith("eager_attention_forward")]
-    return inspect.unwrap(kind.forward).__globals__.get(names[0]) if len(names) == 1 else None
-
-
-@functools.cache
-def _source(thing: Any) -> str:
-    try:
-        return inspect.getsource(thing)
-    except (OSError, TypeError):
-        return ""
-
-
-def _counts_positions(kind: type[torch.nn.Module]) -> bool:
-    """Whether it is a usual decoder, which numbers the tokens in order and only makes a causal mask of the padding."""
-    if "create_causal_mask" not in _names_in_forward(kind):
-        return False
-    parameters, source = list(inspect.signature(kind.forward).parameters), _source(kind.forward)
-    return (
-        parameters[1:2] == ["input_ids"]
-        and {"attention_mask", "position_ids", "inputs_embeds"} <= set(parameters)
-        and ("past_key_values" in parameters or "cache" in parameters)
-        and "position_ids = torch.arange(" in source
-        and not re.search(r"attention_mask is None|torch\.cat\(", source)
-    )

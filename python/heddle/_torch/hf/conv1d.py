@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from transformers import pytorch_utils
@@ -14,13 +16,11 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
         return layers.linear(x, self.weight.t(), self.bias)
 
 
-def accelerate(model: torch.nn.Module) -> None:
+def accelerate(model: torch.nn.Module) -> Iterator[tuple[torch.nn.Module, str]]:
     for module in model.modules():
-        if type(module) is pytorch_utils.Conv1D:
-            layers.change_class(module, Conv1D)
+        if type(module) is pytorch_utils.Conv1D and not layers.change_class(module, Conv1D):
+            yield module, layers.WRAPPED
 
 
 def restore(model: torch.nn.Module) -> None:
-    for module in model.modules():
-        if type(module) is Conv1D:
-            layers.change_class(module, pytorch_utils.Conv1D)
+    layers.restore_classes(model, {Conv1D: pytorch_utils.Conv1D})

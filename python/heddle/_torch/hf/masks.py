@@ -40,6 +40,9 @@ class Visibility(NamedTuple):
 
 
 def described(make_mask: Callable[..., Tensor | None], arguments: dict[str, Any]) -> Tensor | None:
+    if not is_dynamo_compiling() and torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):  # Otherwise the mask would have no count of its changes.
+            return described(make_mask, arguments)
     mask = make_mask(**arguments)
     if mask is not None:
         mask.heddle_visibility = _describe(mask, arguments)
@@ -64,9 +67,6 @@ def _describe(mask: Tensor, arguments: dict[str, Any]) -> Visibility | str:
     batch, _, queries, keys = mask.shape
     rule, size, first_key = arguments.get("mask_function"), arguments.get("local_size"), arguments.get("kv_offset", 0)
     padding = arguments.get("attention_mask")
-    # A row that repeats one element, as those of `mark_unpacked` do, has no padding unless it has nothing else.
-    if padding is not None and padding.stride(-1) == 0 and padding.shape[-1] >= first_key + keys:
-        padding = None
 
     # A rule is a function, which cannot be inspected. But transformers allows a skip only if nothing was added to it.
     is_sliding = size is not None and getattr(arguments.get("config"), "attention_chunk_size", None) is None
@@ -74,6 +74,10 @@ def _describe(mask: Tensor, arguments: dict[str, Any]) -> Visibility | str:
     is_full = rule is masking_utils.bidirectional_mask_function or bool(
         is_sliding and arguments.get("allow_is_bidirectional_skip") and not arguments.get("use_vmap")
     )
+    # A row that repeats one element, as those of `mark_unpacked` do, has no padding or has nothing else. Under a causal
+    # mask the results at padded positions are of no use, so the two are alike.
+    if causal and padding is not None and padding.stride(-1) == 0 and padding.shape[-1] >= first_key + keys:
+        padding = None
     if queries == 1 and (padding is not None or not causal):
         # One row for each sequence can be taken as it is, whatever rule made it.
         row = mask[:, 0, 0] if mask.dtype is torch.bool else mask[:, 0, 0] == 0
