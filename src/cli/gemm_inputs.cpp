@@ -27,9 +27,7 @@ NpyMatrix read_matrix(const std::string& path, const GemmInputOptions& options) 
 }
 
 harness::Problem with_type_and_batch(harness::Problem problem, const GemmInputOptions& options) {
-  if (!options.type.empty())
-    problem.type =
-        harness::lower_case(options.type) == name(Type::e2m1) ? Type::e2m1 : harness::parse_type(options.type);
+  if (!options.type.empty()) problem.type = operand_type(options.type);
   if (!options.b_type.empty()) problem.other_b_type = harness::parse_type(options.b_type);
   if (!options.out_type.empty()) problem.other_d_type = harness::parse_output_type(options.out_type);
   problem.batch = options.batch.value_or(1);
@@ -115,18 +113,18 @@ std::optional<Type> microscales_in(const NpyMatrix& file, const harness::MatrixS
   return std::nullopt;
 }
 
-// `each` is the shape of a scale for each row or column, and `lines` the word that asks for a random one.
-std::optional<InputMatrix> read_scale(const std::string& word, const char* option, const char* lines,
-                                      const harness::MatrixShape& each, const harness::Problem& problem,
+/// A scale for each row of A, or for each column of B.
+harness::MatrixShape scale_for_each(bool of_b, const harness::Problem& problem) {
+  return {Type::f32, of_b ? 1 : problem.m, of_b ? problem.n : 1, of_b ? Order::row : Order::col, Pitch::tight};
+}
+
+std::optional<InputMatrix> read_scale(const std::string& word, bool of_b, const harness::Problem& problem,
                                       const GemmInputOptions& options) {
   if (word.empty()) return std::nullopt;
-  if (harness::lower_case(word) == lines) return InputMatrix{each};
-  for (const Type type : {Type::e8m0, Type::e4m3}) {
-    if (harness::lower_case(word) != name(type)) continue;
-    const harness::MatrixShape shape = microscales_shape(type, each, problem);
-    const auto count = static_cast<std::int64_t>(shape.bytes());
-    return InputMatrix{.shape = shape, .integers = std::bind_front(harness::random_microscales, type, count)};
-  }
+  if (std::optional<InputMatrix> random = random_scales(harness::lower_case(word), of_b, problem)) return random;
+  const char* const option = of_b ? "--b-scale" : "--a-scale";
+  const char* const lines = of_b ? "columns" : "rows";
+  const harness::MatrixShape each = scale_for_each(of_b, problem);
   if (names_a_file(word)) {
     NpyMatrix scale = read_vector_or_batch(word, options.batch.has_value());
     check_batch(word, scale, options);
@@ -166,11 +164,32 @@ GemmInputs random_inputs(const harness::Problem& problem, double beta) {
   return inputs;
 }
 
-void GemmInputOptions::declare(Arguments& arguments) {
-  arguments.add("INPUT", operands, "MxNxK for random inputs, or A.npy (MxK) and B.npy (KxN)").required();
+std::vector<std::string> operand_type_names() {
   std::vector<std::string> types = harness::input_type_names();
   types.emplace_back(name(Type::e2m1));
-  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)").choices(types);
+  return types;
+}
+
+Type operand_type(const std::string& word) {
+  return harness::lower_case(word) == name(Type::e2m1) ? Type::e2m1 : harness::parse_type(word);
+}
+
+std::optional<InputMatrix> random_scales(const std::string& word, bool of_b, const harness::Problem& problem) {
+  const harness::MatrixShape each = scale_for_each(of_b, problem);
+  if (word == (of_b ? "columns" : "rows")) return InputMatrix{each};
+  for (const Type type : {Type::e8m0, Type::e4m3}) {
+    if (word != name(type)) continue;
+    const harness::MatrixShape shape = microscales_shape(type, each, problem);
+    const auto count = static_cast<std::int64_t>(shape.bytes());
+    return InputMatrix{.shape = shape, .integers = std::bind_front(harness::random_microscales, type, count)};
+  }
+  return std::nullopt;
+}
+
+void GemmInputOptions::declare(Arguments& arguments) {
+  arguments.add("INPUT", operands, "MxNxK for random inputs, or A.npy (MxK) and B.npy (KxN)").required();
+  arguments.add("--type", type, "The inputs' type; converts files (default: theirs, or bf16)")
+      .choices(operand_type_names());
   arguments.add("--b-type", b_type, "B's, to mix s8 with u8 or e4m3 with e5m2").choices({"e4m3", "e5m2", "s8", "u8"});
   arguments.add("--out-type", out_type, "D's (default: s32 for integers, bf16 for fp8, else the inputs')")
       .choices(harness::output_type_names());
@@ -195,10 +214,8 @@ GemmInputs GemmInputOptions::read() const {
   }
   GemmInputs inputs = operands.size() == 1 ? shape_inputs(*this) : file_inputs(*this);
   inputs.has_batch_dimension = batch.has_value();
-  inputs.a_scale = read_scale(a_scale, "--a-scale", "rows", {Type::f32, inputs.problem.m, 1, Order::col, Pitch::tight},
-                              inputs.problem, *this);
-  inputs.b_scale = read_scale(b_scale, "--b-scale", "columns",
-                              {Type::f32, 1, inputs.problem.n, Order::row, Pitch::tight}, inputs.problem, *this);
+  inputs.a_scale = read_scale(a_scale, false, inputs.problem, *this);
+  inputs.b_scale = read_scale(b_scale, true, inputs.problem, *this);
   return inputs;
 }
 

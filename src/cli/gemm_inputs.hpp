@@ -24,6 +24,12 @@ harness::MatrixShape result_shape(const harness::Problem& problem);
 /// With a C like D unless beta is 0.
 GemmInputs random_inputs(const harness::Problem& problem, double beta);
 
+/// The types that `--type` takes where a product may have microscales, and the type of such a name.
+std::vector<std::string> operand_type_names();
+Type operand_type(const std::string& word);
+/// Random scales for A or for B, by a word: `rows` or `columns`, or the type of microscales. Nothing for another word.
+std::optional<InputMatrix> random_scales(const std::string& word, bool of_b, const harness::Problem& problem);
+
 struct GemmInputOptions {
   std::vector<std::string> operands;
   std::string type, b_type, out_type, c_path, a_order, b_order, a_scale, b_scale;

@@ -159,8 +159,7 @@ struct PrecompileSuite {
   Precompiler precompiler;
 
   void declare(Arguments& arguments) {
-    workload.declare(arguments);
-    workload.declare_variants(arguments);
+    workload.declare_with_variants(arguments);
     precompiler.declare(arguments);
   }
 

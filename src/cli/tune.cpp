@@ -203,8 +203,7 @@ struct TuneSuite {
   Tuner tuner;
 
   void declare(Arguments& arguments) {
-    workload.declare(arguments);
-    workload.declare_variants(arguments);
+    workload.declare_with_variants(arguments);
     tuner.declare(arguments);
   }
 

@@ -19,24 +19,26 @@ bool is_shape(const std::string& word) {
 
 }  // namespace
 
-void Workload::declare(Arguments& arguments) {
+void Workload::declare(Arguments& arguments, const std::vector<std::string>& types) {
   arguments.add("SUITE", input, "A table with the columns group, type, m, n, k, a and b; or one shape, MxNxK")
       .required();
   arguments.add("--group", groups, "Only this group's rows; may be repeated").value("NAME");
   arguments.add("--shape", shapes, "Only rows of this shape; may be repeated").value("MxNxK");
-  arguments.add("--type", type, "Of one shape's inputs (default bf16)").choices(harness::input_type_names());
+  arguments.add("--type", type, "Of one shape's inputs (default bf16)").choices(types);
   arguments.add("--a-order", a_order, "Of one shape's A (default row)").choices({"row", "col"});
   arguments.add("--b-order", b_order, "Of one shape's B (default col)").choices({"row", "col"});
   add_kernel_choice(arguments, variant.options.kernel);
 }
 
-void Workload::declare_variants(Arguments& arguments) {
+void Workload::declare_with_variants(Arguments& arguments) {
+  declare(arguments, operand_type_names());
   arguments.add("--b-type", b_type, "B's, to mix s8 with u8 or e4m3 with e5m2").choices({"e4m3", "e5m2", "s8", "u8"});
   arguments.add("--out-type", out_type, "D's").choices(harness::output_type_names());
   arguments.add("--batch", batch, "How many products in each call").value("N");
   arguments.add("--beta", beta, "Anything but 0 adds a C like D").value("Y");
-  arguments.add("--a-scale", a_scale, "One scale for all of A, or one for each row").choices({"one", "rows"});
-  arguments.add("--b-scale", b_scale, "The same for B").choices({"one", "columns"});
+  arguments.add("--a-scale", a_scale, "One scale for all of A, one for each row, or microscales of this type")
+      .choices({"one", "rows", "e8m0", "e4m3"});
+  arguments.add("--b-scale", b_scale, "The same for B").choices({"one", "columns", "e8m0", "e4m3"});
   variant.declare(arguments);
 }
 
@@ -45,7 +47,7 @@ std::vector<SuiteRow> Workload::read(harness::RangesOfM ranges) const {
   if (is_shape(input)) {
     std::string shape = input;
     const std::optional<harness::Range> range = harness::take_range(shape, ranges);
-    all.push_back({"", harness::parse_shape(shape, {.type = harness::parse_type(type.empty() ? "bf16" : type),
+    all.push_back({"", harness::parse_shape(shape, {.type = operand_type(type.empty() ? "bf16" : type),
                                                     .a = a_order == "col" ? Order::col : Order::row,
                                                     .b = b_order == "row" ? Order::row : Order::col})});
     if (range) all.back().first_m = range->first;
@@ -82,10 +84,10 @@ std::vector<SuiteRow> Workload::read(harness::RangesOfM ranges) const {
 std::shared_ptr<const Operation> Workload::operation(const harness::Problem& problem) const {
   constexpr harness::Pitch tight = harness::Pitch::tight;
   GemmInputs inputs = random_inputs(problem, beta);
-  if (!a_scale.empty())
-    inputs.a_scale = InputMatrix{{Type::f32, a_scale == "one" ? 1 : problem.m, 1, Order::col, tight}};
-  if (!b_scale.empty())
-    inputs.b_scale = InputMatrix{{Type::f32, 1, b_scale == "one" ? 1 : problem.n, Order::row, tight}};
+  inputs.a_scale =
+      a_scale == "one" ? InputMatrix{{Type::f32, 1, 1, Order::col, tight}} : random_scales(a_scale, false, problem);
+  inputs.b_scale =
+      b_scale == "one" ? InputMatrix{{Type::f32, 1, 1, Order::row, tight}} : random_scales(b_scale, true, problem);
   return variant.operation(std::move(inputs), "");
 }
 

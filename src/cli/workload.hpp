@@ -19,9 +19,9 @@ struct Workload {
   double beta = 0;
   GemmVariant variant;
 
-  void declare(Arguments& arguments);
-  /// The options that make a call more than D = A * B.
-  void declare_variants(Arguments& arguments);
+  void declare(Arguments& arguments, const std::vector<std::string>& types = harness::input_type_names());
+  /// The same, with the options that make a call more than D = A * B.
+  void declare_with_variants(Arguments& arguments);
 
   [[nodiscard]] std::vector<harness::SuiteRow> read(harness::RangesOfM ranges = harness::RangesOfM::refused) const;
   /// With random inputs, tight leading dimensions and aligned addresses.

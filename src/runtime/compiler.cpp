@@ -141,7 +141,7 @@ std::vector<std::string> options_for(const KernelSource& source, Target target) 
                                       (cubin ? "-arch=sm_" : "-arch=compute_") + arch,
                                       cubin ? "--ptxas-options=-v" : "-lineinfo"};
   // A hit in NVRTC's own cache would come without ptxas's figures.
-  if (compiler().major * 100 + compiler().minor >= 1209) options.emplace_back("--no-cache");
+  if (compiler_version_number() >= 1209) options.emplace_back("--no-cache");
   if (debug_kernels()) options.emplace_back("-DHEDDLE_DEBUG");
   options.insert(options.end(), source.options.begin(), source.options.end());
   for (std::string& option : environment_list("HEDDLE_NVRTC_OPTIONS", ' ')) {
@@ -246,6 +246,7 @@ CompileError::CompileError(const std::string& entry, std::string log)
     : Error(entry + " does not compile:\n" + log, ErrorKind::environment), log_(std::move(log)) {}
 
 std::string compiler_version() { return compiler().version; }
+int compiler_version_number() { return compiler().major * 100 + compiler().minor; }
 
 Recipe recipe_for(const KernelSource& source, Target target) { return {source, target, options_for(source, target)}; }
 

@@ -83,6 +83,8 @@ bool is_cached(const KernelSource& source, Target target = {});
 
 /// Such as "NVRTC 13.0".
 std::string compiler_version();
+/// Such as 1300 for NVRTC 13.0, and 1209 for 12.9.
+int compiler_version_number();
 
 /// A source with all of NVRTC's options, some of which come from the environment. The queue works with these.
 struct Recipe {

@@ -70,6 +70,12 @@ class Sm120(ProgramTest):
             self.assertIn("Blackwell kernel for sm_120", said)
         self.assertIn("Ampere kernel", self.run_heddle("gemm 4096x4096x4096 --arch sm_120 --explain").stdout)
 
+    def test_precompiling_leaves_a_microscaled_call_nothing_to_compile(self):
+        line = f"precompile 16-17x64x256 {NVFP4} --kernel blackwell --arch sm_100 --reduce none"
+        self.assertGreater(self.run_json(line)["kernels"], 0)
+        self.assertEqual(self.run_json(line)["compiled"], 0)
+        self.assert_refused("precompile 16x64x256 --type e2m1 --arch sm_100", "need both a_scale and b_scale")
+
     def test_what_the_family_lacks_is_refused(self):
         for line, words in [
             (f"gemm 64x64x64 {MXFP8} --gather", "not gathered"),

@@ -80,6 +80,9 @@ TEST(Tcgen05, FindsEachFault) {
   EXPECT_PRED2(mentions, fault("[%r11+7]", "[%r11+8]"),
                "column 8 of tensor memory in block 0, which nothing has written");
   EXPECT_PRED2(mentions, fault("[%r11+7]", "[%r11+32]"), "out-of-bounds");
+  EXPECT_PRED2(mentions, fault("f16 [%r10],", "f16 [%r10+2],"), "its D starts in column 2");
+  EXPECT_PRED2(mentions, fault("[%r10], %rd10,", "[%r10], [%r10+9],"), "its A starts in column 9");
+  EXPECT_PRED2(mentions, fault("[%r10], %rd10,", "[%r10], [%r10+4],"), "overlaps its D");
   EXPECT_PRED2(mentions, fault("[%r11+7]", "[%r11+0x200007]"), "reaches only lanes");
   EXPECT_PRED2(mentions, fault("@%p1 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r10, 32;", ""), "leaked");
   EXPECT_PRED2(mentions, fault("%r10, 32;", "%r10, 64;"), "frees 64 columns of an allocation of 32");

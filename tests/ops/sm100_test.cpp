@@ -92,7 +92,7 @@ TEST_F(Sm100, RunsOnlyWhenAskedForAndSaysWhatItLacks) {
   EXPECT_TRUE(refuses("arch=100 plan=128x64,blackwell,cluster=1x2", "one block, or a pair"));
   EXPECT_TRUE(refuses("arch=100 plan=128x272,blackwell", "up to 256, not 272"));
   EXPECT_TRUE(refuses("arch=100 plan=128x256,blackwell,stages=5", "has room for 4"));
-  EXPECT_TRUE(refuses("arch=100 e2m1 micro=e4m3 plan=128x256,blackwell", "has room for 0"));
+  EXPECT_TRUE(refuses("arch=100 e2m1 micro=e4m3 plan=128x256,blackwell", "leave 0 columns of tensor memory"));
   if (!on_gpu()) {
     EXPECT_TRUE(refuses("arch=103 kernel=blackwell s8", "takes no integers"));
   }

@@ -42,8 +42,16 @@ struct NeedsSm90a {
 template <int Delay>
 inline constexpr bool on_sm_90a = NeedsSm90a<is_sm_90a && Delay == Delay>::met;
 
+template <bool Present>
+struct NeedsBlackwellsOwnTarget {
+  static_assert(Present, "heddle: on Blackwell, setmaxnreg needs a target such as sm_120a, and CUDA 12.9 or later");
+  static constexpr bool met = Present;
+};
+
 /// Blackwell's own targets have setmaxnreg too, as they have the edits of tensor maps.
 template <int Delay>
-inline constexpr bool has_setmaxnreg = NeedsSm90a<has_tensor_map_edits && Delay == Delay>::met;
+inline constexpr bool has_setmaxnreg =
+    heddle::detail::Either<(arch >= 100), NeedsBlackwellsOwnTarget<has_tensor_map_edits && Delay == Delay>,
+                           NeedsSm90a<has_tensor_map_edits && Delay == Delay>>::met;
 
 }  // namespace heddle::ptx

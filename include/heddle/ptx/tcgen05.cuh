@@ -14,7 +14,9 @@ inline constexpr bool has_tcgen05 = false;
 /// A class is instantiated once, so a whole file gets one error however many such instructions it has.
 template <bool Present>
 struct NeedsTcgen05 {
-  static_assert(Present, "heddle: tcgen05 needs CUDA 12.9 and the flag -gencode arch=compute_100a,code=sm_100a");
+  static_assert(Present,
+                "heddle: tcgen05 needs the target sm_100a, as with -gencode arch=compute_100a,code=sm_100a, and CUDA "
+                "12.9 or later");
   static constexpr bool met = Present;
 };
 

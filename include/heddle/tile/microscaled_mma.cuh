@@ -42,7 +42,8 @@ class MicroscaledMma {
   HEDDLE_DEVICE static void multiply(Acc& acc, const ATile& a_tile, const AScales& a_scales, const BTile& b_tile,
                                      const BScales& b_scales) {
     static_assert(ptx::has_microscaled_mma || threads == 0,
-                  "heddle: mma.sync with block scales needs the flag -gencode arch=compute_120a,code=sm_120a");
+                  "heddle: mma.sync with block scales needs the target sm_120a, as with -gencode "
+                  "arch=compute_120a,code=sm_120a, and CUDA 12.9 or later");
     static_assert(detail::same<Acc, decltype(accumulator<ATile::rows, BTile::rows>())>,
                   "heddle: the sum must be this MMA's accumulator, with A's rows, and B's rows as its columns");
     static_assert(holds<ATile, A, AScales> && holds<BTile, B, BScales>,

@@ -83,6 +83,10 @@ HEDDLE_HOST_DEVICE constexpr bool tcgen05_operands_fit() {
                 "xK in each block, with K a multiple of ", atom.k, ", but they are ", A::rows, 'x', A::cols, " and ",
                 B::rows, 'x', B::cols, atom.blocks() == 2 ? "; each block of a pair holds half of B's rows" : "");
     return false;
+  } else if constexpr (is_tmem_tile<A> && atom.blocks() == 2 && atom.n % 32 != 0) {
+    // PTX allows steps of 16 here too, but CUTLASS does not, and no GPU has told the two apart.
+    HEDDLE_FAIL("heddle: a pair with A in tensor memory needs an N in 32s", atom, " has N = ", atom.n);
+    return false;
   } else if constexpr (!operand_fits<Mma, Operand::a, A>()) {
     return false;
   } else {

@@ -67,11 +67,12 @@ class TensorMemory {
     sync_all();
   }
 
-  /// The tile that starts at this column of the allocation.
+  /// The tile that starts at this column of the allocation, which must be a multiple of 4.
   template <class Tile>
   HEDDLE_DEVICE Tile at(int column) const {
     static_assert(Tile::columns <= Columns, "heddle: the tile is wider than this allocation of tensor memory");
     HEDDLE_REQUIRE(detail::in_range(column, Columns - Tile::columns + 1), "the tile lies inside the allocation");
+    HEDDLE_REQUIRE(column % 4 == 0, "a tile in tensor memory starts at a multiple of 4 columns");
     return {address_ + column};
   }
 

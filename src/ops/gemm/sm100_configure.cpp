@@ -63,8 +63,13 @@ Refusal choose_stores(Sm100Kernel& kernel, const GemmProblem& problem) {
 Refusal fit_stages(Sm100Kernel& kernel, int shared_bytes) {
   const Needs needs = kernel.needs();
   int most = std::min((shared_bytes - Sm100GemmConfig{0}.shared_bytes(needs)) / needs.stage_bytes, 24);
-  if (const int columns = kernel.scale_columns(); columns > 0)
-    most = std::min(most, (tmem_columns - Sm100GemmConfig::accumulators * kernel.choice.tile_n) / columns);
+  if (const int columns = kernel.scale_columns(); columns > 0) {
+    const int spare = tmem_columns - Sm100GemmConfig::accumulators * kernel.choice.tile_n;
+    if (spare < 2 * columns)
+      return {"the accumulators leave {} columns of tensor memory, and two stages of scales take {}",
+              {spare, 2 * columns}};
+    most = std::min(most, spare / columns);
+  }
   std::optional<int>& stages = kernel.choice.stages;
   if (!stages) stages = std::min(most, 8);
   if (*stages < 2 || *stages > most)

@@ -12,8 +12,8 @@
 //   empty       One for each stage, in each block. It is told by tcgen05.commit that the stage's products have ended.
 //   summed      One for each of the two accumulators, in each block. A commit tells it that the job's products have
 //   ended. stored      One for each accumulator, in the multiplier's block. Every warp of the epilogue arrives on it.
-//   PDL         The next kernel may start once this one has its tensor memory, which that kernel could otherwise take
-//               and hold while it waits for this one.
+//   PDL         It takes its tensor memory after the wait and before the trigger. A kernel that held columns while it
+//               waited could starve the earlier kernel of them, and neither would end.
 //
 // The roles and the two accumulators follow CUTLASS's kernels for sm_100.
 #pragma once
@@ -64,9 +64,9 @@ struct Sm100Gemm {
     }
     shared.ring.init();
     shared.accumulators.init();
+    wait_for_earlier_kernels();
     shared.memory.allocate();
     let_later_kernels_start();
-    wait_for_earlier_kernels();
 
     if (warp < 4) {
       finish_tiles(shared, epilogue);

@@ -215,6 +215,12 @@ U32 Issuer::tensor_address(std::size_t operand) const {
   return static_cast<U32>(value(operand) + in.operands[operand].value);
 }
 
+// The manual gives no rule, but Triton's maintainers found that a GPU faults on a misaligned address here.
+void Issuer::require_aligned(U32 address, std::string_view role) const {
+  if (column_at(address) % 4 != 0)
+    refuse(text("its {} starts in column {}, and must start in a multiple of 4", role, column_at(address)));
+}
+
 std::span<Block> Issuer::blocks() const {
   const U32 size = in.has(in_pairs) ? 2 : 1, first = warp.block->rank / size * size;
   std::vector<Block>& all = warp.block->cluster->blocks;

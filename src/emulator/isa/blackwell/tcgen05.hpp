@@ -18,6 +18,7 @@ struct Issuer {
   // Stops the launch unless the threads agree on the operand.
   [[nodiscard]] U64 value(std::size_t operand) const;
   [[nodiscard]] U32 tensor_address(std::size_t operand) const;
+  void require_aligned(U32 address, std::string_view role) const;
   // The blocks that the instruction works on: the own one, or with .cta_group::2 the pair, the even rank first.
   [[nodiscard]] std::span<Block> blocks() const;
 

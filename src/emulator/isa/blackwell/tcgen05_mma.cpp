@@ -41,6 +41,8 @@ class TensorMultiply {
     const bool half_used = rows_ == 64 && !splits_columns_;
     if (lane_at(d_) != 0 && (lane_at(d_) != 16 || !half_used))
       issuer.refuse(text("D starts in lane {}, and must start in lane 0{}", lane_at(d_), half_used ? " or 16" : ""));
+    issuer.require_aligned(d_, "D");
+    if (form_.a_in_tensor_memory) check_place_of_a(issuer.tensor_address(1));
     if (splits_columns_ && form_.scale_blocks != 0) issuer.lack("block scales and an M of 128 in a pair");
     if (form_.sparse && rows_ == 64) issuer.lack("a sparse A and 64 rows in a block");
     if (form_.sparse && it_.sparsity_selector > 1) issuer.lack("a sparsity selector above 1");
@@ -59,6 +61,13 @@ class TensorMultiply {
   }
 
  private:
+  void check_place_of_a(U32 a) const {
+    issuer_.require_aligned(a, "A");
+    const U32 d_columns = quarter_numbered(0).columns;
+    if (column_at(a) < column_at(d_) + d_columns && column_at(d_) < column_at(a) + a_row_bytes / 4)
+      issuer_.refuse(text("its A, from column {}, overlaps its D, from column {}", column_at(a), column_at(d_)));
+  }
+
   // The bits that an element takes up along K, with its share of any padding.
   [[nodiscard]] U32 pitch_of(Element element) const { return form_.packs_fp4() ? 4 : std::max(bits_of(element), 8U); }
 

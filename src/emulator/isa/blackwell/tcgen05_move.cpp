@@ -120,6 +120,7 @@ void copy_to_tensor_memory(Warp& warp, const Instruction& in) {
   for (const U32 thread : Lanes{warp.mask}) {
     const Issuer issuer{warp, in, lane_bit(thread)};
     const U32 address = issuer.tensor_address(0), column = column_at(address);
+    issuer.require_aligned(address, "destination");
     TensorTracker tracker(warp, in, TensorAccess::Kind::copy, issuer.threads);
     for (Block& block : issuer.blocks()) {
       SharedMatrix source(issuer, tracker, block, issuer.value(1), "its source");
