@@ -20,7 +20,8 @@ class Sm120Lister {
     if (!fits(whole)) return;
     const TileSchedule& schedule = whole.frame.schedule;
     if (allows(problem_, ShareK::none)) offer(whole);
-    if (allows(problem_, ShareK::none) && schedule.tiles() > schedule.at_once)
+    // Where threads gather A, ptxas spills a few words of a ping-pong kernel, however many registers it has.
+    if (allows(problem_, ShareK::none) && schedule.tiles() > schedule.at_once && !whole.threads_gather())
       add_with(tile, &Sm90Choice::ping_pong, true);
     if (const int splits = allows(problem_, ShareK::split) ? splits_for(schedule) : 1; splits > 1)
       add_with(tile, &Sm90Choice::splits, splits);
