@@ -36,6 +36,13 @@ def test_the_command_gives_answers_and_statuses():
     assert (refused.returncode, refused.stdout) == (2, "") and refused.stderr.startswith("heddle: error: column")
 
 
+def test_the_command_runs_the_self_test_in_children_of_the_interpreter(tmp_path):
+    line = "selftest --family chain --case shared-memory --device emulator --arch sm_89"
+    done = python("-m", "heddle", *line.split(), "-o", str(tmp_path / "report.json"))
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "report.json").read_text())["families"][0]["verdict"] == "passed"
+
+
 def test_other_threads_run_during_a_call():
     a = np.ones((64, 64), np.float16)
     heddle.matmul(a, a)
