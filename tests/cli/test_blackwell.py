@@ -34,7 +34,8 @@ class Sm120(ProgramTest):
     def test_epilogues(self):
         self.assert_correct(
             "gemm 200x272x136 --epilogue p=acc+b;swiglu(p) --input b=1xN --also p=P.npy --b-order row",
-            "gemm 200x136x136 --epilogue s=sum(acc);m=max(acc);acc*x --input x=MxN --also s=S.npy:row --also m=M.npy:column",
+            "gemm 200x136x136 --epilogue s=sum(acc);m=max(acc);acc*x --input x=MxN "
+            "--also s=S.npy:row --also m=M.npy:column",
             f"gemm 8x200x512 --epilogue gelu(acc+b) --input b=1xN {MXFP8} --reduce split",
         )
 
