@@ -82,6 +82,8 @@ void check_graph(const Program& program) {
 void check_derivative(const Signature& signature) {
   std::vector<DifferentiatedInput> inputs;
   std::vector<std::string> outputs;
+  inputs.reserve(signature.inputs.size());
+  outputs.reserve(signature.outputs.size());
   for (const Operand& input : signature.inputs) inputs.push_back({input.name, input.cols == cols});
   for (const Operand& output : signature.outputs) outputs.push_back(output.name);
   for (const auto& [name, step] : differentiate(signature.expression, inputs, outputs).steps) {
