@@ -52,7 +52,7 @@ struct WorkspaceStore : WorkspaceStoreArguments {
   HEDDLE_DEVICE void write(const Job& job, GroupPosition position, const Accumulator& accumulator,
                            const Epilogue& /*epilogue*/, const Shared& /*shared*/) const {
     const Coordinate corner{position.row * Accumulator::rows, position.col * Accumulator::cols};
-    if constexpr (is_fragment<Accumulator>) {
+    if constexpr (requires { Accumulator::owners; }) {
       put(job, corner, accumulator);
     } else {
       // An accumulator in tensor memory may be too large for the registers, so it passes through them in parts.
