@@ -29,10 +29,10 @@ TEST(AtomCommand, ListsAtomsAndHelpsWithNearMisses) {
   EXPECT_TRUE(refuses("atom ''", "there is no atom"));
 }
 
-// The layouts are those of CuTe's Copy_Traits for these names.
+// The layouts are those of CuTe's Copy_Traits for these names, with each mode coalesced.
 TEST(AtomCommand, KnowsTheCopiesOfTensorMemory) {
-  EXPECT_EQ(json_of("atom SM100_TMEM_LOAD_16dp256b1x")["dst_bits"], "((4,8),(64,2)):((64,256),(1,2048))");
-  EXPECT_EQ(json_of("atom tcgen05.ld.16x64b")["dst_bits"], "((2,2,8),32):((512,32,64),1)");
+  EXPECT_EQ(json_of("atom SM100_TMEM_LOAD_16dp256b1x")["dst_bits"], "(32,(64,2)):(64,(1,2048))");
+  EXPECT_EQ(json_of("atom tcgen05.ld.16x64b")["dst_bits"], "((2,16),32):((512,32),1)");
   EXPECT_EQ(json_of("atom tcgen05.st.sync.aligned.32x32b.x4.b32")["src_bits"], "(32,128):(128,1)");
   EXPECT_TRUE(contains(run_heddle("atom tcgen05.st.16x128b.x2").out, "CuTe: SM100_TMEM_STORE_16dp128b2x\n"));
   EXPECT_TRUE(contains(run_heddle("draw tcgen05.ld.16x256b").out, "lanes of tensor memory"));

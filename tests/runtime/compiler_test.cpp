@@ -43,7 +43,8 @@ TEST_F(Compiler, GivesPtxWithLines) {
 
 TEST_F(Compiler, TargetsEveryArchitectureThatItKnowsAndNamesTheRest) {
   for (const int arch : {87, 100, 103, 120, 121}) {
-    EXPECT_TRUE(contains(compile(store(1), {.arch = arch}).log, text("for 'sm_", arch, "'").c_str()));
+    EXPECT_TRUE(
+        contains(compile(store(1), {.arch = arch}).log, text("for 'sm_", arch, arch < 90 ? "'" : "a'").c_str()));
   }
   EXPECT_TRUE(test::throws([] { compile(store(1), {.arch = 990}); }, "cannot compile for sm_990, only for sm_"));
 }

@@ -163,10 +163,13 @@ struct TmemCopy {
 
 }  // namespace detail
 
+// The two copies return nothing. `auto` makes the compiler instantiate them at once, so an error names the caller's
+// line.
+
 /// Loads a tile of tensor memory into a fragment, by the shape of tcgen05.ld that its owners call for. A whole
 /// warpgroup calls it, and the values have arrived when it returns.
 template <class T, int Cols, class U, class O>
-HEDDLE_DEVICE void copy(TmemTile<T, Cols> from, Fragment<U, O>& to) {
+HEDDLE_DEVICE auto copy(TmemTile<T, Cols> from, Fragment<U, O>& to) {
   using Copy = detail::TmemCopy<TmemTile<T, Cols>, Fragment<U, O>, false>;
   if constexpr (Copy::fits()) {
     constexpr TmemCopyAtom atom = Copy::plan.atom;
@@ -184,7 +187,7 @@ HEDDLE_DEVICE void copy(TmemTile<T, Cols> from, Fragment<U, O>& to) {
 
 /// Stores a fragment to tensor memory, and waits until it is there.
 template <class U, class O, class T, int Cols>
-HEDDLE_DEVICE void copy(const Fragment<U, O>& from, TmemTile<T, Cols> to) {
+HEDDLE_DEVICE auto copy(const Fragment<U, O>& from, TmemTile<T, Cols> to) {
   using Copy = detail::TmemCopy<TmemTile<T, Cols>, Fragment<U, O>, true>;
   if constexpr (detail::demotes_to<U, T>) {
     copy(detail::demoted<T>(from), to);

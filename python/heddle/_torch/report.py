@@ -80,7 +80,8 @@ def take_reason() -> tuple[str, str] | None:
 
 
 def _log_once(kind: str, reason: str) -> None:
-    if (kind, reason) not in _logged:
+    # A reason counts as given only if it was heard, so that a user who turns the log on later still gets it.
+    if (kind, reason) not in _logged and _log.isEnabledFor(logging.INFO):
         _logged.add((kind, reason))
         _log.info("heddle leaves a call (%s) to PyTorch: %s", kind, reason)
 
