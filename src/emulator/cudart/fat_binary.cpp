@@ -8,6 +8,7 @@
 #include <cstring>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "emulator/emulator.hpp"
@@ -55,7 +56,7 @@ struct Image {
   const char* payload;
 
   [[nodiscard]] bool is_specific() const { return (header.flags & ImageHeader::specific_arch) != 0; }
-  [[nodiscard]] int rank() const { return 2 * header.arch + static_cast<int>(is_specific()); }
+  [[nodiscard]] std::pair<int, bool> rank() const { return {header.arch, is_specific()}; }
   [[nodiscard]] bool runs_on(int arch) const {
     return header.kind == ImageHeader::ptx && (is_specific() ? header.arch == arch : header.arch <= arch);
   }
