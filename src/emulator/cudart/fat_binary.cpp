@@ -17,6 +17,8 @@ namespace heddle::cudart {
 namespace {
 
 constexpr std::uint64_t max_ptx_bytes = std::uint64_t{256} << 20;
+// Zstandard takes at least 4 bytes for a block of 128 KiB, and LZ4 more. A header that claims better gets no memory.
+constexpr std::uint64_t best_compression = 32768;
 
 // The toolkit's fatbinary_section.h declares this one.
 struct FatWrapper {
@@ -101,6 +103,8 @@ std::string text_in(const Image& image) {
   const bool compressed = (header.flags & (ImageHeader::lz4 | ImageHeader::zstd)) != 0;
   const std::size_t size = compressed ? header.plain_bytes : header.bytes;
   if (size > max_ptx_bytes) throw emulator::Error("the program's PTX is past the limit of 256 MiB");
+  if (compressed && size > header.compressed_bytes * best_compression)
+    throw emulator::Error("the program's compressed PTX is damaged");
   std::string text(size, '\0');
   std::size_t made = size;
   if ((header.flags & ImageHeader::zstd) != 0) {
