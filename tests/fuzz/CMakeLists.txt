@@ -32,7 +32,7 @@ set(evaluator analysis/cute/* analysis/atoms analysis/expression analysis/functi
               analysis/shapes analysis/value runtime/text)
 add_fuzzer(layout ${evaluator})
 add_fuzzer(source ${evaluator})
-add_fuzzer(epilogue ops/expression/* runtime/text)
+add_fuzzer(epilogue LIBRARIES heddle)
 add_fuzzer(ptx LIBRARIES heddle_emulator)
 add_fuzzer(npy harness/npy harness/file_format harness/problem runtime/file runtime/text)
 set(suite harness/suite harness/spreadsheet harness/file_format harness/problem runtime/file runtime/text)
