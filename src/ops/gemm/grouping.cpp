@@ -25,6 +25,10 @@ GemmProblem as_even_batch(GemmProblem problem) {
   return problem;
 }
 
+std::int64_t mean_k(const GemmProblem& problem) {
+  return problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k;
+}
+
 double tiles_to_cover(const GemmProblem& even, bool swapped, bool across, int tile) {
   const bool is_uneven = even.batch > 1 && (across ? even.groups.along_cols(swapped) : even.groups.along_rows(swapped));
   if (is_uneven) return 1 / (1 - std::pow(chance_of_more(even.groups), tile));

@@ -120,6 +120,8 @@ struct GemmProblem {
 
 /// For the model of time, a grouped product is a batch of its groups that are not empty, each of their mean size.
 GemmProblem as_even_batch(GemmProblem problem);
+/// The K of that batch, which is the problem's own unless the groups divide K.
+std::int64_t mean_k(const GemmProblem& problem);
 /// The tiles of this size that cover one matrix of such a batch, or of any other, down a kernel's rows or across its
 /// columns. For groups that is an expected value.
 double tiles_to_cover(const GemmProblem& even, bool swapped, bool across, int tile);

@@ -113,8 +113,7 @@ Refusal configure(Sm100Kernel& kernel, const GemmProblem& problem, const runtime
   if (const Refusal why = choose_stores(kernel, problem)) return why;
   if (const Refusal why = fit_stages(kernel, device.shared_bytes_per_block)) return why;
 
-  const std::int64_t k = problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k;
-  frame.schedule.k_tiles = static_cast<int>(ceil_div(k, kernel.product.tile_k()));
+  frame.schedule.k_tiles = static_cast<int>(ceil_div(mean_k(problem), kernel.product.tile_k()));
   frame.schedule.at_once = device.resident_clusters(choice.cluster_m);
   if (frame.schedule.at_once == 0) return {"this context runs no cluster of {}", {choice.cluster_m}};
   return finish_frame(frame, choice, problem);

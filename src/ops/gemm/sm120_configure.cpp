@@ -92,8 +92,7 @@ Refusal configure(Sm120Kernel& kernel, const GemmProblem& problem, const runtime
   if (const Subtiles* const subtiles = frame.stores.subtiles(); subtiles != nullptr && kernel.warps().warps_n == 1)
     reduce_in_accumulator(frame, std::gcd(subtiles->cols, frame.output.d_cols()));
 
-  const std::int64_t k = problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k;
-  frame.schedule.k_tiles = static_cast<int>(ceil_div(k, kernel.tile_k()));
+  frame.schedule.k_tiles = static_cast<int>(ceil_div(mean_k(problem), kernel.tile_k()));
   frame.schedule.k_tiles_per_unit = kernel.product.tile_k() / kernel.tile_k();
   frame.schedule.at_once = device.sm_count;
   return finish_frame(frame, choice, problem);

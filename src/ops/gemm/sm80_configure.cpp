@@ -176,8 +176,7 @@ Refusal configure(Sm80Kernel& kernel, const GemmProblem& problem, const runtime:
   if (!kernel.warps.uses_fma() && !problem.packed && !is_permuted(kernel.warps.a) && !is_permuted(kernel.warps.b))
     reduce_in_accumulator(kernel.frame, kernel.warps.warp_cols());
   TileSchedule& schedule = kernel.frame.schedule;
-  schedule.k_tiles = static_cast<int>(
-      ceil_div(problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k, kernel.warps.a.tile_k));
+  schedule.k_tiles = static_cast<int>(ceil_div(mean_k(problem), kernel.warps.a.tile_k));
   schedule.k_tiles_per_unit = 128 / *choice.k_tile_bytes;
   schedule.at_once = device.sm_count * kernel.blocks_per_sm;
   return finish_frame(kernel.frame, choice, problem);

@@ -359,7 +359,7 @@ Refusal configure(Sm90Kernel& kernel, const GemmProblem& problem, const runtime:
   kernel.skeleton.multicast_blocks = choice.multicast_blocks();
 
   const std::int64_t taps = choice.im2col == true && !problem.a_map.plain() ? problem.windows.taps : 1;
-  const std::int64_t k = problem.groups.axis == GroupAxis::k ? as_even_batch(problem).k : problem.k;
+  const std::int64_t k = mean_k(problem);
   const std::int64_t k_tiles = taps * ceil_div(taps == 1 ? k : k / taps, kernel.tile_k());
   if (problem.packed) frame.schedule.k_tiles_per_unit = longest_packed_k_tile / kernel.tile_k();
   frame.schedule.k_tiles = static_cast<int>(k_tiles);
