@@ -6,9 +6,9 @@
 //   MOCK_ARCH=75                   the GPUs' architecture, which is otherwise 90
 //   MOCK_FAIL=cuModuleLoadData=2   that function, if it is one that asks `injected`, returns this code
 //   MOCK_MPS_SMS=2                 a context may use only this many SMs, as under MPS
-//   MOCK_SPOIL=hang:chain          a kernel with that in its name hangs; or else crash, trap, or skip, which does
-//   nothing MOCK_SPOIL_ORDINARY=1          but not while HEDDLE_DEBUG is 1 MOCK_REPLAY=1                  a graph runs
-//   its kernels, where otherwise it only takes their time
+//   MOCK_SPOIL=hang:chain          a kernel with "chain" in its name hangs; the other faults are crash, trap and skip
+//   MOCK_SPOIL_ORDINARY=1          that fault is left out while HEDDLE_DEBUG is 1
+//   MOCK_REPLAY=1                  a graph runs its kernels, where otherwise it only takes their time
 #include <cuda.h>
 #include <elf.h>
 #include <unistd.h>
